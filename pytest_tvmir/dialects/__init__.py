@@ -1,0 +1,1 @@
+"""Everything that touches TVM's IR: printing, building and running."""

@@ -1,0 +1,318 @@
+"""The one home of differences between TVM releases, each found by feature.
+
+Two object systems exist: tvm-ffi, and the ctypes one before it ("legacy" here). `Node` gives the
+IR objects of both the same kinds and field names.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tvm
+from tvm import relax
+
+_LEGACY = not hasattr(tvm.ir.IRModule, "__tvm_ffi_type_info__")
+if _LEGACY:
+    from tvm._ffi.base import _LIB
+    from tvm.ir.container import Array, Map
+    from tvm.runtime import DataType, Object, _ffi_node_api
+    from tvm.runtime import NDArray as Tensor
+    from tvm.runtime import ShapeTuple as Shape
+else:
+    from tvm_ffi import Array, Map, Object, Shape, Tensor
+    from tvm_ffi import dtype as DataType
+
+__all__ = ["Array", "DataType", "Map", "Shape", "Tensor"]
+
+tir = getattr(tvm, "tirx", None) or tvm.tir
+to_device: Callable[..., Any] = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
+
+_NAMESPACE = re.compile(r"^(ir|prim|tirx?|s_tir|relax\.expr|relax|target)\.(?=\w+$)")
+_TIR_PREFIX = re.compile(r"^(tirx?|s_tir|prim)\.")
+_KINDS = {
+    "ir.FuncType": "PrimFuncType",
+    "FuncType": "PrimFuncType",
+    "relax.TensorStructInfo": "TensorType",
+    "relax.ShapeStructInfo": "ShapeType",
+    "relax.TupleStructInfo": "TupleType",
+    "relax.FuncStructInfo": "FuncType",
+    "relax.PrimStructInfo": "PrimType",
+    "relax.ObjectStructInfo": "AnyType",
+    "relax.DTensorStructInfo": "DTensorType",
+    "ir.GenericConst": "Constant",
+    "tir.Block": "SBlock",
+    "tir.BlockRealize": "SBlockRealize",
+    "tir.LetStmt": "Bind",
+    "ir.TensorLoad": "BufferLoad",
+    "ir.TensorRegion": "BufferRegion",
+    "tir.SizeVar": "Var",
+    "tirx.SizeVar": "Var",
+}
+_FIELDS = {
+    "struct_info_": "ty",
+    "struct_info": "ty",
+    "ret_struct_info": "ret_ty",
+    "sinfo_args": "ty_args",
+    "tensor_sinfo": "tensor_ty",
+    ("Constant", "data"): "value",
+    ("BufferLoad", "source"): "buffer",
+    ("BufferRegion", "source"): "buffer",
+}
+# No part of the program. The legacy system does not mark what structural equality ignores.
+_IGNORED_FIELDS = {
+    "span",
+    "_checked_type_",
+    "source_map",
+    "global_var_map_",
+    "global_type_var_map_",
+    ("SBlock", "name_hint"),
+    ("IndexMap", "inverse_index_map"),
+    ("Target", "features"),
+}
+_GLOBAL_FUNCTIONS = {"tvm.relax.struct_info.infer_by_sinfo_args": "tvm.relax.type.infer_by_ty_args"}
+
+_Getters = dict[str, Callable[[Any], Any]]
+_layouts: dict[Any, tuple[str, _Getters]] = {}
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_rank_and_dtype", ctypes.c_int32 * 4),
+        ("shape_and_strides", ctypes.c_void_p * 2),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Node:
+    """An IR object that remembers which fields have been read, so that none goes unprinted."""
+
+    __slots__ = ("_getters", "_read", "kind", "obj")
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+        self.kind, self._getters = _layout(obj)
+        self._read: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._getters
+
+    def __getitem__(self, name: str) -> Any:
+        """A field, or None where this release lacks it."""
+        self._read.add(name)
+        getter = self._getters.get(name)
+        return getter(self.obj) if getter else None
+
+    def skip(self, *names: str) -> None:
+        """Declare that these fields follow from what is printed."""
+        self._read.update(names)
+
+    def skip_rest(self) -> None:
+        self._read.update(self._getters)
+
+    def unread(self) -> Iterator[tuple[str, Any]]:
+        for name in sorted(self._getters.keys() - self._read):
+            value = self[name]
+            if not (name == "virtual_device_" and _is_unconstrained(value)):
+                yield name, value
+
+
+def _layout(obj: Any) -> tuple[str, _Getters]:
+    key = _legacy_type_index(obj) if _LEGACY else type(obj)
+    if key not in _layouts:
+        type_key, getters = _legacy_reflection(obj) if _LEGACY else _ffi_reflection(obj)
+        kind = _KINDS.get(type_key) or _NAMESPACE.sub("", type_key)
+        _layouts[key] = (
+            kind,
+            {
+                _FIELDS.get(name) or _FIELDS.get((kind, name), name): getter
+                for name, getter in getters.items()
+                if name not in _IGNORED_FIELDS and (kind, name) not in _IGNORED_FIELDS
+            },
+        )
+    return _layouts[key]
+
+
+def _ffi_reflection(obj: Any) -> tuple[str, _Getters]:
+    info = type(obj).__tvm_ffi_type_info__
+    type_key, getters = info.type_key, {}
+    while info is not None:
+        for field in info.fields or ():
+            if field.c_structural_eq != "ignore" or field.name == "struct_info_":
+                getters[field.name] = field.getter
+        info = info.parent_type_info
+    return type_key, getters
+
+
+def _legacy_type_index(obj: Any) -> int:
+    return ctypes.c_uint32.from_address(identity(obj)).value
+
+
+def _legacy_reflection(obj: Any) -> tuple[str, _Getters]:
+    text = ctypes.c_char_p()
+    _LIB.TVMObjectTypeIndex2Key(_legacy_type_index(obj), ctypes.byref(text))
+    type_key = (text.value or b"").decode()
+    try:
+        name_at = _ffi_node_api.NodeListAttrNames(obj)
+        names = [name_at(index) for index in range(name_at(-1))]
+    except tvm.TVMError:  # A runtime object, which has no reflection.
+        names = []
+    flags = {"is_pure", "purity"}
+    if "Attrs" in type_key and type_key != "DictAttrs":
+        infos = tvm.ir._ffi_api.AttrsListFieldInfo(obj)
+        flags = {info.name for info in infos if info.type_info.startswith("bool")}
+
+    def get(name: str, owner: Any) -> Any:
+        value = _ffi_node_api.NodeGetAttr(owner, name)
+        return bool(value) if name in flags else value
+
+    return type_key, {name: functools.partial(get, name) for name in names}
+
+
+def _is_unconstrained(device: Any) -> bool:
+    return device is None or (
+        device.device_type_int <= 0 and device.target is None and not device.memory_scope
+    )
+
+
+def is_node(value: Any) -> bool:
+    return isinstance(value, Object) and not isinstance(value, str | Array | Map | Shape | Tensor)
+
+
+def kind_of(value: Any) -> str | None:
+    return _layout(value)[0] if is_node(value) else None
+
+
+def identity(obj: Any) -> int:
+    """A key that is the same for every Python handle on one object, while that object lives."""
+    if _LEGACY:
+        return obj.handle.value
+    return obj.__chandle__()
+
+
+def unboxed(value: Any) -> Any:
+    """The plain int or bool of an attribute, which the legacy system can only hold as IntImm."""
+    if _LEGACY and isinstance(value, tir.IntImm) and value.dtype in ("int32", "bool"):
+        return bool(value.value) if value.dtype == "bool" else value.value
+    return value
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """The name of a dtype or primitive type, or None for an unknown one."""
+    name = "" if dtype is None else str(dtype.dtype if is_node(dtype) else dtype)
+    return None if name in ("", "void") else name
+
+
+def scalar_dtype(expr: Any) -> str | None:
+    """The dtype of a primitive expression; None for any other."""
+    node = Node(expr)
+    if "ty" not in node:
+        return dtype_name(node["dtype"])
+    ty = node["ty"]
+    if kind_of(ty) == "PointerType":
+        return "handle"
+    return dtype_name(ty) if kind_of(ty) == "PrimType" else None
+
+
+def is_buffer(value: Any) -> bool:
+    """A buffer is a node of its own in older releases, and a typed variable in newer ones."""
+    kind = kind_of(value)
+    return kind == "Buffer" or (kind == "Var" and kind_of(Node(value)["ty"]) == "BufferType")
+
+
+def buffer_fields(buffer: Any) -> Node:
+    """The node that has a buffer's dtype, shape and layout."""
+    return Node(buffer if kind_of(buffer) == "Buffer" else Node(buffer)["ty"])
+
+
+def name_of(var: Any) -> str:
+    """The name that a variable or buffer was given."""
+    return str(var.vid.name_hint if "vid" in Node(var) else var.name)
+
+
+def tir_name(name: str) -> str:
+    """The name of a TIR intrinsic or attribute, in the namespace that it first had."""
+    return _TIR_PREFIX.sub("tir.", name)
+
+
+def registry_name(name: str) -> str:
+    """One spelling for an operator or global function that TVM has renamed."""
+    return _GLOBAL_FUNCTIONS.get(str(name)) or tir_name(str(name))
+
+
+def prim_func_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Releases with two kinds of PrimFunc mark the classic kind; mark the new one instead."""
+    named = {tir_name(name): value for name, value in attrs.items()}
+    if hasattr(tvm, "tirx") and not named.pop("s_tir", False):
+        named["s_tir"] = False
+    return named
+
+
+def data_address(tensor: Any) -> int | None:
+    """Where a tensor's dense data lies in host memory, if it does."""
+    if _LEGACY:
+        raw = tensor.handle.contents
+        on_host = raw.device.device_type == tvm.cpu().device_type
+        return (raw.data or 0) + raw.byte_offset if on_host else None
+    on_host = tensor.device.dlpack_device_type() == tvm.cpu().dlpack_device_type()
+    if not on_host or not tensor.is_contiguous():
+        return None
+    capsule = tensor.__dlpack__()  # Older tvm-ffi has no data_ptr.
+    raw = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    return (raw.data or 0) + raw.byte_offset
+
+
+def check_well_formed(module: Any) -> None:
+    """Raise ValueError, or TVM's own error, for ill-formed Relax."""
+    if relax.analysis.well_formed(module) is False:
+        raise ValueError("relax.analysis.well_formed rejects it; see the captured stderr")
+
+
+def build_relax(module: Any, target: Any) -> Any:
+    """Compile with the target's own pipeline, which is what schedules kernels for a GPU."""
+    arguments = {}
+    if "gpu" in target.keys and hasattr(relax, "get_default_pipeline"):
+        parameters = inspect.signature(relax.build).parameters
+        keyword = "relax_pipeline" if "relax_pipeline" in parameters else "pipeline"
+        arguments[keyword] = relax.get_default_pipeline(target)
+    return relax.build(module, target, **arguments)
+
+
+def make_target(spec: str) -> Any:
+    return tvm.target.Target(spec)
+
+
+def device_of(target: Any) -> Any:
+    return tvm.device(target.get_target_device_type(), 0)
+
+
+def generated_sources(executable: Any) -> Iterator[tuple[str, Callable[[], str]]]:
+    """The kind of each module nested in a built one, with a function that gives its source."""
+    pending = [getattr(executable, "mod", executable)]
+    while pending:
+        module = pending.pop()
+        if _LEGACY:
+            yield module.type_key, module.get_source
+            pending.extend(module.imported_modules)
+        else:
+            yield module.kind, module.inspect_source
+            pending.extend(module.imports)
+
+
+def with_gpu_lock(work: Callable[[], Any]) -> Any:
+    """Run under the lock that TVM's own GPU tests share, where the release has one."""
+    try:
+        from tvm.testing.locking import run_with_gpu_lock
+    except ImportError:
+        return work()
+    return run_with_gpu_lock(work)

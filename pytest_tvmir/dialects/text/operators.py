@@ -1,0 +1,42 @@
+"""Print calls to operators, which Relax and Relay make alike."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from pytest_tvmir.dialects import releases
+from pytest_tvmir.dialects.releases import Node, kind_of
+from pytest_tvmir.dialects.text.defaults import DEFAULTS
+from pytest_tvmir.dialects.text.scalars import ScalarPrinter
+from pytest_tvmir.dialects.text.syntax import listed
+
+LEAVES_DATAFLOW = "out"
+_RESERVED_STEM = re.compile(rf"({LEAVES_DATAFLOW}(_\d+)*|s\d+|True|False|None|nan|inf|\d.*|)")
+
+
+class OperatorPrinter(ScalarPrinter):
+    def operator_attributes(self, op: str, attrs: Any) -> list[str]:
+        defaults = DEFAULTS.get(op, {})
+        if attrs is None:
+            return []
+        if kind_of(attrs) == "DictAttrs":
+            return [f"attrs={self.show(attrs)}"]
+        keywords = []
+        for name, value in Node(attrs).unread():
+            is_void = name.endswith("dtype") and releases.dtype_name(value) is None
+            text = "None" if is_void else self._operator_attribute(value)
+            if text != defaults.get(name, "None"):
+                keywords.append(f"{name}={text}")
+        return keywords
+
+    def _operator_attribute(self, value: Any) -> str:
+        if isinstance(value, releases.Array | list):
+            return listed(map(self._operator_attribute, value))
+        return self.show(releases.unboxed(value))
+
+
+def stem_for(name: str) -> str:
+    """The name for a value made by the operator or function of this name."""
+    stem = re.sub(r"\W", "_", name.rpartition(".")[2], flags=re.ASCII)
+    return f"call_{stem}" if _RESERVED_STEM.fullmatch(stem) else stem

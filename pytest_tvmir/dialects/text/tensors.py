@@ -1,0 +1,88 @@
+"""Print constant tensors: a weight by its name, a small one in full, any other by its digest."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.dialects.arrays import host_view
+from pytest_tvmir.dialects.text.syntax import call, listed, quoted, short_dtype
+from pytest_tvmir.numerics import Array, is_inexact
+
+_PRINTED_IN_FULL = 16
+
+
+class TensorPrinter:
+    def __init__(self, weights: Mapping[str, Array], shares_storage: bool) -> None:
+        """`shares_storage` says that the importer makes its constants without copying."""
+        self._shares_storage = shares_storage
+        self._by_type: dict[Any, dict[str, Array]] = defaultdict(dict)
+        self._by_address: dict[Any, list[str]] = defaultdict(list)
+        self._by_digest: dict[Any, dict[str, list[str]]] = {}
+        for name, array in weights.items():
+            self._by_type[_type(array)][name] = array
+            if array.size and array.flags.c_contiguous:
+                self._by_address[_type(array), array.ctypes.data].append(name)
+
+    def __call__(self, tensor: Any) -> str:
+        array = host_view(tensor)
+        dtype = short_dtype(str(tensor.dtype))
+        ty = dtype + listed(str(int(size)) for size in tensor.shape)
+        if names := self._weight_names(array):
+            return call("weight", " | ".join(map(quoted, sorted(names))), ty)
+        if array.size > _PRINTED_IN_FULL or array.dtype.name != str(tensor.dtype):
+            return call("const", ty, f"sha256={quoted(_digest(array)[:16])}")
+        return call("const", _nested(array), ty if array.ndim else dtype)
+
+    def _weight_names(self, array: Array) -> list[str]:
+        ty = _type(array)
+        if ty not in self._by_type or not array.size:
+            return []
+        if names := self._by_address.get((ty, array.ctypes.data)):
+            return names
+        if self._could_be_the_converters_own(array):
+            return []
+        if ty not in self._by_digest:
+            self._by_digest[ty] = defaultdict(list)
+            for name, weight in self._by_type[ty].items():
+                self._by_digest[ty][_digest(weight)].append(name)
+        return self._by_digest[ty].get(_digest(array), [])
+
+    def _could_be_the_converters_own(self, array: Array) -> bool:
+        """Whether an equal weight may be chance, as for the ones of a fresh norm layer."""
+        first = array.flat[0]
+        if array.ndim == 0:
+            return float(first).is_integer()
+        return self._shares_storage and float(first).is_integer() and array.min() == array.max()
+
+
+def _type(array: Array) -> tuple[str, tuple[int, ...]]:
+    return array.dtype.name, array.shape
+
+
+def _digest(array: Array) -> str:
+    return hashlib.sha256(array.reshape(-1).view("uint8").data).hexdigest()
+
+
+def _nested(array: Array) -> str:
+    if array.ndim:
+        return listed(_nested(array[index, ...]) for index in range(len(array)))
+    if not is_inexact(array.dtype):
+        return str(array.item())
+    if np.isnan(array):
+        usual = np.array(np.nan, array.dtype).tobytes() == array.tobytes()
+        return "nan" if usual else f"nan(0x{array.tobytes()[::-1].hex()})"
+    exact = float(array)
+    if exact.is_integer() and abs(exact) < 1e9:
+        return repr(exact)
+    # The fewest digits that give these bits back, found here since numpy's own choice may change.
+    with np.errstate(over="ignore"):
+        for digits in range(1, 17):
+            rounded = float(f"{exact:.{digits}g}")
+            if np.array(rounded).astype(array.dtype).tobytes() == array.tobytes():
+                return repr(rounded)
+    return repr(exact)

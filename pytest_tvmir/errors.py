@@ -1,0 +1,62 @@
+"""The ways in which a check fails. `__module__` makes tracebacks show the public name."""
+
+
+class CheckError(AssertionError):
+    """A check failed."""
+
+    __module__ = "pytest_tvmir"
+
+
+class SourceError(CheckError):
+    """The framework could not capture or run the model: the test's fault, not TVM's."""
+
+    __module__ = "pytest_tvmir"
+
+
+class ConversionError(CheckError):
+    """The importer or a pass raised, or left ill-formed IR."""
+
+    __module__ = "pytest_tvmir"
+
+
+class BuildError(CheckError):
+    """Compiling for a target raised."""
+
+    __module__ = "pytest_tvmir"
+
+
+class ExecutionError(CheckError):
+    """Running the built module raised."""
+
+    __module__ = "pytest_tvmir"
+
+
+class CrashError(CheckError):
+    """TVM died of a signal or ran past the time limit."""
+
+    __module__ = "pytest_tvmir"
+
+
+class NumericsError(CheckError):
+    """Output count, shape, dtype or values differ from the reference."""
+
+    __module__ = "pytest_tvmir"
+
+
+class SnapshotError(CheckError):
+    """Everything else is fine, and the snapshot is missing, differs or cannot be used."""
+
+    __module__ = "pytest_tvmir"
+
+
+class WeakCheckWarning(UserWarning):
+    """The outputs matched, but wrong ones would have matched too."""
+
+    __module__ = "pytest_tvmir"
+
+
+class UsageError(ValueError):
+    """The check cannot be made as asked. Not a CheckError, so that no known bug excuses it."""
+
+
+CHECK_ERRORS = {error.__name__: error for error in CheckError.__subclasses__()}

@@ -1,0 +1,182 @@
+"""Compare outputs with a reference: count, shape, dtype, then values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# (rtol, atol). float32's pass pretrained ResNet-50, where 1e-5 for both does not. The narrow
+# types get about four units in the last place, since frameworks accumulate them in float32.
+_TOLERANCES = {
+    "float64": (1e-7, 1e-9),
+    "float32": (1e-4, 1e-5),
+    "float16": (4e-3, 1e-3),
+    "bfloat16": (3e-2, 8e-3),
+    "complex128": (1e-7, 1e-9),
+    "complex64": (1e-4, 1e-5),
+}
+_EIGHT_BIT_TOLERANCE = (0.125, 2e-3)
+_LISTED_OUTPUTS = 12
+
+
+class Shape(tuple[int, ...]):
+    """A shape that is one output, not a tuple of them."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    subject: str
+    """What differs, such as "output 0"."""
+    details: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's tolerances. None stands for the default of each output's dtype."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def for_dtype(self, dtype: np.dtype[Any]) -> tuple[float, float]:
+        rtol, atol = _TOLERANCES.get(dtype.name, _EIGHT_BIT_TOLERANCE)
+        return (rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol)
+
+
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    # By name, because the dtypes that ml_dtypes adds are outside numpy's hierarchy.
+    return "float" in dtype.name or "complex" in dtype.name
+
+
+def as_array(leaf: Any) -> Array | None:
+    if leaf is None:
+        return None
+    return np.asarray(leaf, dtype="int64" if isinstance(leaf, Shape) else None)
+
+
+def compare(
+    actual: Sequence[Any], expected: Sequence[Any], tolerance: Tolerance
+) -> Mismatch | None:
+    """Compare two flat lists of outputs, with no broadcasting and no conversion of dtypes."""
+    if len(actual) != len(expected):
+        # A framework may return a shape as its sizes where TVM returns it whole.
+        if len(_spread_shapes(actual)) != len(_spread_shapes(expected)):
+            count = f"{len(actual)} outputs, expected {len(expected)}"
+            return Mismatch("the number of outputs", (count, *_signatures(actual, expected)))
+        actual, expected = _spread_shapes(actual), _spread_shapes(expected)
+
+    problems = {}
+    mistyped = False
+    for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        problem = _type_problem(got, wanted)
+        mistyped = mistyped or problem is not None
+        if problem := problem or _value_problem(got, wanted, tolerance):
+            problems[index] = problem
+    if not problems:
+        return None
+    (first, problem), *others = problems.items()
+    details = [problem, *(f"output {i}: {text}" for i, text in others[:_LISTED_OUTPUTS])]
+    if len(others) > _LISTED_OUTPUTS:
+        details.append(f"and {len(others) - _LISTED_OUTPUTS} more outputs differ")
+    if mistyped and len(actual) > 1:
+        details += _signatures(actual, expected)
+    return Mismatch(f"output {first}", tuple(details))
+
+
+def weakness(expected: Sequence[Any], tolerance: Tolerance) -> str | None:
+    """Why matching these outputs would prove little, if that is so."""
+    arrays = {i: a for i, a in enumerate(map(as_array, expected)) if a is not None and a.size}
+    inexact = {i: a for i, a in arrays.items() if is_inexact(a.dtype)}
+    if arrays and len(inexact) == len(arrays) and all(np.isnan(a).all() for a in inexact.values()):
+        return "every output of the reference is NaN; choose inputs in the model's domain"
+    for index, array in inexact.items():
+        rtol, atol = tolerance.for_dtype(array.dtype)
+        largest = float(np.abs(_widened(array[np.isfinite(array)])).max(initial=0))
+        if 0 < largest <= atol + rtol * largest:
+            return (
+                f"the tolerance (rtol {_short(rtol)}, atol {_short(atol)}) is wider than the "
+                f"values of output {index} (at most {largest:.3g}), so zeros would pass; "
+                "lower it or scale the inputs"
+            )
+    return None
+
+
+def _spread_shapes(outputs: Sequence[Any]) -> list[Any]:
+    return [item for leaf in outputs for item in (leaf if isinstance(leaf, Shape) else (leaf,))]
+
+
+def _signatures(actual: Sequence[Any], expected: Sequence[Any]) -> tuple[str, str]:
+    def listed(outputs: Sequence[Any]) -> str:
+        more = ", ..." if len(outputs) > _LISTED_OUTPUTS else ""
+        return ", ".join(map(_describe, outputs[:_LISTED_OUTPUTS])) + more or "nothing"
+
+    return f"got:      {listed(actual)}", f"expected: {listed(expected)}"
+
+
+def _describe(leaf: Any) -> str:
+    array = as_array(leaf)
+    return "None" if array is None else f"{array.dtype.name} {array.shape}"
+
+
+def _is_python_scalar(leaf: Any) -> bool:
+    return type(leaf) in (bool, int, float, complex)
+
+
+def _family(dtype: np.dtype[Any]) -> str:
+    return "inexact" if is_inexact(dtype) else "bool" if dtype.kind == "b" else "integer"
+
+
+def _type_problem(actual: Any, expected: Any) -> str | None:
+    got, wanted = as_array(actual), as_array(expected)
+    if got is None or wanted is None:
+        return None if got is wanted else f"{_describe(actual)}, expected {_describe(expected)}"
+    problems = []
+    if got.shape != wanted.shape:
+        problems.append(f"shape {got.shape}, expected {wanted.shape}")
+    if _is_python_scalar(expected):  # It has no width to hold TVM to.
+        same_dtype = _family(got.dtype) == _family(wanted.dtype)
+    else:
+        same_dtype = got.dtype.name == wanted.dtype.name
+    if not same_dtype:
+        problems.append(f"dtype {got.dtype.name}, expected {wanted.dtype.name}")
+    return "; ".join(problems) or None
+
+
+def _widened(array: Array) -> Array:
+    return array.astype("complex128" if array.dtype.kind == "c" else "float64")
+
+
+def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
+    got, wanted = as_array(actual), as_array(expected)
+    if got is None or wanted is None:
+        return None
+    with np.errstate(all="ignore"):
+        if is_inexact(got.dtype):
+            rtol, atol = tolerance.for_dtype(got.dtype)
+            rule = f"rtol {_short(rtol)}, atol {_short(atol)}"
+            wrong = ~np.isclose(_widened(got), _widened(wanted), rtol, atol, equal_nan=True)
+        else:
+            rtol, atol, rule = 0.0, 1.0, f"{got.dtype.name} must match exactly"
+            wrong = got != wanted
+        places = np.flatnonzero(wrong)
+        if not places.size:
+            return None
+        got_wrong, wanted_wrong = _widened(got.flat[places]), _widened(wanted.flat[places])
+        excess = np.abs(got_wrong - wanted_wrong) / (atol + rtol * np.abs(wanted_wrong) + 1e-300)
+    worst = places[np.argmax(np.where(np.isnan(excess), np.inf, excess))]
+    place = [int(i) for i in np.unravel_index(worst, got.shape)]
+    return (
+        f"{places.size} of {got.size} values differ; worst at {place}: "
+        f"{got.flat[worst]!s}, expected {wanted.flat[worst]!s} ({rule})"
+    )
+
+
+def _short(number: float) -> str:
+    if 0 < number < 0.01:
+        return np.format_float_scientific(number, trim="-", exp_digits=1)
+    return f"{number:g}"

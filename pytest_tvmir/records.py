@@ -1,0 +1,127 @@
+"""The plain data that passes between the parts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_tvmir.errors import CHECK_ERRORS, CheckError
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a check saw."""
+
+    ir: str
+    """The IR in normal form."""
+    ops: list[str]
+    """TVM's names of the operators called, in order."""
+    outputs: list[Any] | None
+    """The outputs for the first inputs as flat numpy arrays, or None if nothing ran."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One check, as the test asked for it. docs/reference.md describes the fields."""
+
+    model: Any
+    inputs: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    frontend: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    dynamic_shapes: Any = None
+    more_inputs: tuple[tuple[Any, ...], ...] = ()
+    reference: Any = None
+    rtol: float | None = None
+    atol: float | None = None
+    unverified: str | None = None
+    seed: str = ""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A compilation target, and whether this machine can run its code."""
+
+    name: str
+    kind: str
+    spec: str
+    """What TVM builds the target from: a kind, a tag or JSON."""
+    missing_device: str | None = None
+    """Why nothing can run on it here."""
+
+
+LLVM = Target("llvm", "llvm", "llvm")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How checks are run."""
+
+    targets: tuple[Target, ...] = (LLVM,)
+    isolate: str = "run"
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One thing that is wrong."""
+
+    kind: str
+    """The name of a CheckError class."""
+    headline: str
+    details: tuple[str, ...] = ()
+    target: Target | None = None
+
+    @classmethod
+    def of(cls, error: CheckError, target: Target | None = None) -> Failure:
+        headline, *details = str(error).splitlines()
+        return cls(type(error).__name__, headline, tuple(details), target)
+
+    @property
+    def error(self) -> type[CheckError]:
+        return CHECK_ERRORS[self.kind]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Everything that evaluating a Case found. All but `outputs` survives JSON."""
+
+    ir: str | None = None
+    ops: tuple[str, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    matched: tuple[Target, ...] = ()
+    """The targets that ran and agreed with the reference."""
+    not_run: tuple[str, ...] = ()
+    """For each target without a device, what was and was not done."""
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Facts about the run as a whole, for the closing summary."""
+    outputs: list[Any] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Versions:
+    """The TVM and torch in use."""
+
+    tvm: str
+    tvm_path: str
+    torch: str
+    torch_path: str
+    release: tuple[int, int]
+    is_main: bool
+    """Whether TVM is a build of its main branch rather than a release."""
+
+
+@dataclass(frozen=True)
+class CheckRecord:
+    """What the end of the run needs to know of one check. Crosses xdist as JSON."""
+
+    test: str
+    snapshot: str
+    verdict: str
+    """One of: passed, unverified, known bug, no device, skipped, failed."""
+    staged: bool = False
+    """Whether the snapshot was to be written if the test ended well."""
+    written: bool = False
+    notes: Sequence[str] = ()
