@@ -1,0 +1,105 @@
+"""What every frontend provides."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_tvmir.dialects.programs import Program
+from pytest_tvmir.dialects.text import NormalForm, normal_form
+from pytest_tvmir.errors import SourceError, UsageError
+from pytest_tvmir.explain import failing_as
+from pytest_tvmir.frontends import values
+from pytest_tvmir.numerics import Array
+from pytest_tvmir.records import Case
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One set of inputs, as the user gave it."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Converted:
+    program: Program
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    shares_storage: bool = False
+    """Whether the importer makes constants from weights without copying them."""
+
+    def print(self) -> NormalForm:
+        return normal_form(self.program.module, self.weights, self.shares_storage)
+
+
+class Source(ABC):
+    """A model on its way into TVM. The constructor captures it, and raises SourceError."""
+
+    frontend: str
+    framework: str
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.samples = [Sample(args, case.kwargs) for args in (case.inputs, *case.more_inputs)]
+
+    @abstractmethod
+    def convert(self) -> Converted:
+        """Call TVM's importer."""
+
+    @abstractmethod
+    def arguments(self, sample: Sample) -> list[Any]:
+        """The inputs in the order and form that the converted function takes."""
+
+    @abstractmethod
+    def run_framework(self, sample: Sample) -> Any:
+        """The model's outputs. Leaves the model and the sample unchanged."""
+
+    @property
+    def converting(self) -> str:
+        return f"importing through the {self.frontend} frontend"
+
+    @property
+    def reference_name(self) -> str:
+        name = self.framework if self.case.reference is None else "the reference"
+        return f"{name} ({self.frontend} frontend)"
+
+    def expected(self, sample: Sample) -> list[Any]:
+        """The reference outputs, flat."""
+        reference = self.case.reference
+        if reference is None:
+            with failing_as(SourceError, f"{self.framework} cannot run the model"):
+                return values.flat_outputs(self.run_framework(sample))
+        with failing_as(SourceError, "the reference raised"):
+            if callable(reference):
+                args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
+                reference = reference(*args, **kwargs)
+            return values.flat_outputs(reference)
+
+    def refuse(self, *arguments: str) -> None:
+        """Raise if the test passed one of these, which would be ignored."""
+        for name in arguments:
+            if getattr(self.case, name):
+                raise UsageError(f"{name}= does not apply to the {self.frontend} frontend")
+
+    def check_options(self, importer: Callable[..., Any], positional: int) -> None:
+        """An option that the importer lacks is the test's mistake, not a ConversionError."""
+        parameters = list(inspect.signature(importer).parameters.values())[positional:]
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return
+        known = [parameter.name for parameter in parameters]
+        for name in self.case.options:
+            if name not in known:
+                raise UsageError(
+                    f"unknown option {name!r} for this TVM's {importer.__name__}; "
+                    + nearest(str(name), known)
+                )
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    guess = "".join(f"did you mean {n!r}? " for n in difflib.get_close_matches(name, known, n=1))
+    return f"{guess}{'There' if guess else 'there'} are: {', '.join(known)}"

@@ -1,0 +1,75 @@
+"""Match a user's inputs to the parameters of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir import numerics
+from pytest_tvmir.dialects import arrays
+from pytest_tvmir.dialects.programs import Parameter
+from pytest_tvmir.errors import SourceError
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.base import Sample
+
+
+def bind(parameters: Sequence[Parameter], sample: Sample) -> list[Any]:
+    """Inputs given by position or by name, as a function's arguments."""
+    names = [parameter.name for parameter in parameters]
+    by_name = names[len(sample.args) :]
+    if len(sample.args) > len(names) or set(by_name) != set(sample.kwargs):
+        given = f"{len(sample.args)} positional" + "".join(f", {k}=" for k in sample.kwargs)
+        raise SourceError(
+            f"wrong inputs: the model takes {len(names)} ({', '.join(names)}) and got {given}"
+        )
+    inputs = [*sample.args, *(sample.kwargs[name] for name in by_name)]
+    return [_argument(*pair) for pair in zip(parameters, inputs, strict=True)]
+
+
+def _argument(parameter: Parameter, value: Any) -> Any:
+    def misfit(given: str) -> SourceError:
+        return SourceError(f"input {parameter.name} is {given}, but must be {_describe(parameter)}")
+
+    is_sequence = isinstance(value, list | tuple)
+    if parameter.kind == "tuple":
+        if not is_sequence or len(value) != len(parameter.fields):
+            raise misfit(f"a {type(value).__name__}")
+        return [_argument(*pair) for pair in zip(parameter.fields, value, strict=True)]
+    if parameter.kind == "shape":
+        if not is_sequence or not _sizes_fit(parameter, value):
+            raise misfit(repr(value))
+        return numerics.Shape(value)
+    if parameter.kind == "scalar":
+        if np.ndim(value) or not (values.is_array(value) or isinstance(value, int | float)):
+            raise misfit(f"a {type(value).__name__}")
+        return value.item() if values.is_array(value) else value
+    if values.is_array(value):
+        array = values.to_numpy(value)
+    elif parameter.kind == "other":
+        return value
+    elif isinstance(value, int | float):
+        array = np.array(value, arrays.numpy_dtype(parameter.dtype or "float32"))
+    else:
+        raise misfit(f"a {type(value).__name__}")
+    if parameter.dtype not in (None, array.dtype.name) or not _sizes_fit(parameter, array.shape):
+        raise misfit(f"{array.dtype.name} {array.shape}")
+    return array
+
+
+def _sizes_fit(parameter: Parameter, sizes: Sequence[int]) -> bool:
+    return parameter.sizes is None or (
+        len(sizes) == len(parameter.sizes)
+        and all(
+            not isinstance(a, int) or a == b for a, b in zip(parameter.sizes, sizes, strict=True)
+        )
+    )
+
+
+def _describe(parameter: Parameter) -> str:
+    if parameter.kind == "tuple":
+        return f"a tuple of {len(parameter.fields)}"
+    sizes = [str(size) if isinstance(size, int) else "any" for size in parameter.sizes or ()]
+    shape = "" if parameter.sizes is None else f" of sizes [{', '.join(sizes)}]"
+    return f"a {parameter.kind}" + (f" of {parameter.dtype}" if parameter.dtype else "") + shape

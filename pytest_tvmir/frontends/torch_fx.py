@@ -1,0 +1,70 @@
+"""PyTorch to Relax through torch.fx."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import fx, nn
+from tvm.relax.frontend import torch as importers
+
+from pytest_tvmir.dialects.programs import RelaxProgram
+from pytest_tvmir.errors import SourceError
+from pytest_tvmir.explain import failing_as
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.base import Converted
+from pytest_tvmir.frontends.torch_calls import FlatCall
+from pytest_tvmir.frontends.torch_models import weights_of
+from pytest_tvmir.frontends.torch_source import TorchSource
+from pytest_tvmir.records import Case
+
+
+class FxSource(TorchSource):
+    frontend = "fx"
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.refuse("dynamic_shapes")
+        self.check_options(importers.from_fx, positional=2)
+        self._module, call = self.prepare(case.model)
+        self.input_info = [(tuple(t.shape), values.dtype_name(t)) for t in call.tensors]
+        with failing_as(SourceError, "torch.fx cannot trace the model"):
+            self.traced = _trace(self._module, call)
+
+    def convert(self) -> Converted:
+        module = importers.from_fx(self.traced, self.input_info, **self.case.options)
+        return Converted(RelaxProgram(module), weights_of(self._module))
+
+
+class _FlatTracer(fx.Tracer):
+    """Traces with one placeholder for each tensor of a call, whatever the model's signature."""
+
+    def __init__(self, call: FlatCall, through_layer: bool) -> None:
+        super().__init__()
+        self.record_stack_traces = True
+        self._call, self._through_layer = call, through_layer
+
+    def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
+        inputs = [self.create_proxy("placeholder", name, (), {}) for name in self._call.names]
+        forward = self.root.layer if self._through_layer else self.root.forward
+        return self._call.flat_function(forward), inputs
+
+
+class _Holder(nn.Module):
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+
+def _trace(module: nn.Module, call: FlatCall) -> fx.GraphModule:
+    if isinstance(module, fx.GraphModule):
+        placeholders = module.graph.find_nodes(op="placeholder")
+        if [node.target for node in placeholders] == call.names:
+            return module
+    try:
+        return fx.GraphModule(module, _FlatTracer(call, False).trace(module))
+    except Exception:
+        # Layers such as BatchNorm2d cannot be traced into, only called from another module.
+        if not fx.Tracer().is_leaf_module(module, ""):
+            raise
+    holder = _Holder(module)
+    return fx.GraphModule(holder, _FlatTracer(call, True).trace(holder))

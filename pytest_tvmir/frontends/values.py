@@ -1,0 +1,97 @@
+"""Copy, convert and flatten the tensors, arrays and nests that users pass and models return."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from pytest_tvmir import numerics
+from pytest_tvmir.dialects import arrays, releases
+from pytest_tvmir.errors import SourceError
+from pytest_tvmir.numerics import Array
+
+SCALARS = (bool, int, float, complex, str, type(None))
+_BITS_AS_INTEGER = {1: "uint8", 2: "int16"}
+
+
+def numpy_view(tensor: torch.Tensor) -> Array:
+    """A tensor as an array, sharing its storage where it can."""
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.layout is not torch.strided:
+        tensor = tensor.to_dense()
+    try:
+        return tensor.numpy()
+    except TypeError:  # bfloat16 and the 8-bit floats.
+        dtype = arrays.numpy_dtype(dtype_name(tensor))
+        if dtype is None:
+            raise SourceError(f"numpy has no counterpart of {tensor.dtype}") from None
+        return tensor.view(getattr(torch, _BITS_AS_INTEGER[dtype.itemsize])).numpy().view(dtype)
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray | np.generic | releases.Tensor)
+
+
+def to_numpy(value: Any) -> Array:
+    """A dense, aligned copy in native byte order. 0-d stays 0-d."""
+    if isinstance(value, torch.Tensor):
+        value = numpy_view(value)
+    elif isinstance(value, releases.Tensor):
+        value = arrays.host_view(value)
+    if value.dtype.kind in "OSUMm" or value.dtype.names:
+        raise SourceError(f"an array of dtype {value.dtype} is not a tensor that TVM can take")
+    return np.array(value, value.dtype if value.dtype.isnative else value.dtype.name, order="C")
+
+
+def to_torch(value: Any) -> torch.Tensor:
+    """A dense copy that shares nothing, so that aliased inputs become separate ones."""
+    if isinstance(value, torch.Tensor) and value.layout is torch.strided:
+        return value.detach().cpu().clone(memory_format=torch.contiguous_format)
+    array = to_numpy(value)
+    try:
+        return torch.from_numpy(array)
+    except TypeError:
+        bits = torch.from_numpy(array.view(_BITS_AS_INTEGER[array.itemsize]))
+        return bits.view(getattr(torch, array.dtype.name))
+
+
+def copied(nest: Any) -> Any:
+    """A nest whose tensors and arrays are copies, each of the kind that it was."""
+
+    def copy(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return to_torch(leaf)
+        return to_numpy(leaf) if isinstance(leaf, np.ndarray | releases.Tensor) else leaf
+
+    return pytree.tree_map(copy, nest, is_leaf=_is_shape)
+
+
+def flat_outputs(nest: Any) -> list[Any]:
+    """Arrays, scalars, shapes and Nones, in the order in which TVM returns them."""
+    outputs: list[Any] = []
+    for leaf in pytree.tree_leaves(nest, is_leaf=_is_shape):
+        if _is_shape(leaf):
+            outputs.append(numerics.Shape(int(size) for size in leaf))
+        elif is_array(leaf):
+            outputs.append(to_numpy(leaf))
+        elif isinstance(leaf, SCALARS):
+            outputs.append(leaf)
+        elif isinstance(leaf, dict | list | tuple):  # A subclass that torch does not know.
+            outputs += flat_outputs(list(leaf.values() if isinstance(leaf, dict) else leaf))
+        else:
+            raise SourceError(
+                f"an output of type {type(leaf).__name__} cannot be compared: "
+                "return tensors, scalars, None, or tuples, lists and dicts of them"
+            )
+    return outputs
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, torch.Size | releases.Shape | numerics.Shape)

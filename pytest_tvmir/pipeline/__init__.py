@@ -1,0 +1,1 @@
+"""From a Case to an Outcome. Knows neither pytest nor snapshots."""

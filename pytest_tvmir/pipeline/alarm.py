@@ -1,0 +1,47 @@
+"""Interrupt Python code in this process at a deadline."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_REPEAT_SECONDS = 0.5  # An interrupt can be swallowed, by a finalizer or a bare `except`.
+
+
+class Overdue(BaseException):
+    """Not an Exception, so that an importer's `except Exception` lets it through."""
+
+
+@contextmanager
+def alarm(deadline: float | None) -> Iterator[None]:
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if deadline is None or not on_main_thread or not hasattr(signal, "setitimer"):
+        yield
+        return
+    started = time.monotonic()
+    earlier_delay, earlier_interval = signal.getitimer(signal.ITIMER_REAL)
+    if 0 < earlier_delay < deadline - started:  # pytest-timeout's, for one, and it is due first.
+        yield
+        return
+    earlier_handler = signal.signal(signal.SIGALRM, _interrupt)
+    signal.setitimer(signal.ITIMER_REAL, max(deadline - started, 1e-3), _REPEAT_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier_handler or signal.SIG_DFL)
+        if earlier_delay:
+            remaining = max(earlier_delay - (time.monotonic() - started), 1e-3)
+            signal.setitimer(signal.ITIMER_REAL, remaining, earlier_interval)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    # Not at a breakpoint, and not in an import, which would leave a module half made.
+    modules = {caller.f_globals.get("__name__") for caller, _ in traceback.walk_stack(frame)}
+    if not modules & {"bdb", "importlib._bootstrap"}:
+        raise Overdue

@@ -1,0 +1,63 @@
+"""Build a module for one target and run it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_tvmir.dialects import kernels, releases, targets
+from pytest_tvmir.dialects.programs import Program
+from pytest_tvmir.errors import BuildError, CheckError, ExecutionError
+from pytest_tvmir.pipeline.guard import Guard
+from pytest_tvmir.records import Failure, Target
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What came of one target: outputs, a failure, or the reason that nothing ran."""
+
+    target: Target
+    outputs: tuple[list[Any], ...] = ()
+    """Flat outputs for each set of inputs."""
+    failure: Failure | None = None
+    not_run: str | None = None
+
+
+def execute(
+    program: Program, target: Target, samples: Sequence[Sequence[Any]], guard: Guard
+) -> Execution:
+    try:
+        return guard.running(lambda: _build_and_run(program, target, samples, guard), target)
+    except CheckError as error:
+        return Execution(target, failure=Failure.of(error, target))
+
+
+def sample_suffix(index: int) -> str:
+    return f" for more_inputs[{index - 1}]" if index else ""
+
+
+def _build_and_run(
+    program: Program, target: Target, samples: Sequence[Sequence[Any]], guard: Guard
+) -> Execution:
+    def not_run(done: str) -> Execution:
+        return Execution(target, not_run=f"{target.name}: {done}; not run: {target.missing_device}")
+
+    if target.missing_device and not targets.has_code_generator(target.kind):
+        return not_run(f"not built, as this TVM generates no {target.kind} code")
+    with guard.stage(f"building for {target.name}", BuildError):
+        tvm_target = releases.make_target(target.spec)
+        built = program.build(tvm_target)
+        if target.missing_device:
+            return not_run(kernels.compile_kernels(built, tvm_target))
+
+    def run_samples() -> Execution:
+        with guard.stage(f"loading the module on {target.name}", ExecutionError):
+            run = program.load(built, releases.device_of(tvm_target))
+        outputs = []
+        for index, arguments in enumerate(samples):
+            with guard.stage(f"running on {target.name}{sample_suffix(index)}", ExecutionError):
+                outputs.append(run(arguments))
+        return Execution(target, tuple(outputs))
+
+    return releases.with_gpu_lock(run_samples) if "gpu" in tvm_target.keys else run_samples()

@@ -1,0 +1,122 @@
+"""Keep TVM's crashes and endless loops to the check that caused them."""
+
+from __future__ import annotations
+
+import re
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import torch
+
+from pytest_tvmir import explain
+from pytest_tvmir.dialects import ambient, cuda_driver
+from pytest_tvmir.errors import CheckError, CrashError
+from pytest_tvmir.pipeline.alarm import Overdue, alarm
+from pytest_tvmir.pipeline.child import CAN_FORK, Death, Report, run_in_child
+from pytest_tvmir.records import Settings, Target
+
+T = TypeVar("T")
+
+_STDERR_LINES = 20
+_PYTHON_FRAME = re.compile(r'\s*File "(.*)", line')
+_LIKELY_CAUSES = {
+    signal.SIGFPE: "an integer division by zero",
+    signal.SIGSEGV: "an access outside a buffer",
+    signal.SIGILL: "an instruction that this CPU lacks",
+    signal.SIGKILL: "running out of memory",
+}
+# A child that runs importers has children of its own, and gets this long to report on them.
+_GRACE_SECONDS = 1.0
+
+
+class Guard:
+    """Holds the time limit of one check, and decides what runs in a child process."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.notes: list[str] = []
+        self._settings = settings
+        self._deadline = None if settings.timeout is None else time.monotonic() + settings.timeout
+        self._stage = "starting"
+        self._report: Report = lambda stage: None
+        if settings.isolate != "none" and not CAN_FORK:
+            self.notes.append("isolation is off: it needs Linux's fork")
+
+    @contextmanager
+    def stage(self, doing: str, error: type[CheckError]) -> Iterator[None]:
+        """Name what TVM is doing, for the message if it raises or dies."""
+        self._stage = doing
+        self._report(doing)
+        with explain.failing_as(error, f"{doing} failed"):
+            yield
+
+    def importing(self, work: Callable[[], T]) -> T:
+        """Run importers or passes, and whatever needs their result."""
+        return self._run(work, self._settings.isolate == "all", _GRACE_SECONDS)
+
+    def running(self, work: Callable[[], T], target: Target) -> T:
+        """Build and run generated code."""
+        isolated = self._settings.isolate != "none"
+        needs_cuda = target.kind in ("cuda", "nvptx") and not target.missing_device
+        if isolated and needs_cuda and cuda_driver.has_started():
+            self.notes.append(
+                f"isolation is off for {target.name}: this process has started CUDA, "
+                "which its forks cannot use"
+            )
+            isolated = False
+        return self._run(work, isolated, 0.0)
+
+    def _run(self, work: Callable[[], T], isolated: bool, grace: float) -> T:
+        deadline = None if self._deadline is None else self._deadline + grace
+        if isolated and CAN_FORK:
+            try:
+                return run_in_child(self._for_child(work), self._on_stage, deadline)
+            except Death as death:
+                raise CrashError(self._obituary(death)) from None
+        try:
+            with alarm(deadline):
+                return work()
+        except Overdue as overdue:
+            raise CrashError("\n".join([self._overdue(), *explain.where(overdue)])) from None
+
+    def _on_stage(self, doing: str) -> None:
+        self._stage = doing
+
+    def _for_child(self, work: Callable[[], T]) -> Callable[[Report], T]:
+        scopes, grad_enabled = ambient.current_scopes(), torch.is_grad_enabled()
+
+        def in_child(report: Report) -> Any:
+            self._report = report
+            with ExitStack() as stack, torch.set_grad_enabled(grad_enabled):
+                for scope in scopes:  # The child works on a thread of its own.
+                    stack.enter_context(scope)
+                return work()
+
+        return in_child
+
+    def _overdue(self) -> str:
+        limit = f"the time limit of {self._settings.timeout:g} s (--tvm-timeout)"
+        return f"TVM timed out while {self._stage}: it ran past {limit}"
+
+    def _obituary(self, death: Death) -> str:
+        if death.exit_code is None:
+            lines = [self._overdue()]
+        elif death.exit_code >= 0:
+            lines = [f"TVM exited with status {death.exit_code} while {self._stage}"]
+        else:
+            number = signal.Signals(-death.exit_code)
+            lines = [f"TVM died of {number.name} while {self._stage}"]
+            if number in _LIKELY_CAUSES:
+                lines.append(f"{number.name} often means {_LIKELY_CAUSES[number]}")
+        stderr = [
+            line
+            for line in death.stderr.splitlines()
+            if line.strip()
+            and not line.startswith(("Extension modules:", "Stack (most recent"))
+            and not ((frame := _PYTHON_FRAME.match(line)) and not explain.is_of_interest(frame[1]))
+        ]
+        if len(stderr) > _STDERR_LINES:
+            stderr[_STDERR_LINES // 2 : -_STDERR_LINES // 2] = ["..."]
+        return "\n".join([*lines, *(["stderr:"] if stderr else []), *(f"  {s}" for s in stderr)])
