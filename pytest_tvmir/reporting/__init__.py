@@ -1,0 +1,1 @@
+"""From outcomes to text for people."""
