@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from pytest_tvmir.errors import CheckError, UsageError
 _PLUGIN = Path(__file__).parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _MACHINERY = {"torch", "tvm_ffi", "_ffi", "_pytest", "pluggy", "numpy"}
+# Blank lines, and the C++ stack that older TVM puts before the cause.
+_NOISE = re.compile(r"\s*$|Traceback \(most|  \d+: |\s+at /|  File \".*\.(cc|h)\"")
 _MESSAGE_LINES, _LINE_LENGTH, _FRAMES = 14, 500, 3
 
 
@@ -30,8 +33,8 @@ def failing_as(kind: type[CheckError], what: str) -> Iterator[None]:
 
 
 def _message(error: BaseException) -> list[str]:
-    lines = [line.rstrip() for line in str(error).splitlines() if line.strip()] or [""]
-    if len(lines) > _MESSAGE_LINES:  # torch leads with the cause, and older TVM ends with it.
+    lines = [line.rstrip() for line in str(error).splitlines() if not _NOISE.match(line)] or [""]
+    if len(lines) > _MESSAGE_LINES:  # torch leads with the cause, and compilers end with it.
         half = _MESSAGE_LINES // 2
         lines[half:-half] = [f"... {len(lines) - 2 * half} more lines ..."]
     return [line if len(line) <= _LINE_LENGTH else line[:_LINE_LENGTH] + "..." for line in lines]

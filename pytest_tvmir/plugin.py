@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_tvmir import identity, tally
 from pytest_tvmir.options import OPTIONS, Options, add_options
+from pytest_tvmir.store.paths import SUFFIX
 
 if TYPE_CHECKING:
     from pytest_tvmir.checker import Checker
@@ -40,6 +43,15 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     session.config.stash[OPTIONS].check_early()
 
 
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    """pytest takes any test*.txt for a doctest, and stops at a folder that it cannot read."""
+    if collection_path.is_relative_to(config.stash[OPTIONS].snapshot_folder) and (
+        collection_path.suffix == SUFFIX or not os.access(collection_path, os.R_OK)
+    ):
+        return True
+    return None
+
+
 # Innermost, because --lf drops tests from the report in a wrapper of its own.
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_make_collect_report(
@@ -54,11 +66,8 @@ def pytest_make_collect_report(
 def tvmir(request: pytest.FixtureRequest) -> Checker:
     """Check a model's TVM IR against its snapshot, and its results against the source framework."""
     from pytest_tvmir.checker import Checker
-    from pytest_tvmir.seeding import reseed
 
-    ledger = _open_ledger(request.node)
-    reseed(ledger.seed("fixture"))
-    return Checker(ledger)
+    return Checker(_open_ledger(request.node))
 
 
 def _open_ledger(item: pytest.Item) -> Ledger:
@@ -82,13 +91,23 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         _open_ledger(item)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
-    if _LEDGER in pyfuncitem.stash:  # Here, as pytest-randomly seeds just before.
+# Each fixture and the body get a seed of their own just before they run: pytest-randomly seeds
+# at the start of each phase, and a wider fixture draws numbers only for its first test.
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
+    _reseed(request.node, f"fixture {request.fixturename}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> None:
+    _reseed(pyfuncitem, "body")
+
+
+def _reseed(node: pytest.Item, purpose: str) -> None:
+    if ledger := node.stash.get(_LEDGER, None):
         from pytest_tvmir.seeding import reseed
 
-        reseed(pyfuncitem.stash[_LEDGER].seed("body"))
-    return (yield)
+        reseed(ledger.seed(purpose))
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)

@@ -283,7 +283,7 @@ def build_relax(module: Any, target: Any) -> Any:
     arguments = {}
     if "gpu" in target.keys and hasattr(relax, "get_default_pipeline"):
         parameters = inspect.signature(relax.build).parameters
-        keyword = "relax_pipeline" if "relax_pipeline" in parameters else "pipeline"
+        keyword = "pipeline" if "pipeline" in parameters else "relax_pipeline"
         arguments[keyword] = relax.get_default_pipeline(target)
     return relax.build(module, target, **arguments)
 

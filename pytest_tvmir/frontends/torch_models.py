@@ -23,8 +23,9 @@ def private_module(model: Callable[..., Any], share_parameters: bool = False) ->
     if isinstance(model, nn.Module):
         return _copy({"model": model}, share_parameters)["model"]
     held = _copy(_state(model), share_parameters)
+    forward = _as_function(_rebound(model, held))
     # A class of its own, so that tracers see the callable's parameter names.
-    module = type("Function", (nn.Module,), {"forward": staticmethod(_rebound(model, held))})()
+    module = type("Function", (nn.Module,), {"forward": staticmethod(forward)})()
     for name, value in held.items():
         if isinstance(value, nn.Module | nn.Parameter):
             setattr(module, f"{name}_" if hasattr(module, name) else name, value)
@@ -41,6 +42,18 @@ def weights_of(module: Any) -> dict[str, Array]:
     else:
         named = [*module.named_parameters(), *module.named_buffers()]
     return {name: numpy_view(tensor) for name, tensor in named}
+
+
+def _as_function(model: Callable[..., Any]) -> Callable[..., Any]:
+    """fx refuses builtins, partials and methods."""
+    if inspect.isfunction(model):
+        return model
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return model(*args, **kwargs)
+
+    forward.__wrapped__ = model  # type: ignore[attr-defined]
+    return forward
 
 
 def _state(function: Callable[..., Any]) -> dict[str, Any]:

@@ -80,11 +80,7 @@ class Printer:
         return text
 
     def unread(self, node: Node) -> list[str]:
-        return [
-            f"{name}={self.show(releases.unboxed(value))}"
-            for name, value in node.unread()
-            if value is not None
-        ]
+        return [f"{name}={self.show(value)}" for name, value in node.unread() if value is not None]
 
     def with_unread(self, text: str, *nodes: Node) -> str:
         """Add the fields that a later TVM has given to nodes that the printer knows."""

@@ -65,7 +65,7 @@ def _type(array: Array) -> tuple[str, tuple[int, ...]]:
 
 
 def _digest(array: Array) -> str:
-    return hashlib.sha256(array.reshape(-1).view("uint8").data).hexdigest()
+    return hashlib.sha256(array.ravel().view("uint8").data).hexdigest()
 
 
 def _nested(array: Array) -> str:

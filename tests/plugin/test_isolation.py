@@ -1,0 +1,186 @@
+"""Crashes and hangs stay with their check, and no child is left behind."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import tvm
+from checks import check, plant
+from tvm import relax
+
+from pytest_tvmir import CrashError, ExecutionError
+from pytest_tvmir.pipeline import guard
+from pytest_tvmir.records import Settings
+
+x = torch.arange(4.0)
+SPINNING = """
+import os, pathlib, time, tvm
+from tvm import relax
+def spin(*arguments):
+    pathlib.Path("pid.tmp").write_text(str(os.getpid()))
+    os.rename("pid.tmp", "pid")
+    time.sleep(600)
+def test_a(tvmir, monkeypatch):
+    monkeypatch.setattr(relax, "VirtualMachine", spin)
+    tvmir.check(torch.neg, x, frontend="fx")
+"""
+
+
+@pytest.fixture
+def at_run_time(monkeypatch):
+    """Make relu's converter emit a call to a Python function."""
+
+    def install(function):
+        tvm.register_global_func("tvmir_test.hook", function, override=True)
+        hook = relax.ExternFunc("tvmir_test.hook")
+        plant(monkeypatch, "relu.default", lambda a: relax.call_pure_packed(hook, a, ty_args=a.ty))
+
+    return install
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    try:
+        return stat.read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("isolate", ["run", "all"])
+def test_a_segfault_in_generated_code(isolate):
+    arguments = {"reference": x[:1], "settings": Settings(isolate=isolate)}
+    with pytest.raises(CrashError, match="died of SIGSEGV while running on llvm"):
+        check(lambda a, i: a.index_select(0, i), x, torch.tensor([2**40]), **arguments)
+
+
+def test_an_abort_comes_with_stderr(at_run_time):
+    at_run_time(lambda a: (os.write(2, b"last words\n"), os.abort()))
+    with pytest.raises(CrashError, match=r"(?s)SIGABRT while running on llvm.*last words"):
+        check(torch.relu, x)
+
+
+def test_an_exit(at_run_time):
+    at_run_time(lambda a: os._exit(3))
+    with pytest.raises(CrashError, match="exited with status 3 while running"):
+        check(torch.relu, x)
+
+
+def test_an_error_at_run_time(at_run_time):
+    at_run_time(lambda a: 1 / 0)
+    with pytest.raises(ExecutionError, match=r"running on llvm failed: .*division by zero"):
+        check(torch.relu, x)
+
+
+def test_a_hang_is_killed_with_what_it_started(at_run_time, tmp_path):
+    def hang(a):
+        (tmp_path / "pid").write_text(str(os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "600")))
+        time.sleep(600)
+
+    at_run_time(hang)
+    with pytest.raises(CrashError, match="timed out while running on llvm"):
+        check(torch.relu, x, settings=Settings(timeout=4))
+    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+def test_isolating_all_covers_the_importer(monkeypatch):
+    plant(
+        monkeypatch, "relu.default", lambda a: os.kill(os.getpid(), signal.SIGSEGV) or time.sleep(9)
+    )
+    with pytest.raises(CrashError, match="SIGSEGV while importing through the export frontend"):
+        check(torch.relu, x, settings=Settings(isolate="all"))
+
+
+@pytest.mark.parametrize("isolate", ["run", "all"])
+def test_a_large_output_comes_back(isolate):
+    big = torch.arange(8_000_000)
+    outcome = check(torch.neg, big, frontend="fx", settings=Settings(isolate=isolate))
+    assert np.array_equal(outcome.outputs[0], -big.numpy())
+
+
+@pytest.mark.parametrize("isolate", ["run", "all"])
+def test_the_child_sees_the_ambient_scopes(at_run_time, isolate):
+    def only_in_scope(a):
+        assert tvm.transform.PassContext.current().opt_level == 1
+        assert tvm.target.Target.current().kind.name == "llvm"
+        assert not torch.is_grad_enabled()
+        return a
+
+    at_run_time(only_in_scope)
+    with tvm.transform.PassContext(opt_level=1), tvm.target.Target("llvm"), torch.no_grad():
+        assert check(torch.relu, x, settings=Settings(isolate=isolate)).matched
+
+
+def test_without_fork_it_says_so(monkeypatch):
+    monkeypatch.setattr(guard, "CAN_FORK", False)
+    assert check(torch.relu, x).notes == ("isolation is off: it needs Linux's fork",)
+
+
+def test_after_thread_pools_and_under_xdist(project):
+    project.test("""
+        import tvm
+        from tvm import relax, te
+        def parallel(x):
+            source = te.placeholder(x.shape)
+            schedule = tvm.s_tir.Schedule(te.create_prim_func([source, tvm.topi.negative(source)]))
+            schedule.parallel(schedule.get_loops(schedule.get_child_blocks(schedule.get_sblock("root"))[0])[0])
+            tensors = [tvm.runtime.tensor(x.numpy()) for _ in range(2)]
+            tvm.compile(schedule.mod, "llvm")(*tensors)
+            return torch.ones(900, 900) @ torch.ones(900, 900)
+        @pytest.mark.parametrize("n", range(2))
+        def test_crash(tvmir, n):
+            tvmir.check(torch.div, x.long(), x.long())
+        @pytest.mark.parametrize("n", range(2))
+        def test_pools(tvmir, monkeypatch, n):
+            parallel(x)
+            build = relax.build
+            monkeypatch.setattr(relax, "build", lambda *a, **k: (parallel(x), build(*a, **k))[1])
+            tvmir.check(torch.neg, x)
+    """)
+    run = project.bless("-n", "2", "-W", "error", "--tvm-timeout=60", env={"TVM_NUM_THREADS": "2"})
+    run.assert_outcomes(passed=2, failed=2)
+    assert "CrashError: TVM died of SIGFPE" in run.output
+    assert "crashed while running" not in run.output
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+def test_no_child_outlives_pytest(project, number):
+    project.test(SPINNING)
+    with project.start("--tvm-isolate=all") as process:
+        wait_until((project.path / "pid").exists)
+        process.send_signal(number)
+        process.communicate(timeout=60)
+    wait_until(lambda: not is_running(int(project.read("pid"))))
+
+
+def test_pdb_turns_isolation_off(project):
+    project.test("""
+        from tvm import relax
+        def test_a(tvmir, monkeypatch):
+            builds, build = [], relax.build
+            monkeypatch.setattr(relax, "build", lambda *a, **k: builds.append(1) or build(*a, **k))
+            tvmir.check(torch.neg, x, frontend="fx")
+            print("builds here:", len(builds))
+    """)
+    assert "builds here: 0" in project.bless("-s").output
+    assert "builds here: 1" in project.bless("-s", "--pdb").output
+
+
+def test_the_time_limit_leaves_pytest_timeouts_alarm_in_place(project):
+    project.test("""
+        import time
+        def test_a(tvmir):
+            tvmir.check(torch.neg, x, frontend="fx")
+            time.sleep(600)
+    """)
+    project.bless("--timeout=4", "--tvm-timeout=3").expect("Timeout", failed=1)

@@ -1,0 +1,96 @@
+import pytest
+
+A = "snapshots/test_a/test_a.txt"
+WRONG = "tvmir.check(torch.neg, x, frontend='fx', reference=x)"
+RIGHT = "tvmir.check(torch.neg, x, frontend='fx')"
+UNSUPPORTED = "tvmir.check(torch.lgamma, x)"
+
+
+def marked(project, arguments, *body):
+    project.test(f"@pytest.mark.tvm_known_bug({arguments})\ndef test_a(tvmir): {'; '.join(body)}")
+
+
+def test_the_wrong_ir_is_stored_and_compared(project):
+    marked(project, "'sign\\nflips'", WRONG)
+    project.run().expect("is missing", failed=1)
+    project.bless().expect("1 known bug", xfailed=1, changed=[A])
+    assert project.read(A).splitlines()[1:3] == [
+        "# known bug: sign flips",
+        "def main(inp_0: f32[4]) -> f32[4]:",
+    ]
+    project.run().expect(xfailed=1)
+    project.run("--runxfail").expect("NumericsError", failed=1)
+    marked(project, "'sign\\nflips'", WRONG.replace("neg", "exp"))
+    project.run().expect("SnapshotError", "+        exp:", failed=1)
+
+
+def test_a_bug_that_is_gone_fails_and_cannot_be_blessed(project):
+    marked(project, "'flips'", WRONG)
+    project.bless()
+    marked(project, "'flips'", RIGHT)
+    project.run().expect("The known bug is gone", "-# known bug: flips", failed=1)
+    project.bless().expect("The known bug is gone", "-# known bug: flips", failed=1)
+    project.test(f"def test_a(tvmir): {RIGHT}")
+    project.bless().expect(passed=1, changed=[A])
+
+
+def test_without_the_marker_a_stored_bug_fails(project):
+    marked(project, "'flips'", WRONG)
+    project.bless()
+    project.test(f"def test_a(tvmir): {WRONG}")
+    project.bless().expect("NumericsError", "The IR is the same", failed=1)
+
+
+def test_with_no_ir_the_header_is_all(project):
+    marked(project, "'no lgamma', raises=(BuildError, ConversionError)", UNSUPPORTED)
+    project.bless().expect(xfailed=1, changed=[A])
+    assert project.read(A) == "# pytest-tvmir format 1\n# known bug: no lgamma\n"
+    project.run().expect(xfailed=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "body", "cause"),
+    [
+        ("'a'", UNSUPPORTED, "The known bug is another, a NumericsError"),
+        ("'a'", "assert False", "assert False"),
+        ("'a'", "pass", "does not show it"),
+        ("'a', raises=CheckError", "tvmir.check(torch.neg, 'x', x, x)", "SourceError"),
+        ("'a', raises=CheckError", "tvmir.check(torch.neg, x, frontend='no')", "unknown frontend"),
+        ("'a', target='cuda'", WRONG, "NumericsError"),
+        ("'a', release='<0.2'", WRONG, "NumericsError"),
+        ("", WRONG, "missing 1 required positional argument: 'reason'"),
+        ("' '", WRONG, "needs a reason"),
+        ("'a', raises=ValueError", WRONG, "raises= takes ConversionError"),
+        ("'a', raises=SnapshotError", WRONG, "raises= takes ConversionError"),
+        ("'a', release='0.26'", WRONG, "is not a version specifier"),
+        ("'a', release=0.26", WRONG, "is not a version specifier"),
+        ("'a', strict=True", WRONG, "unexpected keyword argument 'strict'"),
+    ],
+)
+def test_it_excuses_nothing_else(project, arguments, body, cause):
+    marked(project, arguments, body)
+    project.bless().expect(cause, failed=1)
+
+
+def test_only_the_check_that_shows_it_gets_the_header(project):
+    marked(project, "'flips'", RIGHT, WRONG.replace("x)", "x, name='b')"))
+    second = A.replace(".txt", "+b.txt")
+    project.bless().expect(xfailed=1, changed=[A, second])
+    assert ["known bug" in project.read(name) for name in (A, second)] == [False, True]
+
+
+def test_a_bug_of_one_release_writes_a_variant(project, release):
+    number = "{}.{}".format(*release)
+    marked(project, f"'flips', release='=={number}'", WRONG)
+    project.bless().expect(xfailed=1, changed=[f"snapshots/test_a/test_a@{number}.txt"])
+    project.run().expect(xfailed=1)
+
+
+def test_a_bug_of_one_target_has_one_snapshot_for_all(project):
+    marked(project, "'flips', target='cuda'", RIGHT)
+    project.bless("--tvm-target=llvm").expect(passed=1, changed=[A])
+    assert "# known bug: flips (on cuda)" in project.read(A)
+    marked(project, "'flips', target='llvm'", WRONG)
+    project.bless("--tvm-target=llvm").expect(xfailed=1, changed=[A])
+    marked(project, "'flips', target='llvm'", RIGHT)
+    project.run("--tvm-target=llvm").expect("The known bug is gone", failed=1)

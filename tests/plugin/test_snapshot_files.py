@@ -1,0 +1,209 @@
+"""Snapshot paths, release variants, and files that are damaged or were saved elsewhere."""
+
+import os
+import random
+import re
+from pathlib import PureWindowsPath
+
+import pytest
+
+from pytest_tvmir.store import document
+from pytest_tvmir.store.paths import TestIdentity
+
+A = "snapshots/test_a/test_a.txt"
+NEG = "def test_a(tvmir): tvmir.check(torch.neg, x, frontend='fx')"
+EXP = NEG.replace("neg", "exp")
+AWKWARD_IDS = [
+    *("a/b", "a:b", "ab", "a_b", "a\\b", "..", "../../up", "/abs", "Add", "add", "ADD", "a]+b"),
+    *("é" * 100, "x" * 300, "x" * 301, "a b ", "nul", "a@0.26", '*?<>|"', "$(touch pwned)", "a\nb"),
+]
+
+
+def is_legal_everywhere(name):
+    return (
+        len(name.encode()) <= 255
+        and not re.search(r'[<>:"/\\|?*\x00-\x1f]|[. ]$', name)
+        and name.partition(".")[0].upper() not in {"CON", "NUL", "AUX", "PRN", "COM1", "LPT1"}
+        and PureWindowsPath(name).name == name
+    )
+
+
+def test_paths(project):
+    project.test(
+        """
+        @pytest.mark.parametrize("op", ["ReLU"])
+        def test_a(tvmir, op):
+            tvmir.check(torch.neg, x, frontend="fx")
+            tvmir.check(torch.abs, x, frontend="fx", name="second")
+        class TestB:
+            def test_c(self, tvmir, monkeypatch):
+                monkeypatch.chdir("/")
+                tvmir.check(torch.neg, x, frontend="fx")
+        """,
+        "tests/sub/test_m.py",
+    )
+    project.write("pytest.ini", "[pytest]\ntvm_snapshot_dir = ir")
+    names = ["test_a[ReLU]", "test_a[ReLU]+second", "TestB.test_c"]
+    project.bless().expect(passed=2, changed=[f"ir/sub/test_m/{name}.txt" for name in names])
+
+
+def test_modules_inside_and_outside_tests_do_not_share_a_folder(project):
+    project.test(NEG)
+    project.test(EXP, "tests/test_a.py")
+    changed = [A, "snapshots/tests/test_a/test_a.txt"]
+    project.bless("--import-mode=importlib").expect(passed=2, changed=changed)
+
+
+def test_any_id_gets_a_legal_file_of_its_own(project):
+    project.test(f"""
+        @pytest.mark.parametrize("n", range({len(AWKWARD_IDS)}), ids={AWKWARD_IDS!r})
+        def test_a(tvmir, n):
+            tvmir.check(torch.neg, torch.ones(n + 1), frontend="fx", unverified="for its name")
+    """)
+    written = project.bless().changed
+    assert len({name.lower() for name in written}) == len(AWKWARD_IDS)
+    assert {name.rpartition("/")[0] for name in written} == {"snapshots/test_a"}
+    assert all(is_legal_everywhere(name.rpartition("/")[2]) for name in written)
+    project.run().expect(passed=len(AWKWARD_IDS))
+    project.run("test_a.py::test_a[Add]").expect(passed=1)
+
+
+def test_different_identities_never_share_a_path():
+    rng = random.Random(0)
+
+    def text():
+        return "".join(rng.choices("ab./[]+@~_ é\\", k=rng.randint(1, 4)))
+
+    keys = {
+        (
+            rng.choice(["con", "t", text()]),
+            rng.choice([None, text()]),
+            rng.choice([None, text()]),
+            r,
+        )
+        for r in rng.choices([None, "0.26"], k=20_000)
+    }
+    paths = {TestIdentity(("m",), test, id).path(name, r) for test, id, name, r in keys}
+    assert len(paths) == len(keys)
+    assert all(len(path.parts) == 2 and is_legal_everywhere(path.name) for path in paths)
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", " \t\n").encode(),
+        lambda text: text.rstrip().encode(),
+        lambda text: f"\n{text}\n\n".encode(),
+    ],
+    ids=["crlf", "cr", "bom", "utf-16", "trailing-blanks", "no-final-newline", "blank-lines"],
+)
+def test_a_resaved_snapshot_is_equal_and_left_alone(project, resave):
+    project.test(NEG)
+    project.bless()
+    project.write(A, resave(project.read(A)))
+    project.bless().expect(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"a\n<<<<<<< HEAD\nb\n=======\nc\n>>>>>>> fix\n", "merge conflict markers at line 2"),
+        (b"# pytest-tvmir format 2\ndef main(): ...\n", "Upgrade pytest-tvmir"),
+        (b"\x80\x81", "is not UTF-8 text"),
+    ],
+)
+def test_an_unusable_snapshot_is_named_and_kept(project, content, cause):
+    project.test(NEG)
+    project.write(A, content)
+    project.run().expect(f"SnapshotError: {A}", cause, failed=1)
+    project.bless().expect(cause, failed=1)
+
+
+def test_a_file_in_place_of_the_folder(project):
+    project.test(NEG)
+    project.write("snapshots", "mine")
+    project.bless().expect(f"cannot read {A}: Not a directory", failed=1)
+
+
+@pytest.mark.parametrize(("mode", "cause"), [(0o555, "is read-only"), (0, "Permission denied")])
+def test_a_folder_without_permission(project, mode, cause):
+    project.test(NEG)
+    project.bless()
+    # Root may do anything, so the run gives that up, and keeps only its access to Python's files.
+    project.write(
+        "conftest.py",
+        """
+        import ctypes, os
+        if os.geteuid() == 0:
+            header, no_capabilities = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+            ctypes.CDLL(None).capset(header, no_capabilities)
+        """,
+    )
+    project.test(EXP)
+    before = project.read(A)
+    os.chmod(project.path / "snapshots/test_a", mode)
+    try:
+        project.bless().expect(cause, failed=1)
+    finally:
+        os.chmod(project.path / "snapshots/test_a", 0o755)
+    assert project.read(A) == before
+
+
+def test_a_reason_stays_on_its_header_line():
+    for reason in ["a\nb", "a\r\n=======\n", "a\u2028b\x85c\x0b", "\udc80 \x1b[0m", " größe "]:
+        text = document.header(document.KNOWN_BUG, reason)
+        assert len(text.splitlines()) == 1
+        assert document.decode(document.encode(text)) == text
+
+
+class TestVariants:
+    @pytest.fixture
+    def variant(self, release):
+        return "snapshots/test_a/test_a@{}.{}.txt".format(*release)
+
+    @pytest.fixture
+    def older(self, project):
+        """A project whose base files come from a release later than this one."""
+        project.test(NEG)
+        project.bless()
+        project.write("pytest.ini", "[pytest]\ntvm_base_release = 9.0")
+        return project
+
+    def test_none_where_the_release_agrees(self, older):
+        older.bless().expect(passed=1)
+
+    def test_one_where_it_differs(self, older, variant):
+        older.test(EXP)
+        older.run().expect(f"differs from {A}", f"To write {variant}", failed=1)
+        older.bless().expect(passed=1, changed=[variant])
+        older.test(NEG)
+        older.run().expect(f"differs from {variant}", failed=1)
+        older.bless().expect(passed=1, changed=[variant])
+        older.run().expect(f"{variant} equals the base snapshot", passed=1)
+
+    def test_the_base_release_ignores_a_variant(self, project, variant, release):
+        project.write("pytest.ini", "[pytest]\ntvm_base_release = {}.{}".format(*release))
+        project.write(variant, "stale")
+        project.test(NEG)
+        project.bless().expect(passed=1, changed=[A])
+
+    def test_a_build_of_main_writes_the_base(self, older):
+        older.write(
+            "conftest.py",
+            """
+            import tvm
+            from pytest_tvmir.dialects.installation import load_tvm
+            tvm.__version__ = "0.28.dev0"
+            load_tvm.cache_clear()
+            """,
+        )
+        older.test(EXP)
+        older.bless().expect(passed=1, changed=[A])
+
+    def test_a_bad_base_release(self, project):
+        project.write("pytest.ini", "[pytest]\ntvm_base_release = newest")
+        project.run().expect("tvm_base_release is 'newest', not a release such as 0.27")

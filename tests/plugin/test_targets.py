@@ -1,0 +1,163 @@
+"""Choosing targets, and CUDA on a machine with or without a device."""
+
+import json
+import shutil
+
+import pytest
+import torch
+import tvm
+from checks import check
+from torch import nn
+from tvm import relax
+
+from pytest_tvmir import BuildError, NumericsError
+from pytest_tvmir.dialects import cuda_driver
+from pytest_tvmir.pipeline.targets import select_targets
+from pytest_tvmir.records import LLVM, Settings
+
+A = "snapshots/test_a/test_a.txt"
+EXP = "def test_a(tvmir): tvmir.check(torch.exp, x, frontend='fx'); print('reached', 'the end')"
+OTHER_CPU = json.dumps({"kind": "llvm", "opt-level": 1})
+(CUDA,), _ = select_targets(["cuda"], keep_all=True)
+x = torch.arange(4.0)
+
+on_device = pytest.mark.skipif(bool(CUDA.missing_device), reason=str(CUDA.missing_device))
+no_device = pytest.mark.skipif(not CUDA.missing_device, reason="there is a CUDA device")
+with_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+
+
+def wrong_on(monkeypatch, is_wrong):
+    """Make the build for some targets legalize exp as sin."""
+    build = relax.build
+    as_sin = {"relax.exp": lambda builder, call: builder.call_te(tvm.topi.sin, call.args[0])}
+
+    def faulty_build(module, target, **arguments):
+        if is_wrong(target):
+            module = relax.transform.LegalizeOps(as_sin)(module)
+        return build(module, target, **arguments)
+
+    monkeypatch.setattr(relax, "build", faulty_build)
+
+
+def test_a_failure_names_its_target_and_the_one_that_is_right(monkeypatch):
+    wrong_on(monkeypatch, lambda target: "opt-level" in target.attrs)
+    targets, _ = select_targets(["llvm", OTHER_CPU], keep_all=False)
+    with pytest.raises(NumericsError, match=r'(?s)on {"kind".* differs.*llvm is right'):
+        check(torch.exp, x, settings=Settings(tuple(targets)))
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ("cdua", "unknown target 'cdua'; did you mean 'cuda'?"),
+        ("nvidia/nvidia-a10O", "did you mean 'nvidia/nvidia-a10"),
+        ('{"kind": "llvm", "nope": 1}', "nope"),
+        ("", "unknown target ''"),
+    ],
+)
+def test_an_unknown_target_is_a_usage_error(project, target, cause):
+    project.test(EXP)
+    assert project.run(f"--tvm-target={target}").expect(cause).ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_targets_from_the_environment(project):
+    project.test(EXP)
+    env = {"TVM_TEST_TARGETS": f"vulkan; {OTHER_CPU};"}
+    left_out = "vulkan of TVM_TEST_TARGETS left out: TVM finds no vulkan device"
+    project.bless(env=env).expect(left_out, passed=1, changed=[A])
+    project.run(env={"TVM_TEST_TARGETS": "vulkan"}).expect(left_out, "no target is left", skipped=1)
+    project.run("--tvm-target=llvm", env={"TVM_TEST_TARGETS": "vulkan"}).expect(passed=1)
+    project.run("--tvm-require-device", env=env).expect("--tvm-require-device: vulkan", failed=1)
+    project.run(env={"TVM_TEST_TARGETS": "lvm"}).expect(
+        "TVM_TEST_TARGETS: unknown target", failed=1
+    )
+
+
+def test_code_for_another_machine_is_built_and_not_run(project):
+    project.test(EXP)
+    target = json.dumps({"kind": "llvm", "mtriple": "riscv64-linux-gnu"})
+    project.bless(f"--tvm-target={target}").expect(
+        "built; not run: its code is for riscv64", skipped=1
+    )
+
+
+def test_a_cuda_runtime_that_does_not_load_gives_its_cause(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libtvm_runtime_cuda.so").write_bytes(b"not a library")
+    assert "libtvm_runtime_cuda.so: file too short" in cuda_driver.load_runtime(tmp_path)
+
+
+def test_a_computation_with_no_kernels_is_a_build_error(monkeypatch):
+    monkeypatch.setattr(relax, "get_default_pipeline", lambda _: relax.get_pipeline("default"))
+    with pytest.raises(BuildError, match=r"building for cuda failed.*no cuda kernels: tir_exp"):
+        check(torch.exp, x, settings=Settings((CUDA,)))
+    assert not check(lambda a: a.reshape(2, 2), x, settings=Settings((CUDA,))).failures
+
+
+@no_device
+class TestWithoutADevice:
+    @with_nvcc
+    def test_it_compiles_and_then_skips(self, project):
+        project.test(EXP)
+        project.run("--tvm-target=cuda").expect("is missing", failed=1)
+        project.bless("--tvm-target=cuda").expect("not blessed, as no target ran", skipped=1)
+        both = project.bless("--tvm-target=cuda", "--tvm-target=llvm", "-s")
+        both.expect("reached the end", "matched on llvm", skipped=1, changed=[A])
+        project.run("--tvm-target=cuda").expect(
+            "test_a.py:4: IR compared with its snapshot. "
+            "cuda: kernels compiled by nvcc for sm_80; not run: ",
+            skipped=1,
+        )
+
+    def test_requiring_a_device_fails_and_blesses_nothing(self, project):
+        project.test(EXP)
+        run = project.bless("--tvm-target=cuda", "--tvm-target=llvm", "--tvm-require-device")
+        run.expect("--tvm-require-device: cuda", failed=1)
+
+    def test_a_known_bug_is_neither_seen_nor_gone(self, project):
+        project.test("@pytest.mark.tvm_known_bug('a')\n" + EXP.replace("x, f", "x, reference=x, f"))
+        project.bless().expect(xfailed=1, changed=[A])
+        project.bless("--tvm-target=cuda").expect(skipped=1)
+
+    @with_nvcc
+    def test_invalid_cuda_is_a_build_error(self, monkeypatch):
+        def undeclared(builder, call):
+            def compute(a):
+                return tvm.te.compute(
+                    a.shape, lambda i: tvm.tirx.call_pure_extern("float32", "nope", a[i])
+                )
+
+            return builder.call_te(compute, call.args[0])
+
+        build, legalize = relax.build, relax.transform.LegalizeOps({"relax.exp": undeclared})
+        monkeypatch.setattr(relax, "build", lambda m, *a, **k: build(legalize(m), *a, **k))
+        with pytest.raises(BuildError, match=r'(?s)nvcc rejects.*identifier "nope" is undefined'):
+            check(torch.exp, x, settings=Settings((CUDA,)))
+
+
+@on_device
+class TestOnADevice:
+    def test_cuda_is_a_default_target(self, monkeypatch):
+        monkeypatch.delenv("TVM_TEST_TARGETS", raising=False)
+        assert select_targets([], keep_all=False) == ([LLVM, CUDA], [])
+
+    @pytest.mark.parametrize("as_parameters", [False, True])
+    def test_inputs_and_weights_are_copied_over(self, as_parameters):
+        model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Flatten(), nn.Linear(12, 5), nn.Softmax(1))
+        options = {"keep_params_as_input": as_parameters}
+        outcome = check(model, torch.rand(2, 2, 4, 4), options=options, settings=Settings((CUDA,)))
+        assert outcome.matched == (CUDA,)
+
+    def test_a_wrong_kernel(self, monkeypatch):
+        wrong_on(monkeypatch, lambda target: target.kind.name == "cuda")
+        with pytest.raises(NumericsError, match=r"(?s)on cuda differs.*llvm is right"):
+            check(torch.exp, x, settings=Settings((LLVM, CUDA)))
+
+    def test_one_snapshot_serves_both_targets(self, project):
+        project.test(EXP)
+        project.bless("--tvm-target=cuda", fresh=True).expect(passed=1, changed=[A])
+        project.run("--tvm-target=llvm").expect(passed=1)
+
+    def test_after_cuda_has_started_in_the_parent(self, project):
+        project.test("import tvm; assert tvm.cuda().exist\n" + EXP)
+        project.bless(fresh=True).expect("isolation is off for cuda", passed=1, changed=[A])
