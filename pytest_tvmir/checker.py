@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pytest_tvmir.errors import UsageError, WeakCheckWarning
+from pytest_tvmir.errors import Unavailable, UsageError, WeakCheckWarning
 from pytest_tvmir.judge import Judge
 from pytest_tvmir.ledger import Ledger
 from pytest_tvmir.portable import Portable
@@ -73,6 +73,39 @@ class Checker:
         )
         return self._run(case, name)
 
+    def check_pass(
+        self,
+        module: Any,
+        passes: Any,
+        *inputs: Any,
+        more_inputs: Iterable[Any] = (),
+        reference: Any = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        unverified: str | None = None,
+        name: str | None = None,
+    ) -> Result:
+        """Apply passes, run the result against the module before, and snapshot both.
+
+        Args:
+            module: Relax, Relay or TIR: a module, a function or an expression.
+            passes: One pass, a list of them, or any callable from module to module.
+            inputs: By default they are made from the function's signature.
+
+        The other arguments are those of `check`.
+        """
+        case = Case(
+            module,
+            inputs,
+            passes=() if passes is None else passes,
+            more_inputs=_input_tuples(more_inputs),
+            reference=reference,
+            rtol=rtol,
+            atol=atol,
+            unverified=unverified,
+        )
+        return self._run(case, name)
+
     def portable(self, *model_or_sizes: Any, dtype: Any = None) -> Any:
         """Values that are the same on every machine, and new with each call in a test.
 
@@ -96,12 +129,13 @@ class Checker:
             self._ledger.skip_check(reason, options.targets_left_out)
         judge = Judge(self._ledger, name, case.unverified)
 
-        from pytest_tvmir.pipeline.evaluate import (
-            evaluate,
-        )  # Needs TVM, which is now known to be there.
+        from pytest_tvmir.pipeline.evaluate import evaluate  # Only now is TVM known to be there.
 
         seed = self._ledger.seed(f"check {name}")
-        outcome = evaluate(replace(case, seed=seed), options.settings)
+        try:
+            outcome = evaluate(replace(case, seed=seed), options.settings)
+        except Unavailable as unavailable:
+            self._ledger.skip_check(str(unavailable))
         judge.judge(outcome)
         self._names.add(key)
         for weakness in outcome.warnings:

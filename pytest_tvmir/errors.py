@@ -59,4 +59,8 @@ class UsageError(ValueError):
     """The check cannot be made as asked. Not a CheckError, so that no known bug excuses it."""
 
 
+class Unavailable(Exception):
+    """This TVM lacks what the check is about, so its test is skipped."""
+
+
 CHECK_ERRORS = {error.__name__: error for error in CheckError.__subclasses__()}

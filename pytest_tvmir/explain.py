@@ -28,7 +28,8 @@ def failing_as(kind: type[CheckError], what: str) -> Iterator[None]:
         raise
     except Exception as error:
         first, *rest = _message(error)
-        lines = [f"{what}: {type(error).__name__}: {first}", *rest, *where(error)]
+        name = type(error).__name__
+        lines = [f"{what}: {name}: {first.removeprefix(f'{name}: ')}", *rest, *where(error)]
         raise kind("\n".join(lines)) from None
 
 

@@ -41,7 +41,7 @@ class Judge:
             self._note(f"{short_path(self.slot.compared)} equals the base snapshot; it can go")
         unexplained = [f for f in outcome.failures if not any(bug.explains(f) for bug in bugs)]
         if unexplained:
-            self._fail(unexplained, outcome.ir)
+            self._fail(unexplained, outcome.text)
 
         showing = [bug for bug in bugs if any(map(bug.explains, outcome.failures))]
         is_checked = bool(outcome.matched or showing or self._unverified)
@@ -49,7 +49,7 @@ class Judge:
         # a bug is taken to be where the snapshot says it is.
         presumed = not is_checked and document.KNOWN_BUG in (self.slot.stored or "")
         heading = [bug for bug in bugs if bug in showing or bug.target or presumed]
-        text = self._headers(heading) + (outcome.ir or "")
+        text = self._headers(heading) + (outcome.text or "")
         not_blessed = self._compare(text, is_checked, [bug for bug in bugs if bug not in heading])
 
         ledger.matched += outcome.matched

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_tvmir.errors import CHECK_ERRORS, CheckError
@@ -36,6 +36,8 @@ class Case:
     rtol: float | None = None
     atol: float | None = None
     unverified: str | None = None
+    passes: Any = None
+    """If given, the model is IR to which they are applied."""
     seed: str = ""
 
 
@@ -78,6 +80,9 @@ class Failure:
         headline, *details = str(error).splitlines()
         return cls(type(error).__name__, headline, tuple(details), target)
 
+    def with_details(self, *details: str) -> Failure:
+        return replace(self, details=(*self.details, *details))
+
     @property
     def error(self) -> type[CheckError]:
         return CHECK_ERRORS[self.kind]
@@ -89,6 +94,8 @@ class Outcome:
 
     ir: str | None = None
     ops: tuple[str, ...] = ()
+    preamble: str = ""
+    """What the snapshot shows above the IR."""
     failures: tuple[Failure, ...] = ()
     matched: tuple[Target, ...] = ()
     """The targets that ran and agreed with the reference."""
@@ -98,6 +105,11 @@ class Outcome:
     notes: tuple[str, ...] = ()
     """Facts about the run as a whole, for the closing summary."""
     outputs: list[Any] | None = field(default=None, compare=False)
+
+    @property
+    def text(self) -> str | None:
+        """The snapshot, less its headers."""
+        return None if self.ir is None else self.preamble + self.ir
 
 
 @dataclass(frozen=True)

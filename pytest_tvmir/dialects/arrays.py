@@ -50,11 +50,14 @@ def to_runtime(value: Any, device: Any) -> Any:
     if isinstance(value, Shape):
         return releases.Shape(tuple(value))
     if isinstance(value, list | tuple):
-        return [to_runtime(item, device) for item in value]
+        return tuple(to_runtime(item, device) for item in value)
     if isinstance(value, np.ndarray):
-        return releases.to_device(value, device)
+        # By bytes, since not every release knows every dtype's numpy name.
+        tensor = releases.empty_tensor(value.shape, value.dtype.name, tvm.cpu())
+        host_view(tensor)[...] = value
+        value = tensor
     if isinstance(value, releases.Tensor):
-        return value.copyto(device)
+        return value if value.device == device else value.copyto(device)
     return value
 
 

@@ -30,7 +30,7 @@ else:
 __all__ = ["Array", "DataType", "Map", "Shape", "Tensor"]
 
 tir = getattr(tvm, "tirx", None) or tvm.tir
-to_device: Callable[..., Any] = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
+empty_tensor: Callable[..., Any] = getattr(tvm.runtime, "empty", None) or tvm.nd.empty
 
 _NAMESPACE = re.compile(r"^(ir|prim|tirx?|s_tir|relax\.expr|relax|target)\.(?=\w+$)")
 _TIR_PREFIX = re.compile(r"^(tirx?|s_tir|prim)\.")
@@ -167,7 +167,7 @@ def _legacy_reflection(obj: Any) -> tuple[str, _Getters]:
         names = [name_at(index) for index in range(name_at(-1))]
     except tvm.TVMError:  # A runtime object, which has no reflection.
         names = []
-    flags = {"is_pure", "purity"}
+    flags = {"is_pure", "purity", "complete"}
     if "Attrs" in type_key and type_key != "DictAttrs":
         infos = tvm.ir._ffi_api.AttrsListFieldInfo(obj)
         flags = {info.name for info in infos if info.type_info.startswith("bool")}
@@ -250,6 +250,16 @@ def registry_name(name: str) -> str:
     return _GLOBAL_FUNCTIONS.get(str(name)) or tir_name(str(name))
 
 
+def attrs_dict(attrs: Any) -> dict[str, Any]:
+    return {} if attrs is None else {str(name): value for name, value in attrs.items()}
+
+
+def prim_func_parameters(function: Any) -> list[Any]:
+    """Its buffers and scalars. Older releases have a handle in place of each buffer."""
+    buffers = {identity(handle): b for handle, b in (Node(function)["buffer_map"] or {}).items()}
+    return [buffers.get(identity(handle), handle) for handle in function.params]
+
+
 def prim_func_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
     """Releases with two kinds of PrimFunc mark the classic kind; mark the new one instead."""
     named = {tir_name(name): value for name, value in attrs.items()}
@@ -278,6 +288,11 @@ def check_well_formed(module: Any) -> None:
         raise ValueError("relax.analysis.well_formed rejects it; see the captured stderr")
 
 
+def check_tir_well_formed(module: Any) -> None:
+    with_blocks = getattr(getattr(tvm, "s_tir", None), "analysis", None)
+    getattr(with_blocks, "verify_well_formed", tir.analysis.verify_well_formed)(module)
+
+
 def build_relax(module: Any, target: Any) -> Any:
     """Compile with the target's own pipeline, which is what schedules kernels for a GPU."""
     arguments = {}
@@ -286,6 +301,13 @@ def build_relax(module: Any, target: Any) -> Any:
         keyword = "pipeline" if "pipeline" in parameters else "relax_pipeline"
         arguments[keyword] = relax.get_default_pipeline(target)
     return relax.build(module, target, **arguments)
+
+
+def build_tir(module: Any, target: Any) -> Any:
+    if "gpu" in target.keys:
+        with target:  # It leaves a function that has a schedule alone.
+            module = getattr(tvm, "s_tir", tir).transform.DefaultGPUSchedule()(module)
+    return getattr(tir, "build", tvm.build)(module, target=target)
 
 
 def make_target(spec: str) -> Any:

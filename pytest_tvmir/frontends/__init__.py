@@ -3,36 +3,50 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pytest_tvmir.dialects import releases
-from pytest_tvmir.errors import SourceError, UsageError
+from pytest_tvmir.dialects.modules import is_ir
+from pytest_tvmir.errors import SourceError, Unavailable, UsageError
 from pytest_tvmir.frontends.base import Source, nearest
+from pytest_tvmir.frontends.handbuilt import HandBuiltSource
 from pytest_tvmir.records import Case
 
 _FRONTENDS = {
     "export": "torch_export.ExportSource",
     "fx": "torch_fx.FxSource",
+    "onnx": "onnx_relax.RelaxOnnxSource",
+    "relay-torch": "torch_relay.RelayTorchSource",
+    "relay-onnx": "onnx_relay.RelayOnnxSource",
 }
-_BY_SUFFIX = {".pt2": "export"}
+_BY_SUFFIX = {".pt2": "export", ".onnx": "onnx"}
 
 
 def open_source(case: Case) -> Source:
-    if releases.is_node(case.model):
+    if is_ir(case.model):
         if case.frontend is not None:
             raise UsageError(f"the model is IR already, so frontend={case.frontend!r} has no use")
-        location = "handbuilt.HandBuiltSource"
-    else:
-        name = _default_frontend(case.model) if case.frontend is None else case.frontend
-        if not isinstance(name, str) or name not in _FRONTENDS:
-            raise UsageError(f"unknown frontend {name!r}; {nearest(str(name), _FRONTENDS)}")
-        location = _FRONTENDS[name]
-    module, _, source_class = location.partition(".")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), source_class)(case)
+        return HandBuiltSource(case)
+    name = _default_frontend(case.model) if case.frontend is None else case.frontend
+    if not isinstance(name, str) or name not in _FRONTENDS:
+        raise UsageError(f"unknown frontend {name!r}; {nearest(str(name), _FRONTENDS)}")
+    if name.startswith("relay") and importlib.util.find_spec("tvm.relay") is None:
+        raise Unavailable(
+            f"the {name} frontend needs Relay, which this TVM lacks (it left in 0.20)"
+        )
+    module, _, source_class = _FRONTENDS[name].partition(".")
+    try:
+        return getattr(importlib.import_module(f"{__name__}.{module}"), source_class)(case)
+    except ModuleNotFoundError as error:
+        if error.name not in ("onnx", "onnxruntime"):
+            raise
+        raise UsageError(
+            f"the {name} frontend needs {error.name}: install the extra [onnx]"
+        ) from None
 
 
 def _default_frontend(model: Any) -> str:
@@ -40,4 +54,8 @@ def _default_frontend(model: Any) -> str:
         if frontend := _BY_SUFFIX.get(Path(model).suffix.lower()):
             return frontend
         raise SourceError(f"cannot read {model}: a model file ends in {' or '.join(_BY_SUFFIX)}")
+    if type(model).__name__ == "ModelProto":
+        return "onnx"
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        return "relay-torch"
     return "fx" if isinstance(model, torch.fx.GraphModule) else "export"

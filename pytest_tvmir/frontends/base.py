@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,8 @@ class Converted:
     weights: Mapping[str, Array] = field(default_factory=dict)
     shares_storage: bool = False
     """Whether the importer makes constants from weights without copying them."""
+    preamble: str = ""
+    """What the snapshot shows above the IR."""
 
     def print(self) -> NormalForm:
         return normal_form(self.program.module, self.weights, self.shares_storage)
@@ -42,10 +44,15 @@ class Source(ABC):
 
     frontend: str
     framework: str
+    is_referenced_by_tvm = False
+    """Whether the reference is another module's run, and so has to wait for `convert`."""
+    has_made_inputs = False
 
     def __init__(self, case: Case) -> None:
         self.case = case
         self.samples = [Sample(args, case.kwargs) for args in (case.inputs, *case.more_inputs)]
+        self.spare_samples: list[Sample] = []
+        """Other made inputs, to stand in for the first sample if the reference rejects it."""
 
     @abstractmethod
     def convert(self) -> Converted:
@@ -68,8 +75,15 @@ class Source(ABC):
         name = self.framework if self.case.reference is None else "the reference"
         return f"{name} ({self.frontend} frontend)"
 
-    def expected(self, sample: Sample) -> list[Any]:
-        """The reference outputs, flat."""
+    def use_made_inputs(self, candidates: Sequence[Sample]) -> None:
+        self.samples[0], *self.spare_samples = candidates
+        self.has_made_inputs = True
+
+    def expected(self, samples: Sequence[Sample]) -> list[list[Any]]:
+        """The reference outputs for each sample, flat."""
+        return [self._expected(sample) for sample in samples]
+
+    def _expected(self, sample: Sample) -> list[Any]:
         reference = self.case.reference
         if reference is None:
             with failing_as(SourceError, f"{self.framework} cannot run the model"):

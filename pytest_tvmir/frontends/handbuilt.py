@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import tvm
-
-from pytest_tvmir.dialects import releases
-from pytest_tvmir.dialects.programs import program_for
-from pytest_tvmir.errors import UsageError
+from pytest_tvmir.dialects.modules import program_for
+from pytest_tvmir.dialects.text import normal_form
+from pytest_tvmir.errors import ConversionError, UsageError
+from pytest_tvmir.explain import failing_as
 from pytest_tvmir.frontends import signatures
 from pytest_tvmir.frontends.base import Converted, Sample, Source
+from pytest_tvmir.frontends.made_inputs import candidate_samples
 from pytest_tvmir.records import Case
 
 
@@ -22,10 +22,34 @@ class HandBuiltSource(Source):
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         self.refuse("options", "dynamic_shapes")
-        self.program = program_for(as_module(case.model))
-        if not case.unverified:
-            for sample in self.samples:
-                self.arguments(sample)
+        with failing_as(ConversionError, "making a module of the IR failed"):
+            self.program = program_for(case.model, len(case.inputs) + len(case.kwargs))
+        if case.unverified:
+            return
+        if case.reference is None and case.passes is None:
+            raise UsageError(
+                "IR has no framework to be compared with. Pass reference= (a callable that takes "
+                'the inputs, or the expected outputs), or unverified="reason" to snapshot it '
+                "without running it"
+            )
+        if (
+            not case.inputs
+            and not case.kwargs
+            and (case.reference is None or callable(case.reference))
+        ):
+            self._make_inputs()
+        for sample in self.samples:
+            self.arguments(sample)
+
+    def _make_inputs(self) -> None:
+        parameters = self.program.parameters()
+        # A callable gets no output buffers. The module before does, to show what is not written.
+        while self.case.reference is not None and parameters and parameters[-1].is_optional:
+            if all(parameter.is_optional for parameter in parameters):
+                break
+            parameters.pop()
+        ops = normal_form(self.program.module).ops
+        self.use_made_inputs(candidate_samples(parameters, ops, self.program.size_bounds()))
 
     def convert(self) -> Converted:
         return Converted(self.program)
@@ -34,14 +58,4 @@ class HandBuiltSource(Source):
         return signatures.bind(self.program.parameters(), sample)
 
     def run_framework(self, sample: Sample) -> Any:
-        raise UsageError(
-            "IR has no framework to be compared with. Pass reference= (a callable that takes "
-            'the inputs, or the expected outputs), or unverified="reason" to snapshot it '
-            "without running it"
-        )
-
-
-def as_module(ir: Any) -> Any:
-    if isinstance(ir, tvm.IRModule):
-        return ir
-    raise UsageError(f"cannot check a {releases.kind_of(ir)}; pass an IRModule")
+        raise AssertionError("the constructor demands a reference")

@@ -18,14 +18,16 @@ from pytest_tvmir.frontends.base import Sample
 def bind(parameters: Sequence[Parameter], sample: Sample) -> list[Any]:
     """Inputs given by position or by name, as a function's arguments."""
     names = [parameter.name for parameter in parameters]
-    by_name = names[len(sample.args) :]
-    if len(sample.args) > len(names) or set(by_name) != set(sample.kwargs):
+    inputs = dict(enumerate(sample.args))
+    inputs |= {i: sample.kwargs[n] for i, n in enumerate(names) if n in sample.kwargs}
+    is_complete = all(i in inputs or p.is_optional for i, p in enumerate(parameters))
+    count = len(sample.args) + len(sample.kwargs)
+    if not is_complete or len(inputs) != count or count > len(names):
         given = f"{len(sample.args)} positional" + "".join(f", {k}=" for k in sample.kwargs)
         raise SourceError(
             f"wrong inputs: the model takes {len(names)} ({', '.join(names)}) and got {given}"
         )
-    inputs = [*sample.args, *(sample.kwargs[name] for name in by_name)]
-    return [_argument(*pair) for pair in zip(parameters, inputs, strict=True)]
+    return [_argument(p, inputs[i]) if i in inputs else None for i, p in enumerate(parameters)]
 
 
 def _argument(parameter: Parameter, value: Any) -> Any:
@@ -70,6 +72,8 @@ def _sizes_fit(parameter: Parameter, sizes: Sequence[int]) -> bool:
 def _describe(parameter: Parameter) -> str:
     if parameter.kind == "tuple":
         return f"a tuple of {len(parameter.fields)}"
+    if parameter.kind == "scalar":
+        return f"a scalar of {parameter.dtype}"
     sizes = [str(size) if isinstance(size, int) else "any" for size in parameter.sizes or ()]
     shape = "" if parameter.sizes is None else f" of sizes [{', '.join(sizes)}]"
     return f"a {parameter.kind}" + (f" of {parameter.dtype}" if parameter.dtype else "") + shape

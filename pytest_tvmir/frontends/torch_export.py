@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 from tvm.relax.frontend import torch as importers
 
-from pytest_tvmir.dialects.programs import RelaxProgram
+from pytest_tvmir.dialects.relax_program import RelaxProgram
 from pytest_tvmir.errors import SourceError, UsageError
 from pytest_tvmir.explain import failing_as
 from pytest_tvmir.frontends.base import Converted, Sample

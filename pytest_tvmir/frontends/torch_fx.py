@@ -7,7 +7,7 @@ from typing import Any
 from torch import fx, nn
 from tvm.relax.frontend import torch as importers
 
-from pytest_tvmir.dialects.programs import RelaxProgram
+from pytest_tvmir.dialects.relax_program import RelaxProgram
 from pytest_tvmir.errors import SourceError
 from pytest_tvmir.explain import failing_as
 from pytest_tvmir.frontends import values

@@ -21,7 +21,9 @@ class TorchSource(Source):
     model: Callable[..., Any]
     """The user's own. Never traced or run: copies are."""
 
-    def prepare(self, model: Any, any_size: bool = False) -> tuple[nn.Module, FlatCall]:
+    def prepare(
+        self, model: Any, any_size: bool = False, share_parameters: bool = True
+    ) -> tuple[nn.Module, FlatCall]:
         """Check the model against all its inputs, and give a copy of it and a call to trace."""
         if isinstance(model, type):
             raise SourceError(f"the model is the class {model.__name__}; pass an instance of it")
@@ -32,7 +34,7 @@ class TorchSource(Source):
             )
         self.model = model
         with failing_as(SourceError, "the model cannot be copied"):
-            module = private_module(model, share_parameters=True)
+            module = private_module(model, share_parameters)
         first, *others = (FlatCall(sample, module.forward) for sample in self.samples)
         for index, other in enumerate(others):
             first.require_same_form(other, f"more_inputs[{index}]", any_size)

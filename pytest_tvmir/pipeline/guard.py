@@ -13,7 +13,7 @@ import torch
 
 from pytest_tvmir import explain
 from pytest_tvmir.dialects import ambient, cuda_driver
-from pytest_tvmir.errors import CheckError, CrashError
+from pytest_tvmir.errors import CheckError, CrashError, SourceError
 from pytest_tvmir.pipeline.alarm import Overdue, alarm
 from pytest_tvmir.pipeline.child import CAN_FORK, Death, Report, run_in_child
 from pytest_tvmir.records import Settings, Target
@@ -30,6 +30,8 @@ _LIKELY_CAUSES = {
 }
 # A child that runs importers has children of its own, and gets this long to report on them.
 _GRACE_SECONDS = 1.0
+# The first capture of a run also loads most of torch's compiler.
+_WARM_UP_SECONDS = 20.0
 
 
 class Guard:
@@ -38,11 +40,26 @@ class Guard:
     def __init__(self, settings: Settings) -> None:
         self.notes: list[str] = []
         self._settings = settings
-        self._deadline = None if settings.timeout is None else time.monotonic() + settings.timeout
+        self._deadline = self._after(0)
         self._stage = "starting"
         self._report: Report = lambda stage: None
         if settings.isolate != "none" and not CAN_FORK:
             self.notes.append("isolation is off: it needs Linux's fork")
+
+    def _after(self, allowance: float) -> float | None:
+        timeout = self._settings.timeout
+        return None if timeout is None else time.monotonic() + timeout + allowance
+
+    @contextmanager
+    def capturing(self) -> Iterator[None]:
+        """The source framework's turn. TVM's clock starts when it is over."""
+        try:
+            with alarm(self._after(_WARM_UP_SECONDS)):
+                yield
+        except Overdue as overdue:
+            headline = "capturing or running the model ran past the time limit (--tvm-timeout)"
+            raise SourceError("\n".join([headline, *explain.where(overdue)])) from None
+        self._deadline = self._after(0)
 
     @contextmanager
     def stage(self, doing: str, error: type[CheckError]) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Checks without snapshots, and faults planted in TVM's real converters."""
 
+import onnx.parser
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
@@ -28,3 +29,8 @@ def plant(monkeypatch, op, emit, frontend="export"):
         return {**create(self), op: planted}
 
     monkeypatch.setattr(importer, "create_convert_map", create_with_fault)
+
+
+def onnx_model(graph):
+    """From a graph in onnx's text syntax, less its name."""
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 18]> model {graph}')

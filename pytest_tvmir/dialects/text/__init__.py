@@ -6,16 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_tvmir.dialects.releases import Node, kind_of
-from pytest_tvmir.dialects.text.base import attrs_dict
+from pytest_tvmir.dialects.releases import Node, attrs_dict, kind_of
+from pytest_tvmir.dialects.text.base import Printer
 from pytest_tvmir.dialects.text.relax import RelaxPrinter
+from pytest_tvmir.dialects.text.relay import RelayPrinter
+from pytest_tvmir.dialects.text.relay_types import prelude_names
 from pytest_tvmir.dialects.text.syntax import call, identifier
 from pytest_tvmir.dialects.text.tensors import TensorPrinter
 from pytest_tvmir.dialects.text.tir import TirPrinter
 from pytest_tvmir.numerics import Array
 
-_PRINTERS: dict[str | None, type[RelaxPrinter | TirPrinter]] = {
+_PRINTERS: dict[str | None, type[RelaxPrinter | RelayPrinter | TirPrinter]] = {
     "Function": RelaxPrinter,
+    "relay.Function": RelayPrinter,
     "PrimFunc": TirPrinter,
 }
 
@@ -32,26 +35,46 @@ def normal_form(
     """Print a module. Constants that are among `weights` print as their names."""
     tensors = TensorPrinter(weights or {}, shares_storage)
     node = Node(module)
-    functions = {str(var.name_hint): function for var, function in node["functions"].items()}
-    parts = [_module_header(node, RelaxPrinter(tensors))]
-    ops: list[str] = []
-    for name in sorted(functions, key=lambda name: (name != "main", name)):
-        function = functions[name]
-        printer = _PRINTERS.get(kind_of(function), RelaxPrinter)(tensors)
-        if kind_of(function) in _PRINTERS:
-            printer.global_function(name, function)
-        else:
-            printer.out.add(f"{identifier(name)} = {printer.show(function)}")
-        parts.append(printer.out.text())
-        ops += printer.ops
-    return NormalForm("\n".join(filter(None, parts)), tuple(ops))
+    functions, types = (
+        {str(var.name_hint): value for var, value in (node[field] or {}).items()}
+        for field in ("functions", "type_definitions")
+    )
+    # Relay's prelude, known by its list type, is printed only as far as it is used.
+    names = functions.keys() | types.keys()
+    pending = set(names - prelude_names() if "List" in types else names)
+    printed: dict[tuple[bool, bool, str], Printer] = {}
+    done = set()
+    while pending:
+        done.add(name := pending.pop())
+        for is_type, definitions in ((False, functions), (True, types)):
+            if name in definitions:
+                printer = _definition(name, definitions[name], is_type, tensors)
+                printed[is_type, name != "main", name] = printer
+                pending |= printer.mentions - done
+    printers = [_module_header(node, tensors), *(printed[key] for key in sorted(printed))]
+    texts = filter(None, (printer.out.text() for printer in printers))
+    return NormalForm("\n".join(texts), tuple(op for printer in printers for op in printer.ops))
 
 
-def _module_header(node: Node, printer: RelaxPrinter) -> str:
+def _definition(name: str, value: Any, is_type: bool, tensors: TensorPrinter) -> Printer:
+    if is_type:
+        (type_printer := RelayPrinter(tensors)).data_type(name, value)
+        return type_printer
+    printer = _PRINTERS.get(kind_of(value), RelaxPrinter)(tensors)
+    if kind_of(value) in _PRINTERS:
+        printer.global_function(name, value)
+    else:
+        printer.out.add(f"{identifier(name)} = {printer.show(value)}")
+    return printer
+
+
+def _module_header(node: Node, tensors: TensorPrinter) -> Printer:
+    printer = RelaxPrinter(tensors)
     for field, value in node.unread():
-        if entries := attrs_dict(value) if hasattr(value, "items") else value:
-            if isinstance(entries, dict):
-                printer.out.add(call(f"Module.{field}", *printer.keywords(entries)))
-            else:
-                printer.out.add(call(f"Module.{field}", printer.show(value)))
-    return printer.out.text()
+        if not hasattr(value, "items"):
+            arguments = [] if value is None else [printer.show(value)]
+        else:
+            arguments = printer.keywords(attrs_dict(value))
+        if arguments:
+            printer.out.add(call(f"Module.{field}", *arguments))
+    return printer

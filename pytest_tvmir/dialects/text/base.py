@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pytest_tvmir.dialects import releases
-from pytest_tvmir.dialects.releases import Node, identity, kind_of
+from pytest_tvmir.dialects.releases import Node, attrs_dict, identity, kind_of
 from pytest_tvmir.dialects.text.listing import Listing
 from pytest_tvmir.dialects.text.syntax import call, identifier, listed, quoted, short_dtype
 
@@ -23,6 +23,8 @@ class Printer:
         self.tensor = tensor
         self.out = Listing()
         self.ops: list[str] = []
+        self.mentions: set[str] = set()
+        """The global functions and types that the text refers to."""
         self.names: dict[int, str] = {}
         self._reflecting: set[int] = set()
         self._counts: dict[str, int] = {}
@@ -124,6 +126,7 @@ class Printer:
             del attrs["global_symbol"]
 
     def print_GlobalVar(self, node: Node) -> str:
+        self.mentions.add(str(node["name_hint"]))
         return "Module." + identifier(node["name_hint"])
 
     def print_DictAttrs(self, node: Node) -> str:
@@ -144,7 +147,3 @@ class Printer:
         text = call(kind, quoted(releases.registry_name(node["name"])))
         node.skip_rest()
         return text
-
-
-def attrs_dict(attrs: Any) -> dict[str, Any]:
-    return {} if attrs is None else {str(name): value for name, value in attrs.items()}

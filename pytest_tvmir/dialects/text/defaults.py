@@ -41,4 +41,15 @@ _RELAX = {
     "vision.multibox_transform_loc": {"apply_softmax": "True"},
     "layout_transform": {"axis_separators": "[]", "input_axis_separators": "[]"},
 }
-DEFAULTS = {f"relax.{op}": attrs for op, attrs in _RELAX.items()}
+_RELAY = {
+    # Relay's empty out_layout means that of the input.
+    **{op: {**attrs, "out_layout": '""'} for op, attrs in _windowed_ops().items()},
+    **{
+        f"nn.global_{kind}_pool2d": {"layout": '"NCHW"', "out_layout": '""'}
+        for kind in ("avg", "max")
+    },
+    **{op: {"keepdims": "False", "exclude": "False"} for op in _REDUCTIONS},
+    **{op: {"center": "True", "scale": "True"} for op in _NORMS},
+    "reshape": {"allowzero": "False"},
+}
+DEFAULTS = {**_RELAY, **{f"relax.{op}": attrs for op, attrs in _RELAX.items()}}

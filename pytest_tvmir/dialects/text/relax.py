@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pytest_tvmir.dialects import releases
-from pytest_tvmir.dialects.releases import Node, identity, kind_of
-from pytest_tvmir.dialects.text.base import attrs_dict
+from pytest_tvmir.dialects.releases import Node, attrs_dict, identity, kind_of
 from pytest_tvmir.dialects.text.operators import LEAVES_DATAFLOW, OperatorPrinter, stem_for
 from pytest_tvmir.dialects.text.syntax import (
     call,

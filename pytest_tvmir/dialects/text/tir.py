@@ -7,8 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from pytest_tvmir.dialects import releases
-from pytest_tvmir.dialects.releases import Node, buffer_fields, identity, is_buffer, kind_of
-from pytest_tvmir.dialects.text.base import attrs_dict
+from pytest_tvmir.dialects.releases import (
+    Node,
+    attrs_dict,
+    buffer_fields,
+    identity,
+    is_buffer,
+    kind_of,
+)
 from pytest_tvmir.dialects.text.buffers import BufferPrinter
 from pytest_tvmir.dialects.text.syntax import call, identifier, quoted, short_dtype
 
@@ -27,9 +33,8 @@ class TirPrinter(BufferPrinter):
 
     def global_function(self, name: str, function: Any) -> None:
         node = Node(function)
-        buffers = {identity(handle): b for handle, b in (node["buffer_map"] or {}).items()}
-        handles = list(node["params"])
-        parameters = [buffers.get(identity(handle), handle) for handle in handles]
+        node.skip("buffer_map")
+        handles, parameters = list(node["params"]), releases.prim_func_parameters(function)
         self.index_dtype = _first_size_dtype(parameters)
         index = short_dtype(self.index_dtype)
         self.out.add("@prim_func" if index == "i64" else f"@prim_func(index={index})")

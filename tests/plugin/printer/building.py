@@ -9,7 +9,7 @@ from tvm import relax
 from tvm.script import ir as I
 from tvm.script import relax as R
 
-from pytest_tvmir.dialects import releases
+from pytest_tvmir.dialects.arrays import to_runtime
 from pytest_tvmir.dialects.releases import tir
 from pytest_tvmir.dialects.text import normal_form
 
@@ -25,7 +25,7 @@ def text(module, **arguments):
 
 
 def tensor(values, dtype=None):
-    return releases.to_device(np.asarray(values, dtype))
+    return to_runtime(np.asarray(values, dtype), tvm.cpu())
 
 
 def const(values, dtype=None):

@@ -1,0 +1,27 @@
+"""ONNX to Relax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvm.relax.frontend import onnx as importers
+
+from pytest_tvmir.dialects.relax_program import RelaxProgram
+from pytest_tvmir.frontends.base import Converted
+from pytest_tvmir.frontends.onnx_source import OnnxSource, copy_of, with_old_onnx_names
+from pytest_tvmir.records import Case
+
+
+class RelaxOnnxSource(OnnxSource):
+    frontend = "onnx"
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.check_options(importers.from_onnx, positional=1)
+
+    def import_model(self, model: Any) -> RelaxProgram:
+        with with_old_onnx_names():
+            return RelaxProgram(importers.from_onnx(model, **self.case.options))
+
+    def convert(self) -> Converted:
+        return Converted(self.import_model(copy_of(self.model)), self.weights())

@@ -1,0 +1,75 @@
+"""Hold what TVM computed against the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from pytest_tvmir import numerics
+from pytest_tvmir.errors import CheckError, NumericsError, SourceError
+from pytest_tvmir.frontends.base import Sample, Source
+from pytest_tvmir.pipeline.execution import Execution, sample_suffix
+from pytest_tvmir.records import Failure
+
+# Dropout on a few elements can repeat itself by chance.
+_REFERENCE_RERUNS = 3
+
+
+class Oracle:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.tolerance = numerics.Tolerance(source.case.rtol, source.case.atol)
+
+    @cached_property
+    def expected(self) -> list[list[Any]]:
+        """For each sample. Of made inputs, the first that the reference takes are used."""
+        source, errors = self._source, []
+        for first in (source.samples[0], *source.spare_samples):
+            source.samples[0] = first
+            try:
+                return source.expected(source.samples)
+            except SourceError as error:
+                errors.append(error)
+        made = "\nThe inputs were made from the signature; pass your own if they are the cause."
+        raise SourceError(f"{errors[0]}{made if source.has_made_inputs else ''}")
+
+    def first_mismatch(self, execution: Execution) -> tuple[int, numerics.Mismatch] | None:
+        for index, pair in enumerate(zip(execution.outputs, self.expected, strict=False)):
+            if mismatch := numerics.compare(*pair, self.tolerance):
+                return index, mismatch
+        return None
+
+    def failure_of(self, execution: Execution) -> Failure | None:
+        if execution.failure or not (found := self.first_mismatch(execution)):
+            return execution.failure
+        index, mismatch = found
+        place = f"on {execution.target.name}{sample_suffix(index)}"
+        return self.unsteady(self._source.samples[index], self.expected[index]) or Failure(
+            NumericsError.__name__,
+            f"{mismatch.subject} {place} differs from {self._source.reference_name}",
+            mismatch.details,
+            execution.target,
+        )
+
+    def unsteady(self, sample: Sample, first: Sequence[Any]) -> Failure | None:
+        for _ in range(1 if self._source.is_referenced_by_tvm else _REFERENCE_RERUNS):
+            try:
+                (again,) = self._source.expected([sample])
+            except CheckError as error:
+                return Failure.of(error)
+            if mismatch := numerics.compare(again, first, self.tolerance):
+                return Failure(
+                    SourceError.__name__,
+                    f"the reference differs from itself: {mismatch.subject} changes between runs",
+                    (
+                        mismatch.details[0],
+                        "Call .eval() on a model with dropout, pass random values in as inputs, "
+                        "or snapshot without running through unverified=.",
+                    ),
+                )
+        return None
+
+    def weakness(self) -> str | None:
+        weaknesses = [numerics.weakness(outputs, self.tolerance) for outputs in self.expected]
+        return weaknesses[0] if all(weaknesses) else None
