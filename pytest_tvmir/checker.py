@@ -131,9 +131,14 @@ class Checker:
 
         from pytest_tvmir.pipeline.evaluate import evaluate  # Only now is TVM known to be there.
 
-        seed = self._ledger.seed(f"check {name}")
+        case = replace(
+            case,
+            seed=self._ledger.seed(f"check {name}"),
+            verified_text=judge.verified_text,
+            is_expected=judge.is_known,
+        )
         try:
-            outcome = evaluate(replace(case, seed=seed), options.settings)
+            outcome = evaluate(case, options.settings)
         except Unavailable as unavailable:
             self._ledger.skip_check(str(unavailable))
         judge.judge(outcome)

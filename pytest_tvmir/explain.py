@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sysconfig
@@ -47,6 +48,7 @@ def where(error: BaseException) -> list[str]:
     return [f"at {short_path(f.filename)}:{f.lineno} in {f.name}" for f in frames[-_FRAMES:]]
 
 
+@functools.cache
 def is_of_interest(filename: str) -> bool:
     path = Path(filename)
     is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts

@@ -15,6 +15,7 @@ from pytest_tvmir.marker import KnownBug
 from pytest_tvmir.records import CheckRecord, Failure, Outcome
 from pytest_tvmir.reporting.diff import diff_lines
 from pytest_tvmir.reporting.failure import Style, message
+from pytest_tvmir.repro_files import with_saved_repro
 from pytest_tvmir.store import document
 
 __tracebackhide__ = True
@@ -33,13 +34,22 @@ class Judge:
             CheckRecord(ledger.item.nodeid, short_path(self.slot.written), "failed")
         )
 
+    @property
+    def verified_text(self) -> str | None:
+        """What --tvm-run=changed need not run. A header makes any text differ from it."""
+        may_skip = self._options.runs_changed_only and not (self._ledger.bugs or self._unverified)
+        return self.slot.stored if may_skip else None
+
+    def is_known(self, failure: Failure) -> bool:
+        return any(bug.explains(failure) for bug in self._ledger.bugs)
+
     def judge(self, outcome: Outcome) -> None:
         ledger, bugs = self._ledger, self._ledger.bugs
         ledger.entries.append(self._entry)
         self._note(*outcome.notes, *self._options.targets_left_out)
         if self.slot.repeats_base:
             self._note(f"{short_path(self.slot.compared)} equals the base snapshot; it can go")
-        unexplained = [f for f in outcome.failures if not any(bug.explains(f) for bug in bugs)]
+        unexplained = [f for f in outcome.failures if not self.is_known(f)]
         if unexplained:
             self._fail(unexplained, outcome.text)
 
@@ -57,6 +67,7 @@ class Judge:
         verdicts = {
             "known bug": showing,
             "unverified": self._unverified,
+            "unchanged": outcome.is_unchanged,
             "no device": outcome.not_run,
         }
         verdict = next((verdict for verdict, holds in verdicts.items() if holds), "passed")
@@ -110,6 +121,7 @@ class Judge:
 
     def _fail(self, failures: Sequence[Failure], ir: str | None) -> NoReturn:
         slot, closing = self.slot, []
+        failures = [with_saved_repro(f, self._ledger, self.slot.written.stem) for f in failures]
         if slot.problem:
             closing.append(f"Also: {slot.problem}")
         elif ir is not None and slot.stored is not None:

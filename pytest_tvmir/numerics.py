@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -86,6 +87,39 @@ def compare(
     if mistyped and len(actual) > 1:
         details += _signatures(actual, expected)
     return Mismatch(f"output {first}", tuple(details))
+
+
+def differ_in_type(actual: Sequence[Any], expected: Sequence[Any]) -> bool:
+    """Whether the count, a shape or a dtype differs."""
+    if len(actual) != len(expected):
+        actual, expected = _spread_shapes(actual), _spread_shapes(expected)
+    return len(actual) != len(expected) or any(map(_type_problem, actual, expected))
+
+
+def passing_tolerance(
+    actual: Sequence[Any], expected: Sequence[Any], tolerance: Tolerance
+) -> str | None:
+    """The least round atol under which these outputs match, as an argument; None if none does."""
+
+    def passes(atol: float) -> bool:
+        return compare(actual, expected, Tolerance(tolerance.rtol, atol)) is None
+
+    atols = [float(f"{digit}e{exponent}") for exponent in range(-16, 39) for digit in (1, 2, 5)]
+    place = bisect.bisect_left(atols, True, key=passes)
+    return f"atol={_short(atols[place])}" if place < len(atols) else None
+
+
+def shortest_float(number: Any) -> str:
+    """The fewest digits that give a numpy float's bits back. numpy's own choice may change."""
+    exact, number = float(number), np.asarray(number)
+    if exact.is_integer() and abs(exact) < 1e9:
+        return repr(exact)
+    with np.errstate(over="ignore"):
+        for digits in range(1, 17):
+            rounded = float(f"{exact:.{digits}g}")
+            if np.array(rounded).astype(number.dtype).tobytes() == number.tobytes():
+                return repr(rounded)
+    return repr(exact)
 
 
 def weakness(expected: Sequence[Any], tolerance: Tolerance) -> str | None:

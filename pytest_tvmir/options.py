@@ -49,6 +49,23 @@ def add_options(parser: pytest.Parser) -> None:
         metavar="SECONDS",
         help=f"Time limit for one check; 0 for none. Default: {DEFAULT_TIMEOUT:g}.",
     )
+    group.addoption(
+        "--tvm-probe",
+        choices=("edges", "nonfinite"),
+        help="Also run generated inputs: zeros, signs, ties, the model's constants, negative "
+        "indices and extreme sizes (edges), and NaN and infinities too (nonfinite).",
+    )
+    group.addoption(
+        "--tvm-run",
+        choices=("always", "changed"),
+        default="always",
+        help="With changed, build and run only where the IR differs from its snapshot.",
+    )
+    group.addoption(
+        "--tvm-no-speedups",
+        action="store_true",
+        help="Leave torch's decompositions and the garbage collector as they are during a check.",
+    )
     parser.addini("tvm_snapshot_dir", "Snapshot folder, relative to rootdir.", default="snapshots")
     parser.addini(
         "tvm_base_release",
@@ -75,12 +92,19 @@ class Options:
         self.require_device: bool = config.getoption("tvm_require_device")
         self.snapshot_folder = Path(config.rootpath, config.getini("tvm_snapshot_dir"))
         self.base_release = _release(config.getini("tvm_base_release"))
+        self.runs_changed_only: bool = config.getoption("tvm_run") == "changed"
         # syrupy's flags. The second is missing from older versions.
         self.update_all: bool = config.getoption("update_snapshots", False)
         self.update_new: bool = config.getoption("update_new_snapshots_only", False)
 
     def check_early(self) -> None:
-        """Reject a bad target before any test starts."""
+        """Reject bad options before any test starts."""
+        option = self._config.getoption
+        if self.runs_changed_only and (option("tvm_probe") or set(option("tvm_target")) - {"llvm"}):
+            raise pytest.UsageError(
+                "--tvm-run=changed goes with neither --tvm-probe nor a --tvm-target other than "
+                "llvm: an unchanged snapshot does not show that those ever ran"
+            )
         if self._config.getoption("tvm_target"):
             try:
                 _ = self.settings
@@ -114,6 +138,8 @@ class Options:
             targets=tuple(self._targets[0]),
             isolate="none" if debugging else option("tvm_isolate"),
             timeout=None if debugging else option("tvm_timeout") or None,
+            speedups=not option("tvm_no_speedups"),
+            probe=option("tvm_probe"),
         )
 
     @cached_property

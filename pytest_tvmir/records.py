@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,6 +39,10 @@ class Case:
     passes: Any = None
     """If given, the model is IR to which they are applied."""
     seed: str = ""
+    verified_text: str | None = None
+    """Text that is known to be right, so that IR which prints as it need not run."""
+    is_expected: Callable[[Failure], bool] = lambda failure: False
+    """Says which failures need no diagnosis."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Settings:
     targets: tuple[Target, ...] = (LLVM,)
     isolate: str = "run"
     timeout: float | None = None
+    probe: str | None = None
+    speedups: bool = True
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,8 @@ class Failure:
     headline: str
     details: tuple[str, ...] = ()
     target: Target | None = None
+    repro: str | None = None
+    """The source of a standalone script that fails in the same way."""
 
     @classmethod
     def of(cls, error: CheckError, target: Target | None = None) -> Failure:
@@ -99,6 +107,8 @@ class Outcome:
     failures: tuple[Failure, ...] = ()
     matched: tuple[Target, ...] = ()
     """The targets that ran and agreed with the reference."""
+    is_unchanged: bool = False
+    """Whether nothing ran because the text is the verified one."""
     not_run: tuple[str, ...] = ()
     """For each target without a device, what was and was not done."""
     warnings: tuple[str, ...] = ()
@@ -132,7 +142,7 @@ class CheckRecord:
     test: str
     snapshot: str
     verdict: str
-    """One of: passed, unverified, known bug, no device, skipped, failed."""
+    """One of: passed, unverified, known bug, unchanged, no device, skipped, failed."""
     staged: bool = False
     """Whether the snapshot was to be written if the test ended well."""
     written: bool = False

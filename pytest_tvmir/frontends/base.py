@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from pytest_tvmir.dialects.text import NormalForm, normal_form
 from pytest_tvmir.errors import SourceError, UsageError
 from pytest_tvmir.explain import failing_as
 from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.graphs import SourceGraph
 from pytest_tvmir.numerics import Array
 from pytest_tvmir.records import Case
 
@@ -47,6 +48,8 @@ class Source(ABC):
     is_referenced_by_tvm = False
     """Whether the reference is another module's run, and so has to wait for `convert`."""
     has_made_inputs = False
+    has_graph = False
+    """Whether `graph` is implemented."""
 
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -65,6 +68,18 @@ class Source(ABC):
     @abstractmethod
     def run_framework(self, sample: Sample) -> Any:
         """The model's outputs. Leaves the model and the sample unchanged."""
+
+    def graph(self, sample: Sample) -> SourceGraph:
+        """The model's ops, for finding a wrong one."""
+        raise NotImplementedError
+
+    def constants(self) -> Iterable[float]:
+        """The numbers that stand in the model, near which probes look."""
+        return ()
+
+    def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
+        """Whether what TVM was given still stands for the model on these inputs."""
+        return True
 
     @property
     def converting(self) -> str:

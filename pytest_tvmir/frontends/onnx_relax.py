@@ -7,13 +7,16 @@ from typing import Any
 from tvm.relax.frontend import onnx as importers
 
 from pytest_tvmir.dialects.relax_program import RelaxProgram
-from pytest_tvmir.frontends.base import Converted
+from pytest_tvmir.frontends.base import Converted, Sample
+from pytest_tvmir.frontends.graphs import SourceGraph
+from pytest_tvmir.frontends.onnx_graph import OnnxGraph
 from pytest_tvmir.frontends.onnx_source import OnnxSource, copy_of, with_old_onnx_names
 from pytest_tvmir.records import Case
 
 
 class RelaxOnnxSource(OnnxSource):
     frontend = "onnx"
+    has_graph = True
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -25,3 +28,6 @@ class RelaxOnnxSource(OnnxSource):
 
     def convert(self) -> Converted:
         return Converted(self.import_model(copy_of(self.model)), self.weights())
+
+    def graph(self, sample: Sample) -> SourceGraph:
+        return OnnxGraph(self.model, self.feeds(sample), self.import_model, self.case.options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import types
@@ -22,6 +23,8 @@ from pytest_tvmir.frontends.made_inputs import candidate_samples
 from pytest_tvmir.frontends.onnx_reference import OnnxReference, checker_complaint
 from pytest_tvmir.numerics import Array
 from pytest_tvmir.records import Case
+
+_SMALL_TENSOR = 4
 
 
 class OnnxSource(Source):
@@ -71,6 +74,14 @@ class OnnxSource(Source):
     def weights(self) -> dict[str, Array]:
         tensors = (t for graph in graphs_in(self.model.graph) for t in graph.initializer)
         return {t.name: numpy_helper.to_array(t) for t in tensors if t.data_type != t.STRING}
+
+    def constants(self) -> Iterator[float]:
+        for graph in graphs_in(self.model.graph):
+            attributes = [attribute for node in graph.node for attribute in node.attribute]
+            yield from (a.f for a in attributes if a.HasField("f"))
+            for tensor in (*graph.initializer, *(a.t for a in attributes if a.HasField("t"))):
+                if math.prod(tensor.dims) <= _SMALL_TENSOR and tensor.data_type != tensor.STRING:
+                    yield from map(float, numpy_helper.to_array(tensor).real.ravel())
 
     def arguments(self, sample: Sample) -> list[Any]:
         return signatures.bind(self.parameters, sample)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,24 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 from tvm.relax.frontend import torch as importers
 
+from pytest_tvmir import numerics
 from pytest_tvmir.dialects.relax_program import RelaxProgram
 from pytest_tvmir.errors import SourceError, UsageError
 from pytest_tvmir.explain import failing_as
+from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.base import Converted, Sample
+from pytest_tvmir.frontends.export_graph import ExportGraph
+from pytest_tvmir.frontends.graphs import SourceGraph
 from pytest_tvmir.frontends.torch_calls import FlatCall
-from pytest_tvmir.frontends.torch_models import weights_of
+from pytest_tvmir.frontends.torch_internals import recording_user_lines
+from pytest_tvmir.frontends.torch_models import private_module, weights_of
 from pytest_tvmir.frontends.torch_source import TorchSource
 from pytest_tvmir.records import Case
 
 
 class ExportSource(TorchSource):
     frontend = "export"
+    has_graph = True
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -38,7 +45,10 @@ class ExportSource(TorchSource):
     def _export(self, model: Any) -> ExportedProgram:
         shapes = self.case.dynamic_shapes
         module, call = self.prepare(model, any_size=shapes is not None)
-        with failing_as(SourceError, "torch.export cannot capture the model"):
+        with (
+            failing_as(SourceError, "torch.export cannot capture the model"),
+            recording_user_lines(),
+        ):
             if call.is_all_tensors:
                 args, kwargs = call.rebuilt(call.tensors)
             else:
@@ -70,6 +80,30 @@ class ExportSource(TorchSource):
     def convert(self) -> Converted:
         module = importers.from_exported_program(self.exported, **self.case.options)
         return Converted(RelaxProgram(module), weights_of(self.exported), shares_storage=True)
+
+    def graph_module(self) -> Any:
+        return self.exported.graph_module
+
+    def graph(self, sample: Sample) -> SourceGraph:
+        return ExportGraph(self.exported, FlatCall(sample).tensors, self.case.options)
+
+    def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
+        """An export may hold only for sizes above 1, or on one side of a branch."""
+        tensors = FlatCall(sample).tensors
+        if self.case.reference is not None or all(
+            ours.shape == theirs.shape
+            for ours, theirs in zip(tensors, FlatCall(self.samples[0]).tensors, strict=True)
+        ):
+            return True
+        try:
+            args, kwargs = pytree.tree_unflatten(tensors, self.exported.call_spec.in_spec)
+            with torch.no_grad():
+                outputs = private_module(self.exported.module())(*args, **kwargs)
+        except Exception:
+            return False
+        return (
+            numerics.compare(values.flat_outputs(outputs), expected, numerics.Tolerance()) is None
+        )
 
 
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import fx, nn
 from tvm.relax.frontend import torch as importers
+from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
 from pytest_tvmir.dialects.relax_program import RelaxProgram
 from pytest_tvmir.errors import SourceError
 from pytest_tvmir.explain import failing_as
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.base import Converted
+from pytest_tvmir.frontends.base import Converted, Sample
+from pytest_tvmir.frontends.fx_graph import FxGraph, without_output_options
+from pytest_tvmir.frontends.fx_script import FxScriptWriter
+from pytest_tvmir.frontends.graphs import SourceGraph
 from pytest_tvmir.frontends.torch_calls import FlatCall
-from pytest_tvmir.frontends.torch_models import weights_of
+from pytest_tvmir.frontends.torch_internals import recording_user_lines
+from pytest_tvmir.frontends.torch_models import private_module, weights_of
 from pytest_tvmir.frontends.torch_source import TorchSource
 from pytest_tvmir.records import Case
 
 
 class FxSource(TorchSource):
     frontend = "fx"
+    has_graph = True
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -27,12 +34,36 @@ class FxSource(TorchSource):
         self.check_options(importers.from_fx, positional=2)
         self._module, call = self.prepare(case.model)
         self.input_info = [(tuple(t.shape), values.dtype_name(t)) for t in call.tensors]
-        with failing_as(SourceError, "torch.fx cannot trace the model"):
+        with failing_as(SourceError, "torch.fx cannot trace the model"), recording_user_lines():
             self.traced = _trace(self._module, call)
 
     def convert(self) -> Converted:
         module = importers.from_fx(self.traced, self.input_info, **self.case.options)
         return Converted(RelaxProgram(module), weights_of(self._module))
+
+    def graph_module(self) -> Any:
+        return self.traced
+
+    def graph(self, sample: Sample) -> SourceGraph:
+        return _TracedGraph(self, FlatCall(sample).tensors)
+
+
+class _TracedGraph(FxGraph):
+    def __init__(self, source: FxSource, tensors: Sequence[Any]) -> None:
+        self._source, self._options = source, without_output_options(source.case.options)
+        # Replaying a layer in training mode would change its buffers under the importer.
+        module = private_module(source.traced, share_parameters=True)
+        super().__init__(module, tensors, FxScriptWriter("fx", source.case.options))
+
+    def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
+        part = fx.GraphModule(self._source.traced, graph)
+        return importers.from_fx(part, self._source.input_info, **self._options)
+
+    def converter(self, node: fx.Node) -> Any:
+        table = {**TorchFXImporter().convert_map, **(self._options.get("custom_convert_map") or {})}
+        if node.op == "call_module":
+            return table.get(type(self.module.get_submodule(node.target)))
+        return table.get(getattr(node.target, "__name__", node.target))
 
 
 class _FlatTracer(fx.Tracer):

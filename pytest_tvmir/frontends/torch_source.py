@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 from pytest_tvmir.errors import SourceError
 from pytest_tvmir.explain import failing_as
@@ -39,6 +40,19 @@ class TorchSource(Source):
         for index, other in enumerate(others):
             first.require_same_form(other, f"more_inputs[{index}]", any_size)
         return module, first
+
+    def graph_module(self) -> Any:
+        """The captured fx module, where the frontend has one."""
+        return None
+
+    def constants(self) -> Iterator[float]:
+        module = self.graph_module()
+        for owner in module.modules() if module is not None else ():
+            nodes = owner.graph.nodes if isinstance(owner, torch.fx.GraphModule) else ()
+            settings = [] if nodes else [v for k, v in vars(owner).items() if k[0] != "_"]
+            for leaf in pytree.tree_leaves([settings, [(n.args, n.kwargs) for n in nodes]]):
+                if type(leaf) in (int, float):
+                    yield leaf
 
     def arguments(self, sample: Sample) -> list[Any]:
         return [values.numpy_view(tensor) for tensor in FlatCall(sample).tensors]

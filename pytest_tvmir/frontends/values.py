@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from torch.utils import _pytree as pytree
 from pytest_tvmir import numerics
 from pytest_tvmir.dialects import arrays, releases
 from pytest_tvmir.errors import SourceError
+from pytest_tvmir.frontends.literals import literal
 from pytest_tvmir.numerics import Array
 
 SCALARS = (bool, int, float, complex, str, type(None))
+_SPELLED = 1024
 _BITS_AS_INTEGER = {1: "uint8", 2: "int16"}
 
 
@@ -71,6 +74,39 @@ def copied(nest: Any) -> Any:
         return to_numpy(leaf) if isinstance(leaf, np.ndarray | releases.Tensor) else leaf
 
     return pytree.tree_map(copy, nest, is_leaf=_is_shape)
+
+
+def arrays_in(nest: Any) -> list[Array]:
+    return [to_numpy(leaf) for leaf in pytree.tree_leaves(nest) if _is_tensor(leaf)]
+
+
+def with_arrays(nest: Any, replacements: Sequence[Array]) -> Any:
+    """The reverse of `arrays_in`. A torch tensor is replaced by a torch tensor."""
+    remaining = iter(replacements)
+
+    def replace(leaf: Any) -> Any:
+        if not _is_tensor(leaf):
+            return leaf
+        return to_torch(next(remaining)) if isinstance(leaf, torch.Tensor) else next(remaining)
+
+    return pytree.tree_map(replace, nest)
+
+
+def source_of(nest: Any) -> str:
+    """Python that makes a nest again."""
+
+    class Source(str):
+        __repr__ = str.__str__
+
+    def spelled(leaf: Any) -> Any:
+        library = "torch" if isinstance(leaf, torch.Tensor) else "np"
+        return Source(literal(to_numpy(leaf), library, _SPELLED)) if _is_tensor(leaf) else leaf
+
+    return repr(pytree.tree_map(spelled, nest))
+
+
+def _is_tensor(value: Any) -> bool:
+    return is_array(value) and not isinstance(value, np.generic)
 
 
 def flat_outputs(nest: Any) -> list[Any]:

@@ -7,6 +7,7 @@ import ctypes
 import faulthandler
 import gc
 import os
+import pickle
 import signal
 import sys
 import tempfile
@@ -127,13 +128,17 @@ def _prepare_to_crash(stderr: IO[bytes]) -> None:
 
 def _answer(work: Callable[[Report], Any], writer: Connection) -> None:
     try:
-        answer = "returned", work(lambda value: writer.send(("report", value)))
+        answer = "returned", work(lambda value: _send(writer, ("report", value)))
     except (CheckError, UsageError) as error:
         answer = "raised", error
     except BaseException:
         answer = "raised", RuntimeError(f"in a child process:\n{traceback.format_exc()}")
     _flush()
-    writer.send(answer)
+    _send(writer, answer)
+
+
+def _send(writer: Connection, message: Any) -> None:
+    writer.send_bytes(pickle.dumps(message))  # `send` would put torch's tensors in shared memory.
 
 
 def _flush() -> None:

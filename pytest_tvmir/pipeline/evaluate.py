@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 from pytest_tvmir import frontends, numerics
-from pytest_tvmir.dialects.programs import Program
+from pytest_tvmir.dialects.programs import Program, Run
 from pytest_tvmir.errors import CheckError, ConversionError, SourceError
 from pytest_tvmir.frontends.base import Source
-from pytest_tvmir.pipeline.execution import Execution, execute
+from pytest_tvmir.pipeline.blame import Suspect
+from pytest_tvmir.pipeline.diagnosis import diagnosed
+from pytest_tvmir.pipeline.execution import Execution, execute, sample_suffix
 from pytest_tvmir.pipeline.guard import Guard
 from pytest_tvmir.pipeline.oracle import Oracle
 from pytest_tvmir.pipeline.pass_source import PassSource
+from pytest_tvmir.pipeline.probes import Finding, Prober
 from pytest_tvmir.pipeline.quiet import no_trace_log, tamed_warnings
+from pytest_tvmir.pipeline.speedups import speedups
 from pytest_tvmir.records import LLVM, Case, Failure, Outcome, Settings, Target
 from pytest_tvmir.seeding import seeded
 
 
 def evaluate(case: Case, settings: Settings) -> Outcome:
+    quickly = speedups() if settings.speedups else nullcontext()
+    with tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source"), quickly:
+        return _evaluate(case, settings)
+
+
+def _evaluate(case: Case, settings: Settings) -> Outcome:
     guard = Guard(settings)
-    with tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source"):
-        try:
-            with guard.capturing():
-                source = (
-                    frontends.open_source(case) if case.passes is None else PassSource(case, guard)
-                )
-                trial = _Trial(source, settings, guard)
-                if not case.unverified and not source.is_referenced_by_tvm:
-                    _ = trial.oracle.expected  # A model that cannot run is no concern of TVM's.
-            return guard.importing(trial.run)
-        except CheckError as error:
-            return Outcome(failures=(Failure.of(error),), notes=tuple(guard.notes))
+    try:
+        with guard.capturing():
+            source = frontends.open_source(case) if case.passes is None else PassSource(case, guard)
+            trial = _Trial(source, settings, guard)
+            if not (case.unverified or case.verified_text or source.is_referenced_by_tvm):
+                _ = trial.oracle.expected  # A model that cannot run is no concern of TVM's.
+        return guard.importing(trial.run)
+    except CheckError as error:
+        return Outcome(failures=(Failure.of(error),), notes=tuple(guard.notes))
 
 
 class _Trial:
@@ -39,22 +49,28 @@ class _Trial:
     def __init__(self, source: Source, settings: Settings, guard: Guard) -> None:
         self.oracle = Oracle(source)
         self._source, self._settings, self._guard = source, settings, guard
+        self._has_diagnosed = False
 
     def run(self) -> Outcome:
-        source, guard = self._source, self._guard
-        with guard.stage(source.converting, ConversionError), seeded(f"{source.case.seed} convert"):
-            converted = source.convert()
-        printed = converted.print()
-        outcome = Outcome(printed.text, printed.ops, converted.preamble)
+        source, guard, outcome = self._source, self._guard, Outcome()
         try:
+            with (
+                guard.stage(source.converting, ConversionError),
+                seeded(f"{source.case.seed} convert"),
+            ):
+                converted = source.convert()
+            printed = converted.print()
+            outcome = Outcome(printed.text, printed.ops, converted.preamble)
             self._check(converted.program)
-            if not source.case.unverified:
+            if outcome.text == source.case.verified_text:
+                outcome = replace(outcome, is_unchanged=True)
+            elif not source.case.unverified:
                 outcome = self._verified(outcome, converted.program)
         except CheckError as error:
             if isinstance(error, ConversionError) and isinstance(source, PassSource):
                 error = source.blame_input(error)
-            outcome = replace(outcome, failures=(Failure.of(error),))
-        if isinstance(source, PassSource) and outcome.failures:
+            outcome = replace(outcome, failures=(self._diagnosed(Failure.of(error)),))
+        if isinstance(source, PassSource) and outcome.failures and outcome.ir:
             outcome = self._with_wrong_pass(outcome, source)
         return replace(outcome, notes=tuple(guard.notes))
 
@@ -62,19 +78,39 @@ class _Trial:
         with self._guard.stage("checking that the IR is well formed", ConversionError):
             program.check()
 
-    def _execute(self, program: Program, target: Target) -> Execution:
+    def _execute(self, program: Program, target: Target, prober: Prober | None = None) -> Execution:
+        def probe(run: Run, execution: Execution) -> Finding | None:
+            if prober is None or self.oracle.first_mismatch(execution):
+                return None
+            return prober.search(run, target.name)
+
+        self._guard.keep(None)
         arguments = [self._source.arguments(sample) for sample in self._source.samples]
-        return execute(program, target, arguments, self._guard)
+        return execute(program, target, arguments, self._guard, probe)
+
+    def _prober(self, program: Program, ir: str) -> Prober | None:
+        source, mode = self._source, self._settings.probe
+        is_fixed = source.case.reference is not None and not callable(source.case.reference)
+        # A module before its passes rejects no input, so an index out of range would get through.
+        if mode is None or is_fixed or source.is_referenced_by_tvm:
+            return None
+        return Prober(source, program, ir, mode, self.oracle.tolerance, self._guard)
 
     def _verified(self, outcome: Outcome, program: Program) -> Outcome:
         _ = self.oracle.expected
-        executions = [self._execute(program, target) for target in self._settings.targets]
-        failures, matched = [], []
-        for execution in executions:
-            if failure := self.oracle.failure_of(execution):
+        prober = self._prober(program, outcome.ir or "")
+        executions, failures, matched = [], [], []
+        for target in self._settings.targets:
+            executions.append(execution := self._execute(program, target, prober))
+            finding = execution.found or self._guard.kept
+            if prober and finding:
+                failure = self._probe_failure(execution, prober, finding)
+            else:
+                failure = self._failure(execution)
+            if failure:
                 failures.append(failure)
             elif not execution.not_run:
-                matched.append(execution.target)
+                matched.append(target)
         if matched:
             right = ", ".join(target.name for target in matched)
             hint = f"{right} is right, so the IR is: look at this target's schedule and code"
@@ -89,6 +125,43 @@ class _Trial:
             warnings=(weakness,) if weakness else (),
             outputs=None if outputs is None else [numerics.as_array(leaf) for leaf in outputs],
         )
+
+    def _failure(self, execution: Execution) -> Failure | None:
+        if execution.failure:
+            return self._diagnosed(execution.failure, execution.failed_sample)
+        if not (found := self.oracle.first_mismatch(execution)):
+            return None
+        index, mismatch = found
+        failure = self.oracle.unsteady(index) or self.oracle.failure(
+            mismatch, execution.target, sample_suffix(index)
+        )
+        return self._diagnosed(failure, index, execution.outputs[index])
+
+    def _diagnosed(self, failure: Failure, index: int = 0, actual: Sequence[Any] = ()) -> Failure:
+        source = self._source
+        if self._has_diagnosed or failure.error is SourceError or source.case.is_expected(failure):
+            return failure
+        self._has_diagnosed = True  # Once is enough, however many targets fail.
+        expected = (
+            [] if source.case.unverified or not source.has_graph else self.oracle.expected[index]
+        )
+        suspect = Suspect(failure, actual, expected, self.oracle.tolerance)
+        return diagnosed(source, source.samples[index], suspect, self._guard)[0]
+
+    def _probe_failure(
+        self, execution: Execution, prober: Prober, finding: Finding
+    ) -> Failure | None:
+        failure = execution.failure
+        if finding.mismatch:
+            failure = self.oracle.failure(finding.mismatch, execution.target, " for a probe")
+        if failure is None:
+            return None
+        failure = failure.with_details(*prober.pasteable(finding.inputs))
+        suspect = Suspect(failure, finding.actual, finding.expected, self.oracle.tolerance)
+        failure, is_drift = diagnosed(
+            self._source, prober.sample(finding.inputs), suspect, self._guard
+        )
+        return None if is_drift else failure
 
     def _with_wrong_pass(self, outcome: Outcome, source: PassSource) -> Outcome:
         first, *others = outcome.failures

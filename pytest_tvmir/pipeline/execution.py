@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_tvmir.dialects import kernels, releases, targets
-from pytest_tvmir.dialects.programs import Program
+from pytest_tvmir.dialects.programs import Program, Run
 from pytest_tvmir.errors import BuildError, CheckError, ExecutionError
 from pytest_tvmir.pipeline.guard import Guard
 from pytest_tvmir.records import Failure, Target
@@ -22,15 +23,31 @@ class Execution:
     """Flat outputs for each set of inputs."""
     failure: Failure | None = None
     not_run: str | None = None
+    failed_sample: int = 0
+    found: Any = None
+    """What `afterwards` returned."""
+
+
+Afterwards = Callable[[Run, Execution], Any]
+"""More work for the loaded module, in the process that has it."""
 
 
 def execute(
-    program: Program, target: Target, samples: Sequence[Sequence[Any]], guard: Guard
+    program: Program,
+    target: Target,
+    samples: Sequence[Sequence[Any]],
+    guard: Guard,
+    afterwards: Afterwards | None = None,
 ) -> Execution:
+    work = functools.partial(_build_and_run, program, target, samples, guard, afterwards)
     try:
-        return guard.running(lambda: _build_and_run(program, target, samples, guard), target)
+        return guard.running(work, target)
     except CheckError as error:
-        return Execution(target, failure=Failure.of(error, target))
+        suffixes = map(sample_suffix, range(len(samples)))
+        failed = max(
+            (i for i, text in enumerate(suffixes) if guard.doing.endswith(text)), default=0
+        )
+        return Execution(target, failure=Failure.of(error, target), failed_sample=failed)
 
 
 def sample_suffix(index: int) -> str:
@@ -38,7 +55,11 @@ def sample_suffix(index: int) -> str:
 
 
 def _build_and_run(
-    program: Program, target: Target, samples: Sequence[Sequence[Any]], guard: Guard
+    program: Program,
+    target: Target,
+    samples: Sequence[Sequence[Any]],
+    guard: Guard,
+    afterwards: Afterwards | None,
 ) -> Execution:
     def not_run(done: str) -> Execution:
         return Execution(target, not_run=f"{target.name}: {done}; not run: {target.missing_device}")
@@ -58,6 +79,7 @@ def _build_and_run(
         for index, arguments in enumerate(samples):
             with guard.stage(f"running on {target.name}{sample_suffix(index)}", ExecutionError):
                 outputs.append(run(arguments))
-        return Execution(target, tuple(outputs))
+        execution = Execution(target, tuple(outputs))
+        return replace(execution, found=afterwards(run, execution)) if afterwards else execution
 
     return releases.with_gpu_lock(run_samples) if "gpu" in tvm_target.keys else run_samples()

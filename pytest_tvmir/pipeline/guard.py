@@ -39,12 +39,40 @@ class Guard:
 
     def __init__(self, settings: Settings) -> None:
         self.notes: list[str] = []
+        self.kept: Any = None
+        """The last value given to `keep`, here or in a child that has since died."""
         self._settings = settings
+        self._started = time.monotonic()
         self._deadline = self._after(0)
-        self._stage = "starting"
-        self._report: Report = lambda stage: None
+        self.doing = "starting"
+        self._report: Report = lambda event: None
         if settings.isolate != "none" and not CAN_FORK:
-            self.notes.append("isolation is off: it needs Linux's fork")
+            self.note("isolation is off: it needs Linux's fork")
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._deadline is not None and time.monotonic() >= self._deadline
+
+    def note(self, text: str) -> None:
+        self._record(("note", text))
+
+    def keep(self, value: Any) -> None:
+        self._record(("keep", value))
+
+    def _record(self, event: tuple[str, Any]) -> None:
+        """Children pass each event up, so that it outlives them."""
+        kind, value = event
+        if kind == "stage":
+            self.doing = value
+        elif kind == "keep":
+            self.kept = value
+        elif value not in self.notes:
+            self.notes.append(value)
+        self._report(event)
 
     def _after(self, allowance: float) -> float | None:
         timeout = self._settings.timeout
@@ -64,8 +92,7 @@ class Guard:
     @contextmanager
     def stage(self, doing: str, error: type[CheckError]) -> Iterator[None]:
         """Name what TVM is doing, for the message if it raises or dies."""
-        self._stage = doing
-        self._report(doing)
+        self._record(("stage", doing))
         with explain.failing_as(error, f"{doing} failed"):
             yield
 
@@ -73,23 +100,28 @@ class Guard:
         """Run importers or passes, and whatever needs their result."""
         return self._run(work, self._settings.isolate == "all", _GRACE_SECONDS)
 
+    def aside(self, work: Callable[[], None]) -> None:
+        """Run importers whose failure must not end the check. Results come through `keep`."""
+        self.keep(None)
+        self._run(work, self._settings.isolate != "none", 0.0, quiet=True)
+
     def running(self, work: Callable[[], T], target: Target) -> T:
         """Build and run generated code."""
         isolated = self._settings.isolate != "none"
         needs_cuda = target.kind in ("cuda", "nvptx") and not target.missing_device
         if isolated and needs_cuda and cuda_driver.has_started():
-            self.notes.append(
+            self.note(
                 f"isolation is off for {target.name}: this process has started CUDA, "
                 "which its forks cannot use"
             )
             isolated = False
         return self._run(work, isolated, 0.0)
 
-    def _run(self, work: Callable[[], T], isolated: bool, grace: float) -> T:
+    def _run(self, work: Callable[[], T], isolated: bool, grace: float, quiet: bool = False) -> T:
         deadline = None if self._deadline is None else self._deadline + grace
         if isolated and CAN_FORK:
             try:
-                return run_in_child(self._for_child(work), self._on_stage, deadline)
+                return run_in_child(self._for_child(work), self._record, deadline, quiet)
             except Death as death:
                 raise CrashError(self._obituary(death)) from None
         try:
@@ -97,9 +129,6 @@ class Guard:
                 return work()
         except Overdue as overdue:
             raise CrashError("\n".join([self._overdue(), *explain.where(overdue)])) from None
-
-    def _on_stage(self, doing: str) -> None:
-        self._stage = doing
 
     def _for_child(self, work: Callable[[], T]) -> Callable[[Report], T]:
         scopes, grad_enabled = ambient.current_scopes(), torch.is_grad_enabled()
@@ -115,16 +144,16 @@ class Guard:
 
     def _overdue(self) -> str:
         limit = f"the time limit of {self._settings.timeout:g} s (--tvm-timeout)"
-        return f"TVM timed out while {self._stage}: it ran past {limit}"
+        return f"TVM timed out while {self.doing}: it ran past {limit}"
 
     def _obituary(self, death: Death) -> str:
         if death.exit_code is None:
             lines = [self._overdue()]
         elif death.exit_code >= 0:
-            lines = [f"TVM exited with status {death.exit_code} while {self._stage}"]
+            lines = [f"TVM exited with status {death.exit_code} while {self.doing}"]
         else:
             number = signal.Signals(-death.exit_code)
-            lines = [f"TVM died of {number.name} while {self._stage}"]
+            lines = [f"TVM died of {number.name} while {self.doing}"]
             if number in _LIKELY_CAUSES:
                 lines.append(f"{number.name} often means {_LIKELY_CAUSES[number]}")
         stderr = [

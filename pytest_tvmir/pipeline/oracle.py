@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from pytest_tvmir import numerics
 from pytest_tvmir.errors import CheckError, NumericsError, SourceError
-from pytest_tvmir.frontends.base import Sample, Source
-from pytest_tvmir.pipeline.execution import Execution, sample_suffix
-from pytest_tvmir.records import Failure
+from pytest_tvmir.frontends.base import Source
+from pytest_tvmir.pipeline.execution import Execution
+from pytest_tvmir.records import Failure, Target
 
 # Dropout on a few elements can repeat itself by chance.
 _REFERENCE_RERUNS = 3
@@ -40,19 +39,14 @@ class Oracle:
                 return index, mismatch
         return None
 
-    def failure_of(self, execution: Execution) -> Failure | None:
-        if execution.failure or not (found := self.first_mismatch(execution)):
-            return execution.failure
-        index, mismatch = found
-        place = f"on {execution.target.name}{sample_suffix(index)}"
-        return self.unsteady(self._source.samples[index], self.expected[index]) or Failure(
-            NumericsError.__name__,
-            f"{mismatch.subject} {place} differs from {self._source.reference_name}",
-            mismatch.details,
-            execution.target,
-        )
+    def failure(self, mismatch: numerics.Mismatch, target: Target, inputs: str) -> Failure:
+        place = f"on {target.name}{inputs}"
+        headline = f"{mismatch.subject} {place} differs from {self._source.reference_name}"
+        return Failure(NumericsError.__name__, headline, mismatch.details, target)
 
-    def unsteady(self, sample: Sample, first: Sequence[Any]) -> Failure | None:
+    def unsteady(self, index: int) -> Failure | None:
+        """Whether a mismatch is the reference's fault."""
+        sample, first = self._source.samples[index], self.expected[index]
         for _ in range(1 if self._source.is_referenced_by_tvm else _REFERENCE_RERUNS):
             try:
                 (again,) = self._source.expected([sample])

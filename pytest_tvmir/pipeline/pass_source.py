@@ -81,13 +81,10 @@ class PassSource(HandBuiltSource):
         return error
 
     def _apply(self, step: passes.Step, label: str, module: Any) -> Any:
-        try:
-            with self._guard.stage(f"applying {label}", ConversionError):
-                with passes.recording_passes() as names:
-                    result = step.apply(module.clone())
-                self._under_test |= names
-        except ConversionError as error:
-            raise self.blame_input(error) from None
+        with self._guard.stage(f"applying {label}", ConversionError):
+            with passes.recording_passes() as names:
+                result = step.apply(module.clone())
+            self._under_test |= names
         if not isinstance(result, tvm.IRModule):
             raise ConversionError(f"{label} returned a {type(result).__name__}, not an IRModule")
         return result

@@ -26,6 +26,10 @@ def summary_lines(
             if verdicts[verdict]
         ),
     ]
+    if verdicts["unchanged"]:
+        counts.append(
+            f"{verdicts['unchanged']} not run, as the IR is unchanged (--tvm-run=changed)"
+        )
     yield ", ".join(counts)
     yield from listed("wrote", written, verbose)
     withheld = sorted(r.snapshot for r in records if r.staged and not r.written)

@@ -89,5 +89,5 @@ def test_cast(tvmir):
 
 
 def test_threshold(tvmir):
-    result = tvmir.check(nn.Threshold(1, 3), torch.tensor([[-1.0, 2.0]]))
-    assert result.outputs[0].tolist() == [[3, 2]]
+    x, expected = torch.tensor([[-1.0, 2.0]]), torch.tensor([[3.0, 2.0]])
+    tvmir.check(nn.Threshold(1, 3), x, reference=expected)

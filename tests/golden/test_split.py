@@ -31,5 +31,4 @@ def test_export_without_decomposition(tvmir):
 
 @pytest.mark.parametrize("frontend", ["export", "fx"])
 def test_list_of_sizes(tvmir, frontend):
-    result = tvmir.check(lambda x: x.split([6, 4]), torch.arange(10.0), frontend=frontend)
-    assert [output.shape for output in result.outputs] == [(6,), (4,)]
+    tvmir.check(lambda x: x.split([6, 4]), torch.arange(10.0), frontend=frontend)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_tvmir.dialects.arrays import host_view
 from pytest_tvmir.dialects.text.syntax import call, listed, quoted, short_dtype
-from pytest_tvmir.numerics import Array, is_inexact
+from pytest_tvmir.numerics import Array, is_inexact, shortest_float
 
 _PRINTED_IN_FULL = 16
 
@@ -76,13 +76,4 @@ def _nested(array: Array) -> str:
     if np.isnan(array):
         usual = np.array(np.nan, array.dtype).tobytes() == array.tobytes()
         return "nan" if usual else f"nan(0x{array.tobytes()[::-1].hex()})"
-    exact = float(array)
-    if exact.is_integer() and abs(exact) < 1e9:
-        return repr(exact)
-    # The fewest digits that give these bits back, found here since numpy's own choice may change.
-    with np.errstate(over="ignore"):
-        for digits in range(1, 17):
-            rounded = float(f"{exact:.{digits}g}")
-            if np.array(rounded).astype(array.dtype).tobytes() == array.tobytes():
-                return repr(rounded)
-    return repr(exact)
+    return shortest_float(array)

@@ -10,10 +10,8 @@ pytest.importorskip("tvm.relay")
 
 def test_threshold(tvmir):
     """Once imported as relu (apache/tvm#14820)."""
-    result = tvmir.check(
-        nn.Threshold(1.0, 3.0), torch.tensor([[-1.0, 2.0]]), frontend="relay-torch"
-    )
-    assert result.outputs[0].tolist() == [[3, 2]]
+    x, expected = torch.tensor([[-1.0, 2.0]]), torch.tensor([[3.0, 2.0]])
+    tvmir.check(nn.Threshold(1.0, 3.0), x, frontend="relay-torch", reference=expected)
 
 
 def test_conv_block(tvmir):

@@ -1,0 +1,43 @@
+"""Add the first wrong op and a repro to a failure. Whatever happens here, the failure stands."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pytest_tvmir.errors import CheckError, SourceError
+from pytest_tvmir.explain import failing_as
+from pytest_tvmir.frontends.base import Sample, Source
+from pytest_tvmir.pipeline.blame import Blame, Investigation, Suspect
+from pytest_tvmir.pipeline.guard import Guard
+from pytest_tvmir.pipeline.repro import smallest_script
+from pytest_tvmir.records import Failure
+
+
+def diagnosed(
+    source: Source, sample: Sample, suspect: Suspect, guard: Guard
+) -> tuple[Failure, bool]:
+    """The failure with its diagnosis, and whether it is only drift."""
+    failure = suspect.failure
+    if not source.has_graph or guard.is_overdue:
+        return failure, False
+
+    def investigate() -> None:
+        with failing_as(SourceError, "it raised"):
+            graph = source.graph(sample)
+            arguments = None if source.case.unverified else source.arguments(sample)
+            blame = Investigation(graph, arguments, suspect, guard).blame()
+            if guard.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
+                raise SourceError("the time limit ran out")
+            guard.keep((blame, None))
+            if blame.is_tvms:
+                guard.keep((blame, smallest_script(graph, blame.op, suspect, guard)))
+
+    try:
+        guard.aside(investigate)
+    except CheckError as error:
+        if guard.kept is None:
+            cause = str(error).splitlines()[0]
+            return failure.with_details(f"The search for the wrong op stopped: {cause}"), False
+    blame: Blame
+    blame, script = guard.kept
+    return replace(failure.with_details(*blame.lines), repro=script), blame.is_drift
