@@ -124,9 +124,8 @@ class Checker:
         _validate(case)
         key = self._free_name(name)
         options = self._ledger.options
-        if not options.settings.targets and not case.unverified:
-            reason = "no target is left: " + "; ".join(options.targets_left_out)
-            self._ledger.skip_check(reason, options.targets_left_out)
+        if not case.unverified:
+            self._ledger.require_targets()
         judge = Judge(self._ledger, name, case.unverified)
 
         from pytest_tvmir.pipeline.evaluate import evaluate  # Only now is TVM known to be there.

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pytest_tvmir.dialects import overlay
 from pytest_tvmir.errors import CheckError, UsageError
 
 _PLUGIN = Path(__file__).parent
@@ -28,6 +29,8 @@ def failing_as(kind: type[CheckError], what: str) -> Iterator[None]:
     except (CheckError, UsageError):
         raise
     except Exception as error:
+        if mismatch := overlay.mismatch(error):
+            raise mismatch from None
         first, *rest = _message(error)
         name = type(error).__name__
         lines = [f"{what}: {name}: {first.removeprefix(f'{name}: ')}", *rest, *where(error)]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pytest
 
@@ -30,9 +30,12 @@ class Judge:
         self.slot = self._options.store.slot(
             ledger.identity, name, self._options.versions, by_release
         )
+        folder, slot = self._options.snapshot_folder, self.slot
+        base, variant = (path.relative_to(folder).as_posix() for path in (slot.base, slot.written))
         self._entry = Entry(
-            CheckRecord(ledger.item.nodeid, short_path(self.slot.written), "failed")
+            CheckRecord(ledger.item.nodeid, short_path(slot.written), "failed", name)
         )
+        self._update(files=[base, variant], spare_variant=variant if slot.repeats_base else None)
 
     @property
     def verified_text(self) -> str | None:
@@ -47,8 +50,7 @@ class Judge:
         ledger, bugs = self._ledger, self._ledger.bugs
         ledger.entries.append(self._entry)
         self._note(*outcome.notes, *self._options.targets_left_out)
-        if self.slot.repeats_base:
-            self._note(f"{short_path(self.slot.compared)} equals the base snapshot; it can go")
+        self._entry.record = described(self._entry.record, outcome, ())
         unexplained = [f for f in outcome.failures if not self.is_known(f)]
         if unexplained:
             self._fail(unexplained, outcome.text)
@@ -63,7 +65,7 @@ class Judge:
         not_blessed = self._compare(text, is_checked, [bug for bug in bugs if bug not in heading])
 
         ledger.matched += outcome.matched
-        ledger.not_run += [*outcome.not_run, *not_blessed]
+        ledger.not_run += [*outcome.not_run.values(), *not_blessed]
         verdicts = {
             "known bug": showing,
             "unverified": self._unverified,
@@ -71,7 +73,9 @@ class Judge:
             "no device": outcome.not_run,
         }
         verdict = next((verdict for verdict, holds in verdicts.items() if holds), "passed")
-        self._entry.record = replace(self._entry.record, verdict=verdict)
+        self._update(
+            verdict=verdict, reason=showing[0].description if showing else self._unverified
+        )
         if showing:
             self._xfail(showing[0], outcome.failures)
 
@@ -85,20 +89,25 @@ class Judge:
         """Raise or stage if the snapshot differs. Gives the reason if it could do neither."""
         slot, options = self.slot, self._options
         if slot.problem:
-            raise SnapshotError(slot.problem)
+            self._refuse(slot.problem)
         if text == slot.stored:
             return []
-        self._entry.change = tuple(self._diff(slot.stored or "", text))
+        self._entry.change = tuple(self._diff(slot.stored, text))
         may_write = slot.stored is None if options.update_new else options.update_all
         if not may_write:
-            raise SnapshotError(self._difference(absent))
+            self._refuse(self._difference(absent))
         if not is_checked:
             return ["the snapshot differs and was not blessed, as no target ran"]
         if problem := slot.why_unwritable():
-            raise SnapshotError(problem)
+            self._refuse(problem)
         self._entry.staged = slot.written, text
-        self._entry.record = replace(self._entry.record, staged=True)
+        self._update(staged=True, spare_variant=None)
         return []
+
+    def _refuse(self, text: str) -> NoReturn:
+        self._update(error=SnapshotError.__name__, message=text.partition("\n")[0])
+        self._update(bless=self._ledger.bless_command if self._entry.change else None)
+        raise SnapshotError(text)
 
     def _difference(self, absent: Sequence[KnownBug]) -> str:
         slot, versions = self.slot, self._options.versions
@@ -122,16 +131,21 @@ class Judge:
     def _fail(self, failures: Sequence[Failure], ir: str | None) -> NoReturn:
         slot, closing = self.slot, []
         failures = [with_saved_repro(f, self._ledger, self.slot.written.stem) for f in failures]
+        self._entry.record = described(self._entry.record, Outcome(), failures)
+        self._update(bless=self._ledger.bless_command)
         if slot.problem:
             closing.append(f"Also: {slot.problem}")
         elif ir is not None and slot.stored is not None:
-            if diff := self._diff(document.without_headers(slot.stored), ir):
+            if diff := self._diff(self._comparable(slot.stored), ir):
                 closing += [f"The IR also differs from {short_path(slot.compared)}:", *diff]
             else:
                 closing.append(f"The IR is the same as in {short_path(slot.compared)}.")
         elif ir is not None:
-            closing += ["There is no snapshot yet. The IR is:", *self._diff("", ir)]
+            closing += ["There is no snapshot yet. The IR is:", *self._diff(None, ir)]
         raise failures[0].error(message(failures, [*closing, *self._advice(failures[0])]))
+
+    def _comparable(self, stored: str) -> str:
+        return document.without_headers(stored)
 
     def _advice(self, failure: Failure) -> list[str]:
         if failure.error is SourceError:
@@ -152,14 +166,38 @@ class Judge:
         reason = " ".join(bug.description.split())
         self._ledger.end_well(pytest.xfail.Exception(f"known bug: {reason}"))
 
-    def _note(self, *notes: str) -> None:
-        record = self._entry.record
-        self._entry.record = replace(record, notes=(*record.notes, *notes))
+    def _update(self, **changes: Any) -> None:
+        self._entry.record = self._entry.record.but(**changes)
 
-    def _diff(self, old: str, new: str) -> list[str]:
-        config = self._ledger.item.config
+    def _note(self, *notes: str) -> None:
+        self._update(notes=list(dict.fromkeys([*self._entry.record.notes, *notes])))
+
+    def _diff(self, old: str | None, new: str) -> list[str]:
+        """Records the diff, and gives it as the terminal shows it."""
         lines = diff_lines(old, new) if old else [f"+{line}" for line in new.splitlines()]
-        return terminal_style(config).diff(lines)
+        self._update(diff=lines, is_new=old is None)
+        return terminal_style(self._ledger.item.config).diff(lines)
+
+
+def described(record: CheckRecord, outcome: Outcome, failures: Sequence[Failure]) -> CheckRecord:
+    """A record with the verdict for each target, and with the failures that end the check."""
+    targets = {**record.targets, **{target.name: "right" for target in outcome.matched}}
+    targets |= dict.fromkeys(outcome.not_run, "no device")
+    targets |= {f.target.name: f.kind for f in outcome.failures if f.target}
+    if not failures:
+        return record.but(targets=targets)
+    text = message(failures)
+    op, repro = (
+        re.search(f"^  {label}: (.*)", text, re.MULTILINE) for label in ("first wrong op", "repro")
+    )
+    return record.but(
+        targets=targets,
+        error=failures[0].kind,
+        message=text,
+        picture=list(failures[0].picture),
+        first_wrong_op=op and op[1],
+        repro=repro and repro[1],
+    )
 
 
 def terminal_style(config: pytest.Config) -> Style:

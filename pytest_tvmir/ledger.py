@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
@@ -13,7 +13,7 @@ from typing import NoReturn
 import pytest
 
 from pytest_tvmir.explain import short_path
-from pytest_tvmir.identity import identify
+from pytest_tvmir.identity import GeneratedItem, identify
 from pytest_tvmir.marker import KnownBug, known_bugs
 from pytest_tvmir.options import OPTIONS
 from pytest_tvmir.records import CheckRecord, Target
@@ -48,10 +48,17 @@ class Ledger:
 
     @property
     def bless_command(self) -> str:
-        module = os.path.relpath(self.item.path, self.item.config.invocation_params.dir)
-        nodes = [node for node in self.item.listchain() if isinstance(node, pytest.Class)]
-        test = "::".join([module, *(node.name for node in nodes), self.item.name])
-        return shlex.join(["pytest", "--snapshot-update", test])
+        item, overlay = self.item, self.options.versions.overlay
+        command = [
+            "pytest",
+            "--snapshot-update",
+            *([f"--tvm-overlay={overlay}"] if overlay else []),
+        ]
+        if isinstance(item, GeneratedItem):
+            return shlex.join([*command, f"--tvm-sweep={item.suite}", "-k", item.name])
+        module = os.path.relpath(item.path, item.config.invocation_params.dir)
+        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+        return shlex.join([*command, "::".join([module, *classes, item.name])])
 
     def seed(self, purpose: str) -> str:
         return f"{self.identity.path().as_posix()} {purpose}"
@@ -62,8 +69,15 @@ class Ledger:
         raise exit
 
     def skip_check(self, reason: str, notes: Sequence[str] = ()) -> NoReturn:
-        self.entries.append(Entry(CheckRecord(self.item.nodeid, "", "skipped", notes=notes)))
+        self.entries.append(
+            Entry(CheckRecord(self.item.nodeid, "", "skipped", reason=reason, notes=notes))
+        )
         raise _skipped(reason)
+
+    def require_targets(self) -> None:
+        if not self.options.settings.targets:
+            left_out = self.options.targets_left_out
+            self.skip_check(f"no target is left: {'; '.join(left_out)}", left_out)
 
     def conclude(self) -> None:
         """After a body that raised nothing: a test passes only if all that was asked for ran."""
@@ -84,6 +98,10 @@ class Ledger:
             if had_a_chance or (bug.target is None and not self.not_run):
                 changes = [line for entry in self.entries for line in entry.change]
                 lines = [gone(bug), *(["The IR changes:", *changes] if changes else [])]
+                for entry in self.entries[-1:]:
+                    entry.record = entry.record.but(
+                        verdict="failed", error="SnapshotError", message=gone(bug)
+                    )
                 pytest.fail("\n  ".join(lines), pytrace=False)
 
     def observe(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
@@ -106,7 +124,7 @@ class Ledger:
                 except OSError as error:
                     errors.append(f"cannot write {short_path(path)}: {error.strerror}")
                 else:
-                    entry.record = replace(entry.record, written=True)
+                    entry.record = entry.record.but(written=True)
         return errors
 
 

@@ -24,6 +24,7 @@ _TOLERANCES = {
 }
 _EIGHT_BIT_TOLERANCE = (0.125, 2e-3)
 _LISTED_OUTPUTS = 12
+_PICTURE_ROWS, _PICTURE_COLUMNS = 24, 48
 
 
 class Shape(tuple[int, ...]):
@@ -35,6 +36,8 @@ class Mismatch:
     subject: str
     """What differs, such as "output 0"."""
     details: tuple[str, ...]
+    picture: tuple[str, ...] = ()
+    """Where the wrong values lie, if only values are wrong."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ def compare(
         details.append(f"and {len(others) - _LISTED_OUTPUTS} more outputs differ")
     if mistyped and len(actual) > 1:
         details += _signatures(actual, expected)
-    return Mismatch(f"output {first}", tuple(details))
+    picture = () if mistyped else _picture(_wrong(actual[first], expected[first], tolerance))
+    return Mismatch(f"output {first}", tuple(details), picture)
 
 
 def differ_in_type(actual: Sequence[Any], expected: Sequence[Any]) -> bool:
@@ -185,21 +189,37 @@ def _widened(array: Array) -> Array:
     return array.astype("complex128" if array.dtype.kind == "c" else "float64")
 
 
+def _wrong(actual: Any, expected: Any, tolerance: Tolerance) -> Array:
+    got, wanted = np.asarray(as_array(actual)), np.asarray(as_array(expected))
+    if not is_inexact(got.dtype):
+        return np.asarray(got != wanted)
+    with np.errstate(all="ignore"):
+        rtol, atol = tolerance.for_dtype(got.dtype)
+        return np.asarray(~np.isclose(_widened(got), _widened(wanted), rtol, atol, equal_nan=True))
+
+
+def _picture(wrong: Array) -> tuple[str, ...]:
+    """The last axis across and the others down. A cell is marked if anything in it is wrong."""
+    grid = wrong.reshape(-1, wrong.shape[-1] if wrong.ndim else 1)
+    for axis, most in enumerate((_PICTURE_ROWS, _PICTURE_COLUMNS)):
+        starts = np.unique(np.arange(most) * grid.shape[axis] // most)
+        grid = np.logical_or.reduceat(grid, starts, axis)
+    return tuple("".join(".#"[bool(cell)] for cell in row) for row in grid)
+
+
 def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
     got, wanted = as_array(actual), as_array(expected)
     if got is None or wanted is None:
         return None
+    places = np.flatnonzero(_wrong(got, wanted, tolerance))
+    if not places.size:
+        return None
+    if is_inexact(got.dtype):
+        rtol, atol = tolerance.for_dtype(got.dtype)
+        rule = f"rtol {_short(rtol)}, atol {_short(atol)}"
+    else:
+        rtol, atol, rule = 0.0, 1.0, f"{got.dtype.name} must match exactly"
     with np.errstate(all="ignore"):
-        if is_inexact(got.dtype):
-            rtol, atol = tolerance.for_dtype(got.dtype)
-            rule = f"rtol {_short(rtol)}, atol {_short(atol)}"
-            wrong = ~np.isclose(_widened(got), _widened(wanted), rtol, atol, equal_nan=True)
-        else:
-            rtol, atol, rule = 0.0, 1.0, f"{got.dtype.name} must match exactly"
-            wrong = got != wanted
-        places = np.flatnonzero(wrong)
-        if not places.size:
-            return None
         got_wrong, wanted_wrong = _widened(got.flat[places]), _widened(wanted.flat[places])
         excess = np.abs(got_wrong - wanted_wrong) / (atol + rtol * np.abs(wanted_wrong) + 1e-300)
     worst = places[np.argmax(np.where(np.isnan(excess), np.inf, excess))]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -66,6 +68,42 @@ def add_options(parser: pytest.Parser) -> None:
         action="store_true",
         help="Leave torch's decompositions and the garbage collector as they are during a check.",
     )
+    group.addoption(
+        "--tvm-sweep",
+        action="append",
+        default=[],
+        choices=("opinfo", "onnx"),
+        help="Add a test for each operator of torch's OpInfo, or each of ONNX's node cases.",
+    )
+    group.addoption(
+        "--tvm-sweep-samples",
+        type=_count,
+        default=3,
+        metavar="N",
+        help="The most samples that a sweep takes for one operator. Default: 3.",
+    )
+    group.addoption(
+        "--tvm-audit",
+        action="store_true",
+        help="Check numerically every module that a test gets from TVM's torch or ONNX importers.",
+    )
+    group.addoption(
+        "--tvm-overlay",
+        metavar="CHECKOUT",
+        help="Use the Python frontends of this TVM checkout over the installed TVM.",
+    )
+    group.addoption(
+        "--tvm-report",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="Write a report that ends in .html, .md or .json; repeatable.",
+    )
+    group.addoption(
+        "--tvm-prune",
+        action="store_true",
+        help="After a complete green run, delete the snapshots that no test owns.",
+    )
     parser.addini("tvm_snapshot_dir", "Snapshot folder, relative to rootdir.", default="snapshots")
     parser.addini(
         "tvm_base_release",
@@ -84,6 +122,32 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+@contextmanager
+def _blaming(option: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(f"{option}: {error}") from None
+
+
+def install_overlay(config: pytest.Config) -> None:
+    """Put --tvm-overlay into effect. Works before the command line is fully parsed."""
+    checkout = getattr(config.known_args_namespace, "tvm_overlay", None)
+    if (checkout := getattr(config.option, "tvm_overlay", None) or checkout) is not None:
+        from pytest_tvmir.dialects import overlay
+
+        with _blaming("--tvm-overlay"):
+            overlay.install(
+                Path(config.invocation_params.dir, Path(checkout).expanduser()).resolve()
+            )
+
+
 class Options:
     """One run's settings. TVM is imported when `versions` or `settings` is first read."""
 
@@ -93,6 +157,9 @@ class Options:
         self.snapshot_folder = Path(config.rootpath, config.getini("tvm_snapshot_dir"))
         self.base_release = _release(config.getini("tvm_base_release"))
         self.runs_changed_only: bool = config.getoption("tvm_run") == "changed"
+        self.sweep_samples: int = config.getoption("tvm_sweep_samples")
+        here = config.invocation_params.dir
+        self.reports = [here / Path(path).expanduser() for path in config.getoption("tvm_report")]
         # syrupy's flags. The second is missing from older versions.
         self.update_all: bool = config.getoption("update_snapshots", False)
         self.update_new: bool = config.getoption("update_new_snapshots_only", False)
@@ -105,11 +172,15 @@ class Options:
                 "--tvm-run=changed goes with neither --tvm-probe nor a --tvm-target other than "
                 "llvm: an unchanged snapshot does not show that those ever ran"
             )
-        if self._config.getoption("tvm_target"):
-            try:
-                _ = self.settings
-            except UsageError as error:
-                raise pytest.UsageError(f"--tvm-target: {error}") from None
+        for path in () if hasattr(self._config, "workerinput") else self.reports:
+            from pytest_tvmir.reporting.files import require_writable
+
+            with _blaming("--tvm-report"):
+                require_writable(path)
+        for name in ("overlay", "target", "sweep", "audit"):
+            if option(f"tvm_{name}"):
+                with _blaming(f"--tvm-{name}"):
+                    _ = self.versions if name == "overlay" else self.settings
 
     @cached_property
     def versions(self) -> Versions:

@@ -36,6 +36,8 @@ class Case:
     rtol: float | None = None
     atol: float | None = None
     unverified: str | None = None
+    imported: Any = None
+    """The module that the importer has made of the model, if a test has called it already."""
     passes: Any = None
     """If given, the model is IR to which they are applied."""
     seed: str = ""
@@ -82,11 +84,19 @@ class Failure:
     target: Target | None = None
     repro: str | None = None
     """The source of a standalone script that fails in the same way."""
+    picture: tuple[str, ...] = ()
+    """Where the wrong values lie, if only values are wrong: rows of # and dots."""
+    is_probes: bool = False
+    is_drift: bool = False
 
     @classmethod
     def of(cls, error: CheckError, target: Target | None = None) -> Failure:
         headline, *details = str(error).splitlines()
         return cls(type(error).__name__, headline, tuple(details), target)
+
+    @property
+    def is_in_values(self) -> bool:
+        return bool(self.picture)
 
     def with_details(self, *details: str) -> Failure:
         return replace(self, details=(*self.details, *details))
@@ -109,8 +119,8 @@ class Outcome:
     """The targets that ran and agreed with the reference."""
     is_unchanged: bool = False
     """Whether nothing ran because the text is the verified one."""
-    not_run: tuple[str, ...] = ()
-    """For each target without a device, what was and was not done."""
+    not_run: Mapping[str, str] = field(default_factory=dict)
+    """By the name of each target without a device, what was and was not done."""
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """Facts about the run as a whole, for the closing summary."""
@@ -133,17 +143,53 @@ class Versions:
     release: tuple[int, int]
     is_main: bool
     """Whether TVM is a build of its main branch rather than a release."""
+    overlay: str | None = None
+    """The checkout whose frontends are in use."""
 
 
 @dataclass(frozen=True)
 class CheckRecord:
-    """What the end of the run needs to know of one check. Crosses xdist as JSON."""
+    """What the end of the run needs to know of one check. Crosses xdist as JSON.
+
+    docs/reports.md describes the fields that the JSON report has.
+    """
 
     test: str
     snapshot: str
     verdict: str
-    """One of: passed, unverified, known bug, unchanged, no device, skipped, failed."""
+    name: str | None = None
     staged: bool = False
     """Whether the snapshot was to be written if the test ended well."""
     written: bool = False
+    is_new: bool = False
+    diff: Sequence[str] = ()
+    error: str | None = None
+    message: str | None = None
+    reason: str | None = None
+    targets: Mapping[str, str] = field(default_factory=dict)
+    first_wrong_op: str | None = None
+    repro: str | None = None
+    picture: Sequence[str] = ()
+    bless: str | None = None
+    sweep: str | None = None
+    samples: Sequence[str] = ()
+    is_audit: bool = False
     notes: Sequence[str] = ()
+    files: Sequence[str] = ()
+    """The snapshots that the check owns, relative to their folder."""
+    spare_variant: str | None = None
+    """One of them that only repeats the base file."""
+
+    @property
+    def label(self) -> str:
+        return self.test if self.name is None else f"{self.test} +{self.name}"
+
+    def but(self, **changes: Any) -> CheckRecord:
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Run:
+    checks: Sequence[CheckRecord]
+    versions: Versions | None
+    is_cut_short: bool = False

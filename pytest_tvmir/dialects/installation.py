@@ -7,7 +7,7 @@ import importlib
 import re
 from pathlib import Path
 
-from pytest_tvmir.dialects import cuda_driver
+from pytest_tvmir.dialects import cuda_driver, overlay
 from pytest_tvmir.errors import UsageError
 from pytest_tvmir.records import Versions
 
@@ -19,6 +19,8 @@ def load_tvm() -> Versions:
     # Before TVM: Triton, which CUDA builds of torch load, can clash with an LLVM loaded earlier.
     import torch
 
+    if checkout := overlay.checkout():
+        overlay.load()
     try:
         import tvm
     except Exception as error:
@@ -48,4 +50,5 @@ def load_tvm() -> Versions:
         torch_path=str(Path(torch.__file__).parent),
         release=(int(release[1]), int(release[2])),
         is_main="dev" in version,
+        overlay=str(checkout) if checkout else None,
     )

@@ -69,6 +69,9 @@ class Source(ABC):
     def run_framework(self, sample: Sample) -> Any:
         """The model's outputs. Leaves the model and the sample unchanged."""
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Do the framework's share of `convert` that is done once, before a child repeats it."""
+
     def graph(self, sample: Sample) -> SourceGraph:
         """The model's ops, for finding a wrong one."""
         raise NotImplementedError

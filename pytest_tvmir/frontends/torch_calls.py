@@ -20,7 +20,16 @@ from pytest_tvmir.errors import SourceError
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.base import Sample
 
-_CONSTANTS = (*values.SCALARS, torch.dtype, torch.device, torch.memory_format, torch.layout, slice)
+_CONSTANTS = (
+    *values.SCALARS,
+    torch.dtype,
+    torch.device,
+    torch.memory_format,
+    torch.layout,
+    slice,
+    torch.Size,
+    type(...),
+)
 
 
 class FlatCall:

@@ -22,7 +22,7 @@ from pytest_tvmir.frontends.base import Converted, Sample
 from pytest_tvmir.frontends.export_graph import ExportGraph
 from pytest_tvmir.frontends.graphs import SourceGraph
 from pytest_tvmir.frontends.torch_calls import FlatCall
-from pytest_tvmir.frontends.torch_internals import recording_user_lines
+from pytest_tvmir.frontends.torch_internals import recording_user_lines, warm_up_decompositions
 from pytest_tvmir.frontends.torch_models import private_module, weights_of
 from pytest_tvmir.frontends.torch_source import TorchSource
 from pytest_tvmir.records import Case
@@ -80,6 +80,9 @@ class ExportSource(TorchSource):
     def convert(self) -> Converted:
         module = importers.from_exported_program(self.exported, **self.case.options)
         return Converted(RelaxProgram(module), weights_of(self.exported), shares_storage=True)
+
+    def warm_up(self) -> None:
+        warm_up_decompositions()
 
     def graph_module(self) -> Any:
         return self.exported.graph_module

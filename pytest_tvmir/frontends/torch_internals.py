@@ -58,6 +58,16 @@ def quick_decompositions() -> Iterator[None]:
         yield
 
 
+def warm_up_decompositions() -> None:
+    _decompose_once()
+    exported_program.default_decompositions()  # Brings the remembered table up to date.
+
+
+@functools.cache
+def _decompose_once() -> None:
+    torch.export.export(torch.nn.SELU(), (torch.ones(2),)).run_decompositions()
+
+
 @functools.cache
 def _decomposer() -> _Decomposer | None:
     try:

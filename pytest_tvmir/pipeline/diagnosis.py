@@ -13,13 +13,10 @@ from pytest_tvmir.pipeline.repro import smallest_script
 from pytest_tvmir.records import Failure
 
 
-def diagnosed(
-    source: Source, sample: Sample, suspect: Suspect, guard: Guard
-) -> tuple[Failure, bool]:
-    """The failure with its diagnosis, and whether it is only drift."""
+def diagnosed(source: Source, sample: Sample, suspect: Suspect, guard: Guard) -> Failure:
     failure = suspect.failure
     if not source.has_graph or guard.is_overdue:
-        return failure, False
+        return failure
 
     def investigate() -> None:
         with failing_as(SourceError, "it raised"):
@@ -37,7 +34,7 @@ def diagnosed(
     except CheckError as error:
         if guard.kept is None:
             cause = str(error).splitlines()[0]
-            return failure.with_details(f"The search for the wrong op stopped: {cause}"), False
+            return failure.with_details(f"The search for the wrong op stopped: {cause}")
     blame: Blame
     blame, script = guard.kept
-    return replace(failure.with_details(*blame.lines), repro=script), blame.is_drift
+    return replace(failure.with_details(*blame.lines), repro=script, is_drift=blame.is_drift)

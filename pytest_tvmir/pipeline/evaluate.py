@@ -9,8 +9,9 @@ from typing import Any
 
 from pytest_tvmir import frontends, numerics
 from pytest_tvmir.dialects.programs import Program, Run
+from pytest_tvmir.dialects.relax_program import RelaxProgram
 from pytest_tvmir.errors import CheckError, ConversionError, SourceError
-from pytest_tvmir.frontends.base import Source
+from pytest_tvmir.frontends.base import Converted, Source
 from pytest_tvmir.pipeline.blame import Suspect
 from pytest_tvmir.pipeline.diagnosis import diagnosed
 from pytest_tvmir.pipeline.execution import Execution, execute, sample_suffix
@@ -23,11 +24,22 @@ from pytest_tvmir.pipeline.speedups import speedups
 from pytest_tvmir.records import LLVM, Case, Failure, Outcome, Settings, Target
 from pytest_tvmir.seeding import seeded
 
+_under_way: list[Case] = []
+
 
 def evaluate(case: Case, settings: Settings) -> Outcome:
     quickly = speedups() if settings.speedups else nullcontext()
-    with tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source"), quickly:
-        return _evaluate(case, settings)
+    _under_way.append(case)
+    try:
+        with tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source"), quickly:
+            return _evaluate(case, settings)
+    finally:
+        _under_way.pop()
+
+
+def is_under_way() -> bool:
+    """Tells our own calls to TVM's importers from a test's."""
+    return bool(_under_way)
 
 
 def _evaluate(case: Case, settings: Settings) -> Outcome:
@@ -38,6 +50,8 @@ def _evaluate(case: Case, settings: Settings) -> Outcome:
             trial = _Trial(source, settings, guard)
             if not (case.unverified or case.verified_text or source.is_referenced_by_tvm):
                 _ = trial.oracle.expected  # A model that cannot run is no concern of TVM's.
+            if settings.isolate == "all":
+                source.warm_up()
         return guard.importing(trial.run)
     except CheckError as error:
         return Outcome(failures=(Failure.of(error),), notes=tuple(guard.notes))
@@ -58,7 +72,10 @@ class _Trial:
                 guard.stage(source.converting, ConversionError),
                 seeded(f"{source.case.seed} convert"),
             ):
-                converted = source.convert()
+                imported = source.case.imported
+                converted = (
+                    source.convert() if imported is None else Converted(RelaxProgram(imported))
+                )
             printed = converted.print()
             outcome = Outcome(printed.text, printed.ops, converted.preamble)
             self._check(converted.program)
@@ -121,7 +138,7 @@ class _Trial:
             outcome,
             failures=tuple(dict.fromkeys(failures)),
             matched=tuple(matched),
-            not_run=tuple(e.not_run for e in executions if e.not_run),
+            not_run={e.target.name: e.not_run for e in executions if e.not_run},
             warnings=(weakness,) if weakness else (),
             outputs=None if outputs is None else [numerics.as_array(leaf) for leaf in outputs],
         )
@@ -146,7 +163,7 @@ class _Trial:
             [] if source.case.unverified or not source.has_graph else self.oracle.expected[index]
         )
         suspect = Suspect(failure, actual, expected, self.oracle.tolerance)
-        return diagnosed(source, source.samples[index], suspect, self._guard)[0]
+        return diagnosed(source, source.samples[index], suspect, self._guard)
 
     def _probe_failure(
         self, execution: Execution, prober: Prober, finding: Finding
@@ -158,10 +175,8 @@ class _Trial:
             return None
         failure = failure.with_details(*prober.pasteable(finding.inputs))
         suspect = Suspect(failure, finding.actual, finding.expected, self.oracle.tolerance)
-        failure, is_drift = diagnosed(
-            self._source, prober.sample(finding.inputs), suspect, self._guard
-        )
-        return None if is_drift else failure
+        failure = diagnosed(self._source, prober.sample(finding.inputs), suspect, self._guard)
+        return None if failure.is_drift else replace(failure, is_probes=True)
 
     def _with_wrong_pass(self, outcome: Outcome, source: PassSource) -> Outcome:
         first, *others = outcome.failures

@@ -42,7 +42,9 @@ class Oracle:
     def failure(self, mismatch: numerics.Mismatch, target: Target, inputs: str) -> Failure:
         place = f"on {target.name}{inputs}"
         headline = f"{mismatch.subject} {place} differs from {self._source.reference_name}"
-        return Failure(NumericsError.__name__, headline, mismatch.details, target)
+        return Failure(
+            NumericsError.__name__, headline, mismatch.details, target, picture=mismatch.picture
+        )
 
     def unsteady(self, index: int) -> Failure | None:
         """Whether a mismatch is the reference's fault."""

@@ -20,11 +20,8 @@ from pytest_tvmir.numerics import Mismatch, Tolerance, is_inexact
 from pytest_tvmir.pipeline import probe_inputs
 from pytest_tvmir.pipeline.guard import Guard
 from pytest_tvmir.pipeline.probe_inputs import Inputs
+from pytest_tvmir.pipeline.ties import has_ties, orders_ties
 
-# These may order equal elements in any way.
-_ORDERS_TIES = re.compile(
-    r"sort|top_?k|median|mode\b|unique|kthvalue|pool\w*indices", re.IGNORECASE
-)
 _IR_SCALAR = re.compile(r"(?:const|f\d\d)\((-?[\d.]+(?:e[-+]\d+)?)[,)]")
 _LEAST_SECONDS, _SHARE_OF_THE_CHECK = 1.0, 0.4
 _MOST_SHRINKS = 120
@@ -56,7 +53,7 @@ class Prober:
         self._given = values.arrays_in((source.samples[0].args, dict(source.samples[0].kwargs)))
         numbers = [*source.constants(), *map(float, _IR_SCALAR.findall(ir))]
         self._constants = probe_inputs.usable_constants(numbers)
-        self._avoids_ties = bool(_ORDERS_TIES.search(ir))
+        self._avoids_ties = orders_ties(ir)
 
     def sample(self, inputs: Inputs) -> Sample:
         first = self._source.samples[0]
@@ -98,9 +95,7 @@ class Prober:
             return None
 
     def _try(self, run: Run, inputs: Inputs, target: str) -> Finding | None:
-        if self._avoids_ties and any(
-            np.unique(a).size < a.size for a in inputs if is_inexact(a.dtype)
-        ):
+        if self._avoids_ties and has_ties(a for a in inputs if is_inexact(a.dtype)):
             return None
         if (expected := self._expected(inputs)) is None:
             return None

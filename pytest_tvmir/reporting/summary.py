@@ -7,12 +7,28 @@ from collections.abc import Iterator, Sequence
 
 from pytest_tvmir.records import CheckRecord, Versions
 
-_LISTED_FILES = 20
+_LISTED = 20
+_SWEEP_ORDER = ("right", "unsupported", "not judged")
 
 
 def summary_lines(
     records: Sequence[CheckRecord], versions: Versions, verbose: bool = False
 ) -> Iterator[str]:
+    if checks := [record for record in records if not record.is_audit]:
+        yield from _check_lines(checks, verbose)
+    for suite in sorted({record.sweep for record in records if record.sweep}):
+        yield from _sweep_lines(
+            suite, [record for record in records if record.sweep == suite], verbose
+        )
+    if audited := [record for record in records if record.is_audit]:
+        yield from _audit_lines(audited, verbose)
+    yield from sorted({note for record in records for note in record.notes})
+    overlay = f", with the frontends of {versions.overlay}" if versions.overlay else ""
+    yield f"TVM {versions.tvm} at {versions.tvm_path}{overlay}"
+    yield f"torch {versions.torch} at {versions.torch_path}"
+
+
+def _check_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:
     verdicts = Counter(record.verdict for record in records)
     written = sorted(record.snapshot for record in records if record.written)
     counts = [
@@ -21,9 +37,9 @@ def summary_lines(
         f"{verdicts['unverified']} unverified",
         plural(verdicts["known bug"], "known bug"),
         *(
-            f"{verdicts[verdict]} {verdict}"
-            for verdict in ("failed", "no device", "skipped")
-            if verdicts[verdict]
+            f"{verdicts[name]} {name}"
+            for name in ("failed", "no device", "skipped")
+            if verdicts[name]
         ),
     ]
     if verdicts["unchanged"]:
@@ -34,16 +50,49 @@ def summary_lines(
     yield from listed("wrote", written, verbose)
     withheld = sorted(r.snapshot for r in records if r.staged and not r.written)
     yield from listed("not written, as its test did not end well:", withheld, verbose)
-    yield from sorted({note for record in records for note in record.notes})
-    yield f"TVM {versions.tvm} at {versions.tvm_path}"
-    yield f"torch {versions.torch} at {versions.torch_path}"
 
 
-def listed(label: str, paths: Sequence[str], verbose: bool) -> Iterator[str]:
-    shown = paths if verbose else paths[:_LISTED_FILES]
-    yield from (f"{label} {path}" for path in shown)
-    if len(shown) < len(paths):
-        yield f"... and {len(paths) - len(shown)} more; -v lists them all"
+def _sweep_lines(suite: str, records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:
+    samples = Counter(verdict for record in records for verdict in record.samples)
+    operators = Counter(operator_verdict(record) for record in records)
+    yield f"{suite + ' sweep':<18}{'operators':>10}{'samples':>9}"
+    for verdict in sorted(samples | operators, key=sweep_rank):
+        yield f"  {verdict:<16}{operators[verdict]:>10}{samples[verdict]:>9}"
+    changed = sorted(operator_name(r) for r in records if r.diff and not r.is_new)
+    yield from listed("changed:", changed, verbose=True)
+
+
+def operator_name(record: CheckRecord) -> str:
+    return record.test.partition("::")[2]
+
+
+def sweep_rank(verdict: str) -> tuple[int, str]:
+    return (_SWEEP_ORDER.index(verdict) if verdict in _SWEEP_ORDER else len(_SWEEP_ORDER)), verdict
+
+
+def operator_verdict(record: CheckRecord) -> str:
+    """The worst among its samples. One that is right outweighs one that was not judged."""
+    judged = [verdict for verdict in record.samples if verdict != "not judged"]
+    return max(judged, key=sweep_rank, default="not judged")
+
+
+def _audit_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:
+    verdicts = Counter(record.verdict for record in records)
+    yield (
+        f"audit: {plural(len(records), 'import')}, {verdicts['passed']} verified, "
+        f"{verdicts['failed']} wrong, {verdicts['not judged']} not judged"
+    )
+    reasons = dict.fromkeys(
+        f"{record.test}: {record.reason}" for record in records if record.reason
+    )
+    yield from listed("not judged:", list(reasons), verbose)
+
+
+def listed(label: str, items: Sequence[str], verbose: bool) -> Iterator[str]:
+    shown = items if verbose else items[:_LISTED]
+    yield from (f"{label} {item}" for item in shown)
+    if len(shown) < len(items):
+        yield f"... and {len(items) - len(shown)} more; -v lists them all"
 
 
 def plural(count: int, noun: str) -> str:

@@ -26,6 +26,13 @@ def without_headers(text: str) -> str:
     return "".join(line for line in lines if not line.startswith((KNOWN_BUG, UNVERIFIED)))
 
 
+def is_ours(data: bytes) -> bool:
+    """Whether this plugin wrote the file, in a format that this version knows."""
+    first = data.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0].decode(errors="replace")
+    version = _FORMAT_LINE.fullmatch(first.strip())
+    return version is not None and int(version[1]) <= FORMAT
+
+
 def encode(text: str) -> bytes:
     return f"# pytest-tvmir format {FORMAT}\n{text}".encode()
 

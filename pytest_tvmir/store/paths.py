@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 SUFFIX = ".txt"
+SWEEPS = "sweeps"
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_.,=() -]")
 _UNSAFE_IN_ID = re.compile(r"[^A-Za-z0-9_.,=() +@-]")  # Between brackets, + and @ are plain.
 _UNSAFE_IN_FOLDER = re.compile(r'[<>:"\\|?*~\x00-\x1f]|[. ]$')
@@ -40,6 +41,17 @@ class TestIdentity:
         if release is not None:
             stem += f"@{release}"
         return Path(*self.folder, _not_a_device(stem) + SUFFIX)
+
+    def claim(self) -> str:
+        """Stands for all of the test's snapshots; with no parameters to be had, for all ids."""
+        test = replace(self, id=None) if self.id == "NOTSET" else self
+        return test.path().as_posix().removesuffix(SUFFIX)
+
+
+def claims_covering(snapshot: Path) -> list[str]:
+    """The claims that would include a snapshot."""
+    test = re.sub(r"[+@][^\]]*$", "", snapshot.stem)
+    return [(snapshot.parent / stem).as_posix() for stem in (test, test.partition("[")[0])]
 
 
 def module_folder(module: Path, root: Path) -> tuple[str, ...]:

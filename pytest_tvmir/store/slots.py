@@ -17,6 +17,7 @@ from pytest_tvmir.store.paths import TestIdentity
 class Slot:
     compared: Path
     written: Path
+    base: Path
     stored: str | None = None
     problem: str | None = None
     """Why the stored file cannot be used."""
@@ -43,7 +44,7 @@ class Store:
         base = self.folder / test.path(name)
         variant = self.folder / test.path(name, "{}.{}".format(*versions.release))
         has_variant = os.path.exists(variant)
-        if versions.is_main:
+        if versions.is_main or versions.overlay:
             writes_variant = False
         elif self.base_release is not None:
             writes_variant = versions.release < self.base_release
@@ -54,11 +55,13 @@ class Store:
         try:
             stored = extension.read(compared)
         except UnusableSnapshot as error:
-            return Slot(compared, written, problem=f"{short_path(compared)} {error}")
+            return Slot(compared, written, base, problem=f"{short_path(compared)} {error}")
         except OSError as error:
             problem = f"cannot read {short_path(compared)}: {error.strerror}"
-            return Slot(compared, written, problem=problem)
-        return Slot(compared, written, stored, None, compared == variant and _holds(base, stored))
+            return Slot(compared, written, base, problem=problem)
+        return Slot(
+            compared, written, base, stored, None, compared == variant and _holds(base, stored)
+        )
 
 
 def _holds(path: Path, text: str | None) -> bool:

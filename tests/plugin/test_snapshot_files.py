@@ -183,7 +183,7 @@ class TestVariants:
         older.test(NEG)
         older.run().expect(f"differs from {variant}", failed=1)
         older.bless().expect(passed=1, changed=[variant])
-        older.run().expect(f"{variant} equals the base snapshot", passed=1)
+        older.run("--tvm-prune").expect(f"deleted {variant}", passed=1, changed=[variant])
 
     def test_the_base_release_ignores_a_variant(self, project, variant, release):
         project.write("pytest.ini", "[pytest]\ntvm_base_release = {}.{}".format(*release))

@@ -1,0 +1,1 @@
+"""Check numerically what tests that know nothing of this plugin import into TVM."""

@@ -1,0 +1,68 @@
+"""Write a run's report in the form that its path asks for."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from pytest_tvmir.errors import UsageError
+from pytest_tvmir.records import Run
+from pytest_tvmir.reporting.changes import grouped
+
+JSON_VERSION = 1
+_SUFFIXES = (".html", ".md", ".json")
+_JSON_FIELDS = (
+    *("test", "name", "snapshot", "verdict", "written", "is_new", "error", "message", "reason"),
+    *("targets", "first_wrong_op", "repro", "diff", "bless", "sweep", "samples", "is_audit"),
+)
+
+
+def _is_step_summary(path: Path) -> bool:
+    """GitHub's file has no suffix, and other steps' commands may have written to it."""
+    return path == Path(os.environ.get("GITHUB_STEP_SUMMARY", ""))
+
+
+def require_writable(path: Path) -> None:
+    """Leaves an existing report as it is."""
+    if path.suffix.lower() not in _SUFFIXES and not _is_step_summary(path):
+        raise UsageError(f"{path} does not end in {', '.join(_SUFFIXES)}")
+    try:
+        existed = path.exists()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_report(path: Path, run: Run) -> None:
+    if path.suffix.lower() == ".json":
+        text = json.dumps(_as_json(run), indent=1) + "\n"
+    elif path.suffix.lower() == ".html":
+        from pytest_tvmir.reporting.html import page
+
+        text = page(run)
+    else:
+        from pytest_tvmir.reporting.markdown import comment
+
+        text = comment(run)
+    with path.open(
+        "a" if _is_step_summary(path) else "w", encoding="utf-8", errors="backslashreplace"
+    ) as file:
+        file.write(text)
+
+
+def _as_json(run: Run) -> dict[str, object]:
+    return {
+        "version": JSON_VERSION,
+        "tvm": run.versions and run.versions.tvm,
+        "torch": run.versions and run.versions.torch,
+        "is_cut_short": run.is_cut_short,
+        "counts": Counter(check.verdict for check in run.checks),
+        "changes": [asdict(change) for change in grouped(run.checks)],
+        "checks": [{name: getattr(check, name) for name in _JSON_FIELDS} for check in run.checks],
+    }

@@ -1,0 +1,1 @@
+"""Generated tests for every operator of a suite."""
