@@ -65,7 +65,9 @@ class Pruner:
             if config.getoption(option, None):
                 return f"{flag} makes this a partial run"
         # A project's standing -m is its full run, and the tests left out keep their files.
-        if (marks := config.getoption("markexpr")) and marks not in config.getini("addopts"):
+        if (marks := config.getoption("markexpr")) and marks not in {
+            option.removeprefix("-m") for option in config.getini("addopts")
+        }:
             return "-m makes this a partial run"
         folders = [Path(config.invocation_params.dir, name).resolve() for name in config.args]
         if config.args_source is not pytest.Config.ArgsSource.TESTPATHS:

@@ -37,6 +37,7 @@ class Tally:
         self._versions: Versions | None = None
         self._claims: set[str] = set()
         self._modules: set[str] = set()
+        self._was_interrupted = False
         self._closing: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -46,6 +47,9 @@ class Tally:
         if (carried := getattr(report, _CHECKS, None)) and not hasattr(self._config, "workerinput"):
             self._records += (CheckRecord(**record) for record in carried["checks"])
             self._versions = Versions(**carried["versions"])
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._was_interrupted = True  # pytest.exit and errors in collection come here too.
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         if self._options.snapshot_folder.is_dir():
@@ -59,7 +63,7 @@ class Tally:
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_CLAIM] = sorted(self._claims)
             return
-        is_cut_short = exitstatus == pytest.ExitCode.INTERRUPTED or bool(session.shouldfail)
+        is_cut_short = self._was_interrupted or bool(session.shouldfail or session.shouldstop)
         records = sorted(self._records, key=lambda record: record.test)
         run = Run(records, self._versions, is_cut_short)
         if self._versions is not None or self._config.getoption("tvm_prune"):

@@ -1,0 +1,38 @@
+"""The docs' examples run, and the docs agree with the code."""
+
+import re
+
+import pytest
+from projects import ROOT
+
+from pytest_tvmir.reporting.files import _JSON_FIELDS
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
+EXAMPLES = {
+    f"{page.stem}-{number}": code
+    for page, text in TEXTS.items()
+    for number, (_, code) in enumerate(re.findall(r"(?ms)^( *)```python\n(.*?)^\1```", text))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(project, name):
+    project.write("test_example.py", EXAMPLES[name])
+    assert project.bless().changed
+    assert project.run().ret == pytest.ExitCode.OK
+
+
+def test_links_lead_somewhere():
+    for page, text in TEXTS.items():
+        for path, anchor in re.findall(r"\]\(([^)#:]+)#?([^)]*)\)", text):
+            target = (page.parent / path).resolve()
+            assert target.exists()
+            headings = re.findall(r"(?m)^#+ (.*)", TEXTS.get(target, ""))
+            assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+
+
+def test_every_option_and_report_field_is_documented(project):
+    options = set(re.findall(r"--tvm-[a-z-]+[a-z]", project.run("--help").output))
+    assert options == set(re.findall(r"--tvm-[a-z-]+", TEXTS[ROOT / "docs/reference.md"]))
+    assert [name for name in _JSON_FIELDS if f"`{name}`" not in TEXTS[ROOT / "docs/reports.md"]] == []

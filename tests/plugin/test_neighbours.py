@@ -1,0 +1,29 @@
+"""Other plugins and ways of running."""
+
+TESTS = """
+import unittest
+class TestClass:
+    @pytest.mark.parametrize("n", [1, 2])
+    def test_a(self, tvmir, n):
+        tvmir.check(torch.nn.Linear(4, n), x, frontend="fx")
+class Legacy(unittest.TestCase):
+    @pytest.fixture(autouse=True)
+    def _checker(self, tvmir):
+        self.tvmir = tvmir
+    def test_b(self):
+        self.tvmir.check(torch.neg, x, frontend="fx")
+    def test_fails(self):
+        self.tvmir.check(torch.neg, x, frontend="fx")
+        self.fail()
+"""
+NAMES = "TestClass.test_a[1]", "TestClass.test_a[2]", "Legacy.test_b"
+
+
+def test_all_at_once(project):
+    project.test(TESTS, "tests/test_a.py")
+    project.bless().expect(passed=3, failed=1, changed=[f"snapshots/test_a/{n}.txt" for n in NAMES])
+    run = project.run(
+        *("-n", "2", "--randomly-seed=5", "--timeout=120", "--cov=tests", "--cov-report=term"),
+        *("--import-mode=importlib", "-p", "tvm.testing.plugin", "-k", "not fails"),
+    )
+    run.expect("3 checks run", "TOTAL", passed=3, changed=[".coverage"])

@@ -1,0 +1,94 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from checks import check, onnx_model, plant
+from torch import nn
+from torch.export import Dim
+from tvm import relax
+from tvm.relax import op
+
+from pytest_tvmir import CrashError, NumericsError
+from pytest_tvmir.records import Settings
+
+EDGES, NONFINITE = Settings(probe="edges"), Settings(probe="nonfinite")
+x = torch.tensor([0.3, 0.7, 1.1, 1.9])
+
+
+def found(model, *inputs, settings=EDGES, error=NumericsError, **arguments):
+    """The input that a probe prints. The plain check misses the bug, and finds it with that."""
+    assert check(model, *inputs, **arguments).matched
+    with pytest.raises(error, match="for a probe") as raised:
+        check(model, *inputs, settings=settings, **arguments)
+    more_inputs = eval(
+        re.search(r"more_inputs=(.*)", str(raised.value))[1], {"torch": torch, "np": np}
+    )
+    with pytest.raises(error, match=r"more_inputs\[0\]"):
+        check(model, *inputs, more_inputs=more_inputs, **arguments)
+    return more_inputs[0]
+
+
+def test_a_constant_that_is_wrong_at_one_integer():
+    (smallest,) = found(lambda a: a < 41.5, torch.tensor([3, 90, 7]))
+    assert sorted(smallest.tolist()) == [0, 0, 41]
+
+
+def test_a_tie(monkeypatch):
+    plant(monkeypatch, "lt.Tensor", op.less_equal)
+    first, second = found(torch.lt, x, -x)
+    assert first.tolist() == second.tolist()
+
+
+def test_a_float_constant(monkeypatch):
+    plant(monkeypatch, "gt.Scalar", lambda a, bound: op.greater_equal(a, relax.const(bound)))
+    assert np.float32(0.123) in found(lambda a: a > 0.123, x)[0].numpy()
+
+
+def test_negative_indices():
+    model = onnx_model("(float[4] x, int64[2] i) => (float[2] y) { y = GatherElements(x, i) }")
+    assert min(found(model, x.numpy(), np.array([3, 1]))[1]) < 0
+
+
+def test_another_size(monkeypatch):
+    plant(monkeypatch, "mean.default", lambda a, *_: op.divide(op.sum(a), relax.const(4.0)))
+    plant(monkeypatch, "mean.dim", lambda a, *_: op.divide(op.sum(a), relax.const(4.0)))
+    assert len(found(torch.mean, x, dynamic_shapes=({0: Dim("n", min=3, max=9)},))[0]) == 3
+
+
+def test_nan_is_only_for_nonfinite():
+    assert check(torch.relu, x, settings=EDGES).matched
+    assert found(torch.relu, x, settings=NONFINITE)[0].isnan().sum() == 1
+
+
+def test_a_crash_prints_its_input(monkeypatch):
+    plant(monkeypatch, "mul.Tensor", lambda a, b: op.divide(op.multiply(op.multiply(a, b), b), b))
+    assert 0 in found(torch.mul, torch.tensor([2, 3]), torch.tensor([4, 5]), error=CrashError)[1]
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs"),
+    [
+        (torch.log, [x]),
+        (lambda a: torch.tan(a * 1.5707964), [x]),
+        (lambda a: a.argsort(), [x]),
+        (lambda a: a.topk(2), [x]),
+        (nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)), [x]),
+        (nn.Embedding(3, 2), [torch.tensor([2, 0])]),
+    ],
+)
+def test_no_false_alarm(model, inputs):
+    assert check(model, *inputs, settings=EDGES).matched
+
+
+def test_one_build_and_no_change_to_the_snapshot(project):
+    project.test("""
+        from tvm import relax
+        def test_a(tvmir, monkeypatch):
+            builds, build = [], relax.build
+            monkeypatch.setattr(relax, "build", lambda *a, **k: builds.append(1) or build(*a, **k))
+            tvmir.check(lambda x: (x + 0.25).abs(), x)
+            assert len(builds) == 1
+    """)
+    project.bless("--tvm-isolate=none")
+    project.bless("--tvm-isolate=none", "--tvm-probe=edges").expect(passed=1)

@@ -1,0 +1,107 @@
+"""A slice of each sweep, from an empty folder."""
+
+import re
+
+import pytest
+
+from pytest_tvmir.sweeps.plugin import load_suite
+from pytest_tvmir.sweeps.states import State
+
+FOLDER = "snapshots/sweeps/opinfo/"
+ONLY = """
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if item.name in {names}]
+"""
+PLANTED = """
+import os, pytest, checks
+from tvm import relax
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with pytest.MonkeyPatch.context() as patch:
+        checks.plant(patch, {key!r}, {emit})
+        return (yield)
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def opinfo():
+    return load_suite("opinfo")
+
+
+def only(project, *names, extra=""):
+    project.write("conftest.py", ONLY.format(names=names) + extra)
+
+
+def verdicts(project, name):
+    return set(re.findall(r"# sample .*\n# (.*)", project.read(f"{FOLDER}{name}.txt")))
+
+
+def test_a_first_update_records_and_a_second_run_is_green(project):
+    names = "cos", "nn.functional.selu", "lgamma", "empty", "bernoulli", "T", "t"
+    only(project, *names)
+    project.run("--tvm-sweep=opinfo", "-k", "cos").expect("is missing", "-k cos", failed=1)
+    run = project.bless("--tvm-sweep=opinfo")
+    run.assert_outcomes(passed=6, xfailed=1)
+    assert len({name.lower() for name in run.changed}) == len(names)
+    assert re.search(r"opinfo sweep +operators +samples\n +right +3 ", run.output)
+    assert verdicts(project, "cos") == {"right"}
+    assert "known bug: NumericsError" in verdicts(project, "nn.functional.selu")
+    assert verdicts(project, "lgamma") == {"unverified: unsupported lgamma.default"}
+    assert verdicts(project, "empty") == {"unverified: uninitialised memory"}
+    assert "unverified: random" in verdicts(project, "bernoulli")
+    project.run("--tvm-sweep=opinfo").expect(passed=6, xfailed=1)
+
+
+@pytest.mark.parametrize(
+    ("emit", "kind"), [("relax.op.sin", "NumericsError"), ("lambda a: os.abort()", "CrashError")]
+)
+def test_a_right_sample_never_becomes_a_known_bug(project, emit, kind):
+    sweep, snapshot = ("--tvm-sweep=opinfo", "--tvm-sweep-samples=1"), f"{FOLDER}cos.txt"
+    only(project, "cos")
+    project.bless(*sweep).expect(passed=1, changed=[snapshot])
+    only(project, "cos", extra=PLANTED.format(key="cos.default", emit=emit))
+    project.bless(*sweep).expect(f"{kind}: sample ", f"delete {snapshot}", "changed: cos", failed=1)
+    project.run(*sweep, "--lf").expect(failed=1)
+    (project.path / snapshot).unlink()
+    project.bless(*sweep).expect(xfailed=1, changed=[snapshot])
+    only(project, "cos")
+    project.run(*sweep).expect(f"-# known bug: {kind}", "+# right", failed=1)
+    project.bless(*sweep).expect("changed: cos", passed=1, changed=[snapshot])
+
+
+def test_probes_and_targets_change_no_snapshot(project):
+    sweep = "--tvm-sweep=opinfo", "--tvm-sweep-samples=1"
+    only(project, "nn.functional.relu")
+    project.bless(*sweep)
+    project.bless(*sweep, "--tvm-probe=nonfinite").expect("for a probe differs", failed=1)
+    project.bless(*sweep, "--tvm-target=vulkan").expect(skipped=1)
+
+
+def test_a_crash_and_a_wrong_value_stand_for_each_other():
+    crash, wrong, unbuilt = (
+        State(f"# known bug: {kind}\n", "ir")
+        for kind in ("CrashError", "NumericsError", "BuildError")
+    )
+    assert crash.stands_for(wrong)
+    assert not crash.stands_for(unbuilt)
+    assert not crash.stands_for(State(wrong.verdict, "other ir"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("add", "alpha="), ("sum", "dim=-"), ("sum", "keepdim=True"), ("div.floor_rounding", "f32")],
+)
+def test_samples_cover_the_arguments(opinfo, name, pattern):
+    operators = opinfo.operators()
+    assert len(operators) >= 600
+    assert any(pattern in sample.label for sample in opinfo.samples_of(operators[name], 3, False))
+
+
+def test_onnx_cases_under_xdist(project):
+    only(project, "abs", "add_bcast", "bernoulli", "det_2d", "string_concat")
+    run = project.bless("--tvm-sweep=onnx", "-n", "1", "-W", "error")
+    run.assert_outcomes(passed=5)
+    assert "# right\ndef main(x: f32[3, 4, 5])" in project.read("snapshots/sweeps/onnx/abs.txt")
+    assert "# unverified: unsupported Det" in project.read("snapshots/sweeps/onnx/det_2d.txt")
+    assert "# unverified: random" in project.read("snapshots/sweeps/onnx/bernoulli.txt")
