@@ -25,7 +25,8 @@ def with_saved_repro(failure: Failure, ledger: Ledger, stem: str) -> Failure:
     try:
         cache = getattr(ledger.item.config, "cache", None)
         folder = cache.mkdir("tvmir") if cache else Path(tempfile.mkdtemp(prefix="tvmir-"))
-        path = folder.joinpath(*ledger.identity.folder, f"{stem}.py")
+        # With a prefix, so that it is neither collected as a test nor shadows a module.
+        path = folder.joinpath(*ledger.identity.folder, f"repro_{stem}.py")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(head + failure.repro, encoding="utf-8")
     except OSError as error:

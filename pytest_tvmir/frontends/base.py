@@ -76,6 +76,10 @@ class Source(ABC):
         """The model's ops, for finding a wrong one."""
         raise NotImplementedError
 
+    def captured_graph(self, sample: Sample) -> SourceGraph | None:
+        """The ops before the importer rewrites them, if it does: the last resort for a repro."""
+        return None
+
     def constants(self) -> Iterable[float]:
         """The numbers that stand in the model, near which probes look."""
         return ()

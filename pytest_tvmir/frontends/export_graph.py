@@ -21,11 +21,15 @@ _DECOMPOSE = "run_ep_decomposition"
 
 class ExportGraph(FxGraph):
     def __init__(
-        self, exported: ExportedProgram, tensors: Sequence[Any], options: Mapping[str, Any]
+        self,
+        exported: ExportedProgram,
+        tensors: Sequence[Any],
+        options: Mapping[str, Any],
+        decomposed: bool = True,
     ) -> None:
         self._options = without_output_options(options)
         if _DECOMPOSE in inspect.signature(translator.from_exported_program).parameters:
-            if options.get(_DECOMPOSE, True):
+            if decomposed and options.get(_DECOMPOSE, True):
                 exported = exported.run_decompositions()
             self._options[_DECOMPOSE] = False
         self._exported = exported

@@ -32,6 +32,7 @@ class OnnxGraph(SourceGraph):
     ) -> None:
         self._model, self._importer, self._options = model, importer, options
         self._nodes = list(model.graph.node)
+        self._runner = functools.partial(OnnxReference, like=OnnxReference(model))
         self._feeds = dict(feeds)
         self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
         self._makers = {
@@ -41,7 +42,7 @@ class OnnxGraph(SourceGraph):
         self._live = self._needed(self._results, lambda name: True)
         names = [name for name in self._makers if name in self._live]
         computed = (
-            OnnxReference(self._with(self._nodes, model.graph.input, names)).run(feeds)
+            self._runner(self._with(self._nodes, model.graph.input, names)).run(feeds)
             if names
             else []
         )
@@ -102,7 +103,7 @@ class OnnxGraph(SourceGraph):
                 continue
             inputs = [_value_info(name, array, array.shape) for name, array in feeds.items()]
             try:
-                results = OnnxReference(self._typed(self._with([node], inputs, names))).run(feeds)
+                results = self._runner(self._typed(self._with([node], inputs, names))).run(feeds)
             except SourceError:  # An earlier wrong value, such as an index out of range.
                 continue
             for name, expected in zip(names, map(np.asarray, results), strict=True):

@@ -19,20 +19,29 @@ _NUMPY_TYPES = {"BOOL", "FLOAT", "FLOAT16", "DOUBLE", "STRING", "UNDEFINED"} | {
 
 
 class OnnxReference:
-    def __init__(self, model: Any, path: str | None = None) -> None:
-        """With `path`, onnxruntime reads the file itself, as it must above 2 GB."""
+    def __init__(
+        self, model: Any, path: str | None = None, like: OnnxReference | None = None
+    ) -> None:
+        """With `path`, onnxruntime reads the file itself, as it must above 2 GB.
+
+        A part of a model, whose outputs have no types, is run `like` the whole.
+        """
         self._model = model
-        try:
-            _require_numpy_types(model)
-            self._runner = onnxruntime.InferenceSession(
-                path or model.SerializeToString(), _options(), ["CPUExecutionProvider"]
-            )
-            self.name, self._refusal = "onnxruntime", None
-        except Exception as error:
-            self.name, self._refusal = "onnx's evaluator", " ".join(str(error).split())
-            if complaint := checker_complaint(model):  # The evaluator would run nearly anything.
-                raise SourceError(self._cannot_run(f"rejects it: {complaint}")) from None
+        self._refusal: str | None = like._refusal if like else None
+        if self._refusal is None:
+            try:
+                _require_numpy_types(model)
+                self._runner = onnxruntime.InferenceSession(
+                    path or model.SerializeToString(), _options(), ["CPUExecutionProvider"]
+                )
+            except Exception as error:
+                self._refusal = " ".join(str(error).split())
+                # The evaluator would run nearly anything.
+                if complaint := checker_complaint(model):
+                    raise SourceError(self._cannot_run(f"rejects it: {complaint}")) from None
+        if self._refusal is not None:
             self._runner = self._evaluated(lambda: ReferenceEvaluator(model))
+        self.name = "onnxruntime" if self._refusal is None else "onnx's evaluator"
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         if self._refusal is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -78,7 +79,16 @@ class ExportSource(TorchSource):
             self.model = exported.module()
 
     def convert(self) -> Converted:
-        module = importers.from_exported_program(self.exported, **self.case.options)
+        try:
+            module = importers.from_exported_program(self.exported, **self.case.options)
+        except Exception as error:
+            # The importer begins by asking torch to decompose, and that failing is not TVM's fault.
+            if any(
+                f.name == "run_decompositions" for f in traceback.extract_tb(error.__traceback__)
+            ):
+                with failing_as(SourceError, "torch cannot decompose the exported program"):
+                    raise
+            raise
         return Converted(RelaxProgram(module), weights_of(self.exported), shares_storage=True)
 
     def warm_up(self) -> None:
@@ -89,6 +99,11 @@ class ExportSource(TorchSource):
 
     def graph(self, sample: Sample) -> SourceGraph:
         return ExportGraph(self.exported, FlatCall(sample).tensors, self.case.options)
+
+    def captured_graph(self, sample: Sample) -> SourceGraph:
+        return ExportGraph(
+            self.exported, FlatCall(sample).tensors, self.case.options, decomposed=False
+        )
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
         """An export may hold only for sizes above 1, or on one side of a branch."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from pytest_tvmir.frontends.literals import literal
 from pytest_tvmir.numerics import Array
 
 SCALARS = (bool, int, float, complex, str, type(None))
+_PACKED = re.compile(r"(u?int|float)[1246](_|$)")
 _SPELLED = 1024
 _BITS_AS_INTEGER = {1: "uint8", 2: "int16"}
 
@@ -50,6 +52,10 @@ def to_numpy(value: Any) -> Array:
         value = arrays.host_view(value)
     if value.dtype.kind in "OSUMm" or value.dtype.names:
         raise SourceError(f"an array of dtype {value.dtype} is not a tensor that TVM can take")
+    if _PACKED.match(value.dtype.name):
+        raise SourceError(
+            f"{value.dtype.name} cannot be passed or compared: TVM packs it, numpy not"
+        )
     return np.array(value, value.dtype if value.dtype.isnative else value.dtype.name, order="C")
 
 

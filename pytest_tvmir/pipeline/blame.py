@@ -60,7 +60,9 @@ class Investigation:
         fails = self._cannot_convert if error is ConversionError else self._cannot_run
         broken = None
         if fails(count):
-            broken = count = bisect.bisect_left(range(1, count), True, key=fails)
+            broken = count = bisect.bisect_left(range(count), True, key=fails) - 1
+            if broken < 0:
+                return Blame(("No single op is at fault: it fails with the inputs alone.",))
         observed = self._observe(count) if count else {}
         replays = [] if observed is None else list(self._graph.replay(observed))
         if error is not NumericsError:

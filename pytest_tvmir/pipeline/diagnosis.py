@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pytest_tvmir.errors import CheckError, SourceError
+from pytest_tvmir.errors import CheckError, SourceError, UsageError
 from pytest_tvmir.explain import failing_as
 from pytest_tvmir.frontends.base import Sample, Source
 from pytest_tvmir.pipeline.blame import Blame, Investigation, Suspect
@@ -19,22 +19,33 @@ def diagnosed(source: Source, sample: Sample, suspect: Suspect, guard: Guard) ->
         return failure
 
     def investigate() -> None:
+        graph = None
+        try:
+            with failing_as(SourceError, "it raised"):
+                graph = source.graph(sample)
+                arguments = None if source.case.unverified else source.arguments(sample)
+                blame = Investigation(graph, arguments, suspect, guard).blame()
+        except SourceError as error:
+            blame = _stopped(error)
+        if guard.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
+            raise SourceError("the time limit ran out")
+        guard.keep((blame, None))
         with failing_as(SourceError, "it raised"):
-            graph = source.graph(sample)
-            arguments = None if source.case.unverified else source.arguments(sample)
-            blame = Investigation(graph, arguments, suspect, guard).blame()
-            if guard.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
-                raise SourceError("the time limit ran out")
-            guard.keep((blame, None))
             if blame.is_tvms:
-                guard.keep((blame, smallest_script(graph, blame.op, suspect, guard)))
+                script = smallest_script(graph, blame.op, suspect, guard) if graph else None
+                if script is None and (captured := source.captured_graph(sample)):
+                    script = smallest_script(captured, None, suspect, guard)
+                guard.keep((blame, script))
 
     try:
         guard.aside(investigate)
-    except CheckError as error:
+    except (CheckError, UsageError) as error:
         if guard.kept is None:
-            cause = str(error).splitlines()[0]
-            return failure.with_details(f"The search for the wrong op stopped: {cause}")
+            guard.keep((_stopped(error), None))
     blame: Blame
     blame, script = guard.kept
     return replace(failure.with_details(*blame.lines), repro=script, is_drift=blame.is_drift)
+
+
+def _stopped(error: Exception) -> Blame:
+    return Blame((f"The search for the wrong op stopped: {str(error).splitlines()[0]}",))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TypeVar
 
 import torch
@@ -103,7 +104,8 @@ class Guard:
     def aside(self, work: Callable[[], None]) -> None:
         """Run importers whose failure must not end the check. Results come through `keep`."""
         self.keep(None)
-        self._run(work, self._settings.isolate != "none", 0.0, quiet=True)
+        with redirect_stdout(io.StringIO()):  # Importers print their errors.
+            self._run(work, self._settings.isolate != "none", 0.0, quiet=True)
 
     def running(self, work: Callable[[], T], target: Target) -> T:
         """Build and run generated code."""

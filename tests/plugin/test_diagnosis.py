@@ -109,8 +109,8 @@ def test_onnx(monkeypatch, name):
 
 def test_drift_is_told_from_a_fault():
     def chaotic(a):
-        for _ in range(12):
-            a = torch.erf(a) * 5 - a * 4
+        for _ in range(16):
+            a = torch.sin(a * 7)
         return a
 
     advice = failure_of(chaotic, x / 3).details[-1]
@@ -141,7 +141,10 @@ def test_trouble_in_the_search_does_not_hide_the_failure(monkeypatch, trouble, c
 def test_large_inputs_become_small_ones(frontend):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AvgPool2d(2, divisor_override=3))
     repro = failure_of(model, torch.rand(2, 3, 40, 40), frontend=frontend).repro
-    assert ("conv" in repro.lower(), "torch.tensor([[[[" in repro) == (False, True)
+    assert (bool(re.search(r"aten.conv|Conv2d", repro)), "torch.tensor([[[[" in repro) == (
+        False,
+        True,
+    )
     assert len(repro) < 3000
 
 
@@ -185,3 +188,14 @@ def test_literals_are_exact():
         )
         np.testing.assert_array_equal(eval(literal(array, "np")), array, strict=True)
         np.testing.assert_array_equal(eval(literal(array, "torch")).numpy(), array, strict=True)
+
+
+def test_a_fault_in_no_op_still_gets_a_repro():
+    complex_input = failure_of(torch.neg, x.cfloat(), unverified="a test")
+    assert "it fails with the inputs alone" in complex_input.details[-1]
+    assert "linalg_inv" in failure_of(torch.linalg.inv, torch.eye(2)).repro
+
+
+def test_a_decomposition_that_raises_is_torchs_fault():
+    failure = failure_of(torch.take, x[0, 0], torch.tensor(0))
+    assert (failure.kind, failure.headline[:22]) == ("SourceError", "torch cannot decompose")

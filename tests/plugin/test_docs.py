@@ -35,4 +35,6 @@ def test_links_lead_somewhere():
 def test_every_option_and_report_field_is_documented(project):
     options = set(re.findall(r"--tvm-[a-z-]+[a-z]", project.run("--help").output))
     assert options == set(re.findall(r"--tvm-[a-z-]+", TEXTS[ROOT / "docs/reference.md"]))
-    assert [name for name in _JSON_FIELDS if f"`{name}`" not in TEXTS[ROOT / "docs/reports.md"]] == []
+    assert [
+        name for name in _JSON_FIELDS if f"`{name}`" not in TEXTS[ROOT / "docs/reports.md"]
+    ] == []

@@ -24,6 +24,15 @@ def test_all_at_once(project):
     project.bless().expect(passed=3, failed=1, changed=[f"snapshots/test_a/{n}.txt" for n in NAMES])
     run = project.run(
         *("-n", "2", "--randomly-seed=5", "--timeout=120", "--cov=tests", "--cov-report=term"),
-        *("--import-mode=importlib", "-p", "tvm.testing.plugin", "-k", "not fails"),
+        *("--import-mode=importlib", "-k", "not fails"),
     )
     run.expect("3 checks run", "TOTAL", passed=3, changed=[".coverage"])
+
+
+def test_tvms_own_plugin(project):
+    """It owns the fixtures `target` and `dev`. 0.25 is the last release that has it."""
+    project.test("def test_a(tvmir, target, dev): tvmir.check(torch.neg, x, frontend='fx')")
+    run = project.bless(
+        "-p", "tvm.testing.plugin", release="0.25", env={"TVM_TEST_TARGETS": "llvm"}
+    )
+    run.expect(passed=1, changed=["snapshots/test_a/test_a[llvm].txt"])

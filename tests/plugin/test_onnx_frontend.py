@@ -68,3 +68,10 @@ def test_a_real_bug():
     model = onnx_model("(float[1] x) => (float[1] y) { y = Sign(x) }")
     with pytest.raises(NumericsError, match=r"differs from onnxruntime \(onnx frontend\)"):
         check(model, np.array([np.nan], "float32"))
+
+
+def test_a_packed_dtype_is_not_tvms_fault():
+    model = onnx_model("(float[4] x) => (int4[4] y) { y = Cast <to = 22> (x) }")
+    model.opset_import[0].version, model.ir_version = 21, 10
+    with pytest.raises(SourceError, match="int4 cannot be passed or compared"):
+        check(model, x)

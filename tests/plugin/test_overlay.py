@@ -32,8 +32,9 @@ def test_the_loop_from_failure_to_blessed_fix(project, checkout):
         "tvmir: overlay of ", f"converted by _split ({TRANSLATOR}:", failed=1
     )
     checkout(FIX)
+    project.write("early.py", "import tvm.relax.frontend.torch")
     # With TVM imported before the overlay, by a plugin, and in workers and their children.
-    arguments = "-n", "1", "--tvm-isolate=all", "-p", "tvm.testing.plugin"
+    arguments = "-n", "1", "--tvm-isolate=all", "-p", "early"
     project.bless(overlay, *arguments, release="0.26").expect(passed=1, changed=[A])
     assert "indices_or_sections=[6]" in project.read(A)
 

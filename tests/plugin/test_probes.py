@@ -46,8 +46,12 @@ def test_a_float_constant(monkeypatch):
 
 
 def test_negative_indices():
-    model = onnx_model("(float[4] x, int64[2] i) => (float[2] y) { y = GatherElements(x, i) }")
-    assert min(found(model, x.numpy(), np.array([3, 1]))[1]) < 0
+    assert min(found(lambda a, i: a[:, i], x.reshape(2, 2), torch.tensor([1, 0]))[1]) < 0
+
+
+def test_onnx():
+    model = onnx_model("(float[4] x) => (float[4] y) { y = Sign(x) }")
+    assert np.isnan(found(model, x.numpy(), settings=NONFINITE)[0]).sum() == 1
 
 
 def test_another_size(monkeypatch):

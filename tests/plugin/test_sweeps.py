@@ -90,7 +90,7 @@ def test_a_crash_and_a_wrong_value_stand_for_each_other():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "pattern"),
-    [("add", "alpha="), ("sum", "dim=-"), ("sum", "keepdim=True"), ("div.floor_rounding", "f32")],
+    [("add", "alpha="), ("sum", "-1]"), ("sum", "keepdim=True"), ("div.floor_rounding", "f32")],
 )
 def test_samples_cover_the_arguments(opinfo, name, pattern):
     operators = opinfo.operators()
@@ -102,6 +102,6 @@ def test_onnx_cases_under_xdist(project):
     only(project, "abs", "add_bcast", "bernoulli", "det_2d", "string_concat")
     run = project.bless("--tvm-sweep=onnx", "-n", "1", "-W", "error")
     run.assert_outcomes(passed=5)
-    assert "# right\ndef main(x: f32[3, 4, 5])" in project.read("snapshots/sweeps/onnx/abs.txt")
+    assert "# sample 0\n# right\n" in project.read("snapshots/sweeps/onnx/abs.txt")
     assert "# unverified: unsupported Det" in project.read("snapshots/sweeps/onnx/det_2d.txt")
     assert "# unverified: random" in project.read("snapshots/sweeps/onnx/bernoulli.txt")
