@@ -28,6 +28,7 @@ def _models():
     unary = test_elementwise.UNARY
     on_3d = {**test_reductions.REDUCTIONS, **test_shapes.REARRANGEMENTS}
     yield from ((name, Calls(op), (3, 4)) for name, op in unary.items())
+    yield from ((name, Calls(op), (3, 4)) for name, op in test_shapes.CREATIONS.items())
     yield from ((name, Calls(op), (2, 3, 4)) for name, op in on_3d.items())
     for name, (layer, sizes) in test_layers.LAYERS.items():
         yield name, nn.Sequential(layer).eval(), sizes

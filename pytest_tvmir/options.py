@@ -6,7 +6,7 @@ import argparse
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -185,9 +185,11 @@ class Options:
     @cached_property
     def versions(self) -> Versions:
         from pytest_tvmir.dialects.installation import load_tvm
+        from pytest_tvmir.pipeline.collector import one_collection
         from pytest_tvmir.pipeline.quiet import tamed_warnings
 
-        with tamed_warnings():
+        quickly = nullcontext() if self._config.getoption("tvm_no_speedups") else one_collection()
+        with tamed_warnings(), quickly:
             return load_tvm()
 
     @cached_property

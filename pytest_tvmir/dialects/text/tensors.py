@@ -14,6 +14,7 @@ from pytest_tvmir.dialects.text.syntax import call, listed, quoted, short_dtype
 from pytest_tvmir.numerics import Array, is_inexact, shortest_float
 
 _PRINTED_IN_FULL = 16
+_ALIGNMENT = 64  # TVM copies what is not, such as weights mapped from a safetensors file.
 
 
 class TensorPrinter:
@@ -44,20 +45,23 @@ class TensorPrinter:
             return []
         if names := self._by_address.get((ty, array.ctypes.data)):
             return names
-        if self._could_be_the_converters_own(array):
+        # A whole number, or a tensor filled with one, may be the converter's own and equal a
+        # weight by chance, as it does the ones of a fresh norm layer.
+        is_plain = float(array.flat[0]).is_integer() and array.min() == array.max()
+        if is_plain and array.ndim == 0:
             return []
         if ty not in self._by_digest:
             self._by_digest[ty] = defaultdict(list)
             for name, weight in self._by_type[ty].items():
                 self._by_digest[ty][_digest(weight)].append(name)
-        return self._by_digest[ty].get(_digest(array), [])
+        names = self._by_digest[ty].get(_digest(array), [])
+        if is_plain and self._shares_storage:
+            return [name for name in names if not _can_be_shared(self._by_type[ty][name])]
+        return names
 
-    def _could_be_the_converters_own(self, array: Array) -> bool:
-        """Whether an equal weight may be chance, as for the ones of a fresh norm layer."""
-        first = array.flat[0]
-        if array.ndim == 0:
-            return float(first).is_integer()
-        return self._shares_storage and float(first).is_integer() and array.min() == array.max()
+
+def _can_be_shared(weight: Array) -> bool:
+    return weight.flags.c_contiguous and weight.ctypes.data % _ALIGNMENT == 0
 
 
 def _type(array: Array) -> tuple[str, tuple[int, ...]]:

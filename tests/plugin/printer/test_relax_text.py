@@ -178,7 +178,14 @@ class TestWeights:
         assert self.shown(const(self.ones), weights) == 'weight("a" | "b", f32[3])'
 
     def test_a_converters_own_ones_are_not_a_weight(self):
-        assert self.shown(const(self.ones), {"a": self.ones}, True).startswith("const([1.0,")
+        shareable = tensor(self.ones)
+        assert self.shown(const(self.ones), {"a": host_view(shareable)}, True).startswith(
+            "const([1.0,"
+        )
+        unaligned = tensor([0, 1, 1, 1], "float32")
+        assert self.shown(const(self.ones), {"a": host_view(unaligned)[1:]}, True).startswith(
+            "weight"
+        )
         assert self.shown(const(1, "float32"), {"a": self.ones[0, ...]}) == "const(1.0, f32)"
 
     def test_a_strided_weight_is_found_by_value(self):
