@@ -150,6 +150,8 @@ class Judge:
     def _advice(self, failure: Failure) -> list[str]:
         if failure.error is SourceError:
             return []
+        if failure.is_probes:
+            return ["Not blessed. Fix TVM, or keep this input in a test with tvm_known_bug."]
         if self._ledger.bugs:
             bug = self._ledger.bugs[0]
             kinds = " or ".join(kind.__name__ for kind in bug.kinds)

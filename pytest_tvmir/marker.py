@@ -60,6 +60,7 @@ class KnownBug:
         return (
             issubclass(failure.error, self.kinds)
             and failure.error not in _NOT_TVMS_FAULT
+            and not failure.is_probes  # Or the snapshot's header would depend on --tvm-probe.
             and self.is_on(failure.target)
         )
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_tvmir import identity, lifecycle, tally
-from pytest_tvmir.options import OPTIONS, Options, add_options, install_overlay
+from pytest_tvmir.flags import add_options
+from pytest_tvmir.options import OPTIONS, Options, install_overlay
 from pytest_tvmir.store.paths import SUFFIX
 
 if TYPE_CHECKING:

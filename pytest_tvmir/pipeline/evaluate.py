@@ -193,7 +193,7 @@ class _Trial:
                 return execution.failure.kind == first.kind
             return self.oracle.first_mismatch(execution) is not None
 
-        if first.error is SourceError or outcome.matched:
+        if first.error is SourceError or outcome.matched or self._guard.is_overdue:
             return outcome
         first = first.with_details(*source.first_wrong_pass(fails_alike))
         return replace(outcome, failures=(first, *others))

@@ -56,9 +56,9 @@ def claims_covering(snapshot: Path) -> list[str]:
 
 def module_folder(module: Path, root: Path) -> tuple[str, ...]:
     """The path of a test module, less its suffix and a leading `tests`."""
-    parts = Path(os.path.relpath(module.with_suffix(""), root)).parts
+    parts = Path(os.path.relpath(os.path.splitext(module)[0], root)).parts
     # With both tests/test_a.py and test_a.py, the shorter path is taken.
-    if parts[0] == "tests" and parts[1:] and not Path(root, *parts[1:-1], module.name).exists():
+    if parts[:1] == ("tests",) and parts[1:] and not Path(root, *parts[1:-1], module.name).exists():
         parts = parts[1:]
     return tuple(_not_a_device(_safe(part, _UNSAFE_IN_FOLDER, 200)) for part in parts)
 

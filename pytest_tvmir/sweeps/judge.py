@@ -9,9 +9,9 @@ import pytest
 
 from pytest_tvmir.errors import UsageError
 from pytest_tvmir.explain import short_path
+from pytest_tvmir.flags import DEFAULT_TIMEOUT
 from pytest_tvmir.judge import Judge, described
 from pytest_tvmir.ledger import Ledger
-from pytest_tvmir.options import DEFAULT_TIMEOUT
 from pytest_tvmir.pipeline.evaluate import evaluate
 from pytest_tvmir.pipeline.quiet import tamed_warnings
 from pytest_tvmir.pipeline.ties import may_be_tie_order

@@ -36,3 +36,18 @@ def test_tvms_own_plugin(project):
         "-p", "tvm.testing.plugin", release="0.25", env={"TVM_TEST_TARGETS": "llvm"}
     )
     run.expect(passed=1, changed=["snapshots/test_a/test_a[llvm].txt"])
+
+
+def test_a_failing_item_of_another_plugin_with_no_module(project):
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+        class Lint(pytest.Item):
+            def runtest(self):
+                assert False
+        def pytest_collection_modifyitems(session, items):
+            items.append(Lint.from_parent(session, name="lint"))
+        """,
+    )
+    project.run().expect(failed=1)
