@@ -77,7 +77,8 @@ def classify_in_numpy(xs, gate_weight, weight, bias):
 
 def test_three_functions(tvmir):
     lstm, linear = relay.GlobalVar("lstm"), relay.GlobalVar("linear")
-    module = tvm.IRModule({lstm: lstm_layer(), linear: linear_layer()})
+    # Relay must know what a function returns before it can type a call to it.
+    module = relay.transform.InferType()(tvm.IRModule({lstm: lstm_layer(), linear: linear_layer()}))
     types = [var.type_annotation for var in (*module[lstm].params, *module[linear].params[1:])]
     inputs = list(map(relay.var, ["xs", "gate_weight", "weight", "bias"], types))
     module["main"] = relay.Function(inputs, linear(lstm(*inputs[:2]), *inputs[2:]))
