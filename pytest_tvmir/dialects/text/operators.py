@@ -1,4 +1,4 @@
-"""Print calls to operators, which Relax and Relay make alike."""
+"""Print tuples and calls to operators, which Relax and Relay make alike."""
 
 from __future__ import annotations
 
@@ -9,13 +9,21 @@ from pytest_tvmir.dialects import releases
 from pytest_tvmir.dialects.releases import Node, kind_of
 from pytest_tvmir.dialects.text.defaults import DEFAULTS
 from pytest_tvmir.dialects.text.scalars import ScalarPrinter
-from pytest_tvmir.dialects.text.syntax import listed
+from pytest_tvmir.dialects.text.syntax import listed, tupled
 
 LEAVES_DATAFLOW = "out"
 _RESERVED_STEM = re.compile(rf"({LEAVES_DATAFLOW}(_\d+)*|s\d+|True|False|None|nan|inf|\d.*|)")
 
 
 class OperatorPrinter(ScalarPrinter):
+    def print_Tuple(self, node: Node) -> str:
+        return tupled(map(self.show, node["fields"]))
+
+    def print_TupleGetItem(self, node: Node) -> str:
+        return f"{self.show(node['tuple_value'])}[{node['index']}]"
+
+    print_relay_Tuple, print_relay_TupleGetItem = print_Tuple, print_TupleGetItem
+
     def operator_attributes(self, op: str, attrs: Any) -> list[str]:
         defaults = DEFAULTS.get(op, {})
         if attrs is None:

@@ -13,7 +13,6 @@ from pytest_tvmir.dialects.text.syntax import (
     listed,
     quoted,
     short_dtype,
-    tupled,
 )
 
 # These attributes refer to symbolic sizes by name.
@@ -182,12 +181,6 @@ class RelaxPrinter(OperatorPrinter):
         if type_arguments := node["ty_args"]:
             arguments.append(f"ty_args={self.show(type_arguments)}")
         return call(function, *arguments)
-
-    def print_Tuple(self, node: Node) -> str:
-        return tupled(map(self.show, node["fields"]))
-
-    def print_TupleGetItem(self, node: Node) -> str:
-        return f"{self.show(node['tuple_value'])}[{node['index']}]"
 
     def print_ShapeExpr(self, node: Node) -> str:
         return call("R.shape", self.show(node["values"]))

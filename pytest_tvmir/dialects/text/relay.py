@@ -160,12 +160,6 @@ class RelayPrinter(RelayTypePrinter):
             arguments.append(f"ty_args={self.inferred(type_arguments)}")
         return call(self.show(callee), *arguments)
 
-    def print_relay_Tuple(self, node: Node) -> str:
-        return tupled(map(self.show, node["fields"]))
-
-    def print_relay_TupleGetItem(self, node: Node) -> str:
-        return f"{self.show(node['tuple_value'])}[{node['index']}]"
-
     def print_relay_RefCreate(self, node: Node) -> str:
         return call("relay.RefCreate", self.show(node["value"]))
 

@@ -14,7 +14,7 @@ from tvm.relax import op
 from pytest_tvmir.dialects import releases
 from pytest_tvmir.dialects.arrays import host_view
 from pytest_tvmir.dialects.text import normal_form
-from pytest_tvmir.dialects.text.relax import RelaxPrinter
+from pytest_tvmir.dialects.text.operators import OperatorPrinter
 
 
 def bindings(module, **arguments):
@@ -207,7 +207,7 @@ class TestWhatThePrinterHasNeverSeen:
         assert "0x" not in head
 
     def test_an_expression(self, monkeypatch):
-        monkeypatch.delattr(RelaxPrinter, "print_TupleGetItem")
+        monkeypatch.delattr(OperatorPrinter, "print_TupleGetItem")
         module = module_of(lambda emit, x: emit(op.split(x, 2))[1], [2])
         assert bindings(module)[1].endswith("TupleGetItem(index=1, tuple_value=split, ty=f32[1])")
 
