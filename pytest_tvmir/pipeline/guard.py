@@ -15,8 +15,10 @@ import torch
 from pytest_tvmir import explain
 from pytest_tvmir.dialects import ambient, cuda_driver
 from pytest_tvmir.errors import CheckError, CrashError, SourceError
+from pytest_tvmir.pipeline import subclass_checks
 from pytest_tvmir.pipeline.alarm import Overdue, alarm
-from pytest_tvmir.pipeline.child import CAN_FORK, Death, Report, run_in_child
+from pytest_tvmir.pipeline.child import Death, Report, run_in_child
+from pytest_tvmir.pipeline.forking import CAN_FORK
 from pytest_tvmir.records import Settings, Target
 
 T = TypeVar("T")
@@ -46,7 +48,7 @@ class Guard:
         self._started = time.monotonic()
         self._deadline = self._after(0)
         self.doing = "starting"
-        self._report: Report = lambda event: None
+        self._report: Report = lambda topic, value: None
         if settings.isolate != "none" and not CAN_FORK:
             self.note("isolation is off: it needs Linux's fork")
 
@@ -59,21 +61,23 @@ class Guard:
         return self._deadline is not None and time.monotonic() >= self._deadline
 
     def note(self, text: str) -> None:
-        self._record(("note", text))
+        if text not in self.notes:
+            self._record("notes", [*self.notes, text])
 
     def keep(self, value: Any) -> None:
-        self._record(("keep", value))
+        self._record("kept", value)
 
-    def _record(self, event: tuple[str, Any]) -> None:
-        """Children pass each event up, so that it outlives them."""
-        kind, value = event
-        if kind == "stage":
+    def _record(self, topic: str, value: Any) -> None:
+        """Children pass each value up, so that it outlives them."""
+        if topic == "doing":
             self.doing = value
-        elif kind == "keep":
+        elif topic == "kept":
             self.kept = value
-        elif value not in self.notes:
-            self.notes.append(value)
-        self._report(event)
+        elif topic == "notes":
+            self.notes = value
+        else:
+            subclass_checks.repeat(value)
+        self._report(topic, value)
 
     def _after(self, allowance: float) -> float | None:
         timeout = self._settings.timeout
@@ -93,7 +97,7 @@ class Guard:
     @contextmanager
     def stage(self, doing: str, error: type[CheckError]) -> Iterator[None]:
         """Name what TVM is doing, for the message if it raises or dies."""
-        self._record(("stage", doing))
+        self._record("doing", doing)
         with explain.failing_as(error, f"{doing} failed"):
             yield
 
@@ -140,6 +144,9 @@ class Guard:
             with ExitStack() as stack, torch.set_grad_enabled(grad_enabled):
                 for scope in scopes:  # The child works on a thread of its own.
                     stack.enter_context(scope)
+                if self._settings.speedups:
+                    asked = stack.enter_context(subclass_checks.recording())
+                    stack.callback(report, "subclass checks", asked)
                 return work()
 
         return in_child

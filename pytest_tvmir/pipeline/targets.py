@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from pytest_tvmir.dialects import cuda_driver, targets
 from pytest_tvmir.errors import UsageError
-from pytest_tvmir.pipeline.child import CAN_FORK, run_in_child
+from pytest_tvmir.pipeline.child import run_in_child
+from pytest_tvmir.pipeline.forking import CAN_FORK
 from pytest_tvmir.records import LLVM, Target
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -119,6 +120,46 @@ def test_the_child_sees_the_ambient_scopes(at_run_time, isolate):
     at_run_time(only_in_scope)
     with tvm.transform.PassContext(opt_level=1), tvm.target.Target("llvm"), torch.no_grad():
         assert check(torch.relu, x, settings=Settings(isolate=isolate)).matched
+
+
+@pytest.mark.parametrize("isolate", ["run", "all"])
+def test_child_and_parent_may_use_every_core(at_run_time, isolate):
+    cores = os.sched_getaffinity(0)
+
+    def only_on_every_core(a):
+        assert os.sched_getaffinity(0) == cores
+        return a
+
+    at_run_time(only_on_every_core)
+    assert check(torch.relu, x, settings=Settings(isolate=isolate)).matched
+    assert os.sched_getaffinity(0) == cores
+
+
+def test_a_crash_is_seen_while_a_fork_of_the_child_lives_on(at_run_time, tmp_path):
+    def fork_and_abort(a):
+        if (pid := os.fork()) == 0:
+            time.sleep(600)
+        (tmp_path / "pid").write_text(str(pid))
+        os.abort()
+
+    at_run_time(fork_and_abort)
+    with pytest.raises(CrashError, match="SIGABRT"):
+        check(torch.relu, x)
+    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+def test_checks_leave_no_child_and_no_open_file(at_run_time):
+    def held():
+        children = Path(f"/proc/self/task/{threading.get_native_id()}/children")
+        return len(os.listdir("/proc/self/fd")), children.exists() and children.read_text()
+
+    check(torch.neg, x)
+    before = held()
+    check(torch.neg, x)
+    at_run_time(lambda a: os.abort())
+    with pytest.raises(CrashError):
+        check(torch.relu, x)
+    assert held() == before
 
 
 def test_without_fork_it_says_so(monkeypatch):

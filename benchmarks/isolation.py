@@ -1,0 +1,65 @@
+"""What isolation adds to a check, over the small models.
+
+Each mode has a process of its own: a fork slows its parent's next check, and a build in the
+parent would warm it for later children. They take turns, so that a busy machine slows all alike.
+Two processes doing the same can differ by 10 ms a check, so each round starts new ones.
+
+usage: isolation.py [ROUNDS]
+"""
+
+import multiprocessing
+import statistics
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+
+from measuring import finish, report, seconds
+from small_models import MODELS
+
+from pytest_tvmir.pipeline.evaluate import evaluate
+from pytest_tvmir.records import Case, Settings
+
+MODES = ("none", "run", "all")
+
+
+def milliseconds(mode, index):
+    _, model, x = MODELS[index]
+
+    def check():
+        outcome = evaluate(Case(model, (x,)), Settings(isolate=mode))
+        assert outcome.matched, outcome.failures
+
+    return 1000 * seconds(check)
+
+
+def one_round():
+    """For each mode, the time of each check."""
+    times = {mode: [] for mode in MODES}
+    spawn = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        workers = {mode: stack.enter_context(ProcessPoolExecutor(1, spawn)) for mode in MODES}
+        for mode, worker in workers.items():  # The first check loads most of torch.
+            worker.submit(milliseconds, mode, 0).result()
+        for index in range(len(MODELS)):
+            for mode, worker in workers.items():
+                times[mode].append(worker.submit(milliseconds, mode, index).result())
+    return times
+
+
+def main(count):
+    rounds = [one_round() for _ in range(count)]
+    plain = [time for times in rounds for time in times["none"]]
+    report("the median check with no isolation", statistics.median(plain), unit=" ms")
+    for mode, target in (("run", 50), ("all", None)):
+        by_round = [[a - b for a, b in zip(t[mode], t["none"], strict=True)] for t in rounds]
+        added = [time for times in by_round for time in times]
+        early = [time for times in by_round for time in times[:8]]
+        report(f"added by --tvm-isolate={mode}, median", statistics.median(added), target, " ms")
+        print("  by round:", *(round(statistics.median(times)) for times in by_round))
+        report("  mean, with the moves to huge pages", statistics.mean(added), unit=" ms")
+        report("  median before the first move", statistics.median(early), unit=" ms")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5)
+    finish()

@@ -1,0 +1,116 @@
+"""Fork a process that cannot outlive the call, and wait for it to end."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import functools
+import gc
+import math
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from typing import IO, NoReturn
+
+# macOS has fork, but its system libraries do not survive one.
+CAN_FORK = sys.platform == "linux"
+_PR_SET_PDEATHSIG = 1
+_STACK_BYTES = 256 * 2**20  # TVM's passes recurse, and a thread's default stack may be small.
+_POLL_SECONDS = 0.5
+
+
+@functools.cache
+def libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def fork_and_wait(
+    work: Callable[[], None], stderr: IO[bytes], deadline: float | None
+) -> int | None:
+    """The exit code, negative for a signal, or None if the deadline came first."""
+    parent, cores, pid = os.getpid(), os.sched_getaffinity(0), None
+    reader, writer = os.pipe()  # Nothing is written: the child's end closes as it exits.
+    with open(reader, "rb", buffering=0), open(writer, "wb", buffering=0) as childs_end:
+        hangup = select.poll()
+        hangup.register(reader)
+        flush_streams()
+        try:
+            _run_on([libc().sched_getcpu()])  # The child starts on this core, with warm caches.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # About threads, which `_child` allows for.
+                pid = os.fork()
+            if pid == 0:
+                _child(work, stderr, parent, cores)
+            childs_end.close()
+            _run_on(cores)
+            is_in_time = _exits_in_time(pid, hangup, deadline)
+        finally:
+            exit_code = _end(pid) if pid else None
+            _run_on(cores)
+    return exit_code if is_in_time else None
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    libc().fflush(None)
+
+
+def _run_on(cores: Iterable[int]) -> None:
+    with contextlib.suppress(OSError, ValueError):  # A sandbox may refuse.
+        os.sched_setaffinity(0, cores)
+
+
+def _exits_in_time(pid: int, hangup: select.poll, deadline: float | None) -> bool:
+    while (left := math.inf if deadline is None else deadline - time.monotonic()) > 0:
+        if hangup.poll(1000 * min(left, _POLL_SECONDS)):
+            return True
+        # A process that the child started may hold the pipe open after the child has died.
+        if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            return True
+    return False
+
+
+def _end(pid: int) -> int:
+    for kill in (os.kill, os.killpg):  # The group holds any compiler that the child started.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _child(work: Callable[[], None], stderr: IO[bytes], parent: int, cores: set[int]) -> NoReturn:
+    def work_and_exit() -> NoReturn:
+        threading.stack_size(0)
+        _run_on(cores)
+        work()
+        os._exit(0)
+
+    try:
+        os.setpgid(0, 0)
+        libc().prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        if os.getppid() == parent:
+            _prepare_to_crash(stderr)
+            gc.freeze()  # Freeing an inherited onnxruntime session would segfault.
+            # Thread pools belong to a thread, and those of this one lost their workers in the fork.
+            threading.stack_size(_STACK_BYTES)
+            thread = threading.Thread(target=work_and_exit)
+            thread.start()
+            thread.join()
+    finally:
+        os._exit(0)
+
+
+def _prepare_to_crash(stderr: IO[bytes]) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.dup2(stderr.fileno(), 2)
+    sys.stderr = open(2, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
+    faulthandler.enable(2, all_threads=False)  # pytest's own writes to the terminal.
