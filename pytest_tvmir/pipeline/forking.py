@@ -19,10 +19,14 @@ from collections.abc import Callable, Iterable
 from typing import IO, NoReturn
 
 # macOS has fork, but its system libraries do not survive one.
-CAN_FORK = sys.platform == "linux"
+CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")
 _PR_SET_PDEATHSIG = 1
 _STACK_BYTES = 256 * 2**20  # TVM's passes recurse, and a thread's default stack may be small.
 _POLL_SECONDS = 0.5
+
+
+class NoChild(Exception):
+    """The system refused a process or its thread, so none of the work was done."""
 
 
 @functools.cache
@@ -35,24 +39,24 @@ def fork_and_wait(
 ) -> int | None:
     """The exit code, negative for a signal, or None if the deadline came first."""
     parent, cores, pid = os.getpid(), os.sched_getaffinity(0), None
-    reader, writer = os.pipe()  # Nothing is written: the child's end closes as it exits.
-    with open(reader, "rb", buffering=0), open(writer, "wb", buffering=0) as childs_end:
+    # The child's end closes as it exits. It writes there only to say why it cannot start.
+    reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+    with open(reader, "rb", 0) as our_end, open(writer, "wb", 0) as childs_end:
         hangup = select.poll()
         hangup.register(reader)
         flush_streams()
         try:
             _run_on([libc().sched_getcpu()])  # The child starts on this core, with warm caches.
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # About threads, which `_child` allows for.
-                pid = os.fork()
-            if pid == 0:
-                _child(work, stderr, parent, cores)
+            if (pid := _fork()) == 0:
+                _child(work, stderr, childs_end, parent, cores)
             childs_end.close()
             _run_on(cores)
             is_in_time = _exits_in_time(pid, hangup, deadline)
         finally:
             exit_code = _end(pid) if pid else None
             _run_on(cores)
+        if refusal := our_end.read():
+            raise NoChild(refusal.decode())
     return exit_code if is_in_time else None
 
 
@@ -61,6 +65,15 @@ def flush_streams() -> None:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()
     libc().fflush(None)
+
+
+def _fork() -> int:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About threads, which `_child` allows for.
+            return os.fork()
+    except OSError as error:
+        raise NoChild(error.strerror or str(error)) from None
 
 
 def _run_on(cores: Iterable[int]) -> None:
@@ -73,7 +86,10 @@ def _exits_in_time(pid: int, hangup: select.poll, deadline: float | None) -> boo
         if hangup.poll(1000 * min(left, _POLL_SECONDS)):
             return True
         # A process that the child started may hold the pipe open after the child has died.
-        if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        try:
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                return True
+        except ChildProcessError:
             return True
     return False
 
@@ -82,10 +98,15 @@ def _end(pid: int) -> int:
     for kill in (os.kill, os.killpg):  # The group holds any compiler that the child started.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:  # SIGCHLD is ignored, or its handler took the status.
+        return 0
 
 
-def _child(work: Callable[[], None], stderr: IO[bytes], parent: int, cores: set[int]) -> NoReturn:
+def _child(
+    work: Callable[[], None], stderr: IO[bytes], pipe: IO[bytes], parent: int, cores: set[int]
+) -> NoReturn:
     def work_and_exit() -> NoReturn:
         threading.stack_size(0)
         _run_on(cores)
@@ -103,6 +124,8 @@ def _child(work: Callable[[], None], stderr: IO[bytes], parent: int, cores: set[
             thread = threading.Thread(target=work_and_exit)
             thread.start()
             thread.join()
+    except (OSError, RuntimeError) as error:
+        pipe.write(str(error).encode())
     finally:
         os._exit(0)
 

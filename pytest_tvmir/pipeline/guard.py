@@ -18,18 +18,19 @@ from pytest_tvmir.errors import CheckError, CrashError, SourceError
 from pytest_tvmir.pipeline import subclass_checks
 from pytest_tvmir.pipeline.alarm import Overdue, alarm
 from pytest_tvmir.pipeline.child import Death, Report, run_in_child
-from pytest_tvmir.pipeline.forking import CAN_FORK
+from pytest_tvmir.pipeline.forking import CAN_FORK, NoChild
 from pytest_tvmir.records import Settings, Target
 
 T = TypeVar("T")
 
 _STDERR_LINES = 20
 _PYTHON_FRAME = re.compile(r'\s*File "(.*)", line')
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 _LIKELY_CAUSES = {
-    signal.SIGFPE: "an integer division by zero",
-    signal.SIGSEGV: "an access outside a buffer",
-    signal.SIGILL: "an instruction that this CPU lacks",
-    signal.SIGKILL: "running out of memory",
+    "SIGFPE": "an integer division by zero",
+    "SIGSEGV": "an access outside a buffer",
+    "SIGILL": "an instruction that this CPU lacks",
+    "SIGKILL": "running out of memory",
 }
 # A child that runs importers has children of its own, and gets this long to report on them.
 _GRACE_SECONDS = 1.0
@@ -130,6 +131,8 @@ class Guard:
                 return run_in_child(self._for_child(work), self._record, deadline, quiet)
             except Death as death:
                 raise CrashError(self._obituary(death)) from None
+            except NoChild as refusal:
+                self.note(f"isolation is off where no child process could start: {refusal}")
         try:
             with alarm(deadline):
                 return work()
@@ -158,13 +161,15 @@ class Guard:
     def _obituary(self, death: Death) -> str:
         if death.exit_code is None:
             lines = [self._overdue()]
-        elif death.exit_code >= 0:
+        elif death.exit_code == 0:  # Or unknown.
+            lines = [f"TVM's process ended while {self.doing}"]
+        elif death.exit_code > 0:
             lines = [f"TVM exited with status {death.exit_code} while {self.doing}"]
         else:
-            number = signal.Signals(-death.exit_code)
-            lines = [f"TVM died of {number.name} while {self.doing}"]
-            if number in _LIKELY_CAUSES:
-                lines.append(f"{number.name} often means {_LIKELY_CAUSES[number]}")
+            name = _SIGNAL_NAMES.get(-death.exit_code, f"signal {-death.exit_code}")
+            lines = [f"TVM died of {name} while {self.doing}"]
+            if name in _LIKELY_CAUSES:
+                lines.append(f"{name} often means {_LIKELY_CAUSES[name]}")
         stderr = [
             line
             for line in death.stderr.splitlines()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from pytest_tvmir.dialects import cuda_driver, targets
 from pytest_tvmir.errors import UsageError
 from pytest_tvmir.pipeline.child import run_in_child
-from pytest_tvmir.pipeline.forking import CAN_FORK
+from pytest_tvmir.pipeline.forking import CAN_FORK, NoChild
 from pytest_tvmir.records import LLVM, Target
 
 
@@ -36,7 +37,12 @@ def _resolve(names: Iterable[str]) -> list[Target]:
     unique = list(dict.fromkeys(name.strip() for name in names))
     if unique == [LLVM.name]:
         return [LLVM]
-    if not CAN_FORK or cuda_driver.has_started():
+
+    def resolve(*_: object) -> list[Target]:
         return [targets.resolve(name) for name in unique]
+
     # Looking for a device starts CUDA, which this process must not do if its forks are to.
-    return run_in_child(lambda _: [targets.resolve(n) for n in unique], print, None, quiet=True)
+    if CAN_FORK and not cuda_driver.has_started():
+        with suppress(NoChild):
+            return run_in_child(resolve, print, None, quiet=True)
+    return resolve()

@@ -1,5 +1,6 @@
 """Crashes and hangs stay with their check, and no child is left behind."""
 
+import errno
 import os
 import signal
 import threading
@@ -14,7 +15,8 @@ from checks import check, plant
 from tvm import relax
 
 from pytest_tvmir import CrashError, ExecutionError
-from pytest_tvmir.pipeline import guard
+from pytest_tvmir.pipeline import forking, guard
+from pytest_tvmir.pipeline.targets import select_targets
 from pytest_tvmir.records import Settings
 
 x = torch.arange(4.0)
@@ -74,6 +76,13 @@ def test_an_abort_comes_with_stderr(at_run_time):
 def test_an_exit(at_run_time):
     at_run_time(lambda a: os._exit(3))
     with pytest.raises(CrashError, match="exited with status 3 while running"):
+        check(torch.relu, x)
+
+
+def test_a_signal_with_no_name(at_run_time):
+    number = signal.SIGRTMIN + 2
+    at_run_time(lambda a: signal.raise_signal(number))
+    with pytest.raises(CrashError, match=f"died of signal {number} while running"):
         check(torch.relu, x)
 
 
@@ -165,6 +174,40 @@ def test_checks_leave_no_child_and_no_open_file(at_run_time):
 def test_without_fork_it_says_so(monkeypatch):
     monkeypatch.setattr(guard, "CAN_FORK", False)
     assert check(torch.relu, x).notes == ("isolation is off: it needs Linux's fork",)
+
+
+@pytest.mark.parametrize("isolate", ["run", "all"])
+def test_when_the_system_refuses_a_fork_it_says_so(monkeypatch, isolate):
+    def refuse():
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(os, "fork", refuse)
+    cores = os.sched_getaffinity(0)
+    outcome = check(torch.relu, x, settings=Settings(isolate=isolate))
+    assert outcome.matched
+    assert outcome.notes == (
+        "isolation is off where no child process could start: Cannot allocate memory",
+    )
+    assert os.sched_getaffinity(0) == cores
+    assert select_targets(["cuda"], keep_all=True)[0][0].kind == "cuda"
+
+
+def test_a_child_that_gets_no_thread_is_no_crash_of_tvms(monkeypatch):
+    monkeypatch.setattr(forking, "_STACK_BYTES", 2**60)
+    outcome = check(torch.relu, x)
+    assert outcome.matched
+    assert "could start: can't start new thread" in outcome.notes[0]
+
+
+def test_with_sigchld_ignored(at_run_time):
+    at_run_time(lambda a: os.abort())
+    earlier = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert check(torch.neg, x).matched
+        with pytest.raises(CrashError, match=r"(?s)ended while running on llvm.*Aborted"):
+            check(torch.relu, x)
+    finally:
+        signal.signal(signal.SIGCHLD, earlier)
 
 
 def test_after_thread_pools_and_under_xdist(project):
