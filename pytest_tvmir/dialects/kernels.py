@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import re
-import shutil
 from typing import Any
 
 import tvm
 
-from pytest_tvmir.dialects import releases
+from pytest_tvmir.dialects import cuda_toolkit, releases
 
 _CALLED_FUNCTION = re.compile(r"^@(\w+) (?:packed_func|vm_tir_func);", re.MULTILINE)
 _HOST_HELPER = re.compile(r"(shape_func|compute_symbolic_expr)\d*")
@@ -44,9 +42,9 @@ def compile_kernels(executable: Any, target: Any) -> str:
     sources = [read() for kind, read in releases.generated_sources(executable) if kind == "cuda"]
     if not any("__global__" in source for source in sources):
         return "built; it needs no kernels" if target.kind.name == "cuda" else "built"
-    compiler = _cuda_compiler()
+    compiler = cuda_toolkit.compiler()
     if compiler is None:
-        return "CUDA source generated, but not compiled: neither nvcc nor NVRTC is installed"
+        return "CUDA source generated, but not compiled: that needs nvcc, or the extra [cuda]"
     from tvm.support.nvcc import compile_cuda
 
     for source in sources:
@@ -54,16 +52,7 @@ def compile_kernels(executable: Any, target: Any) -> str:
             with target:
                 compile_cuda(source, target_format="cubin", compiler=compiler)
         except RuntimeError as error:
-            report = str(error).replace(source, "").strip()  # TVM quotes the whole source.
+            # TVM quotes the whole source, and NVRTC's log ends in a NUL.
+            report = str(error).replace(source, "").replace("\0", "").strip()
             raise ValueError(f"{compiler} rejects the generated CUDA. {report}") from None
     return f"kernels compiled by {compiler} for {target.attrs['arch']}"
-
-
-def _cuda_compiler() -> str | None:
-    if shutil.which("nvcc"):
-        return "nvcc"
-    try:
-        importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
-    except (ImportError, RuntimeError):
-        return None
-    return "nvrtc"

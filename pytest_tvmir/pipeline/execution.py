@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_tvmir.dialects import kernels, releases, targets
+from pytest_tvmir.dialects import cuda_toolkit, kernels, releases, targets
 from pytest_tvmir.dialects.programs import Program, Run
 from pytest_tvmir.errors import BuildError, CheckError, ExecutionError
 from pytest_tvmir.pipeline.guard import Guard
@@ -41,7 +42,8 @@ def execute(
 ) -> Execution:
     work = functools.partial(_build_and_run, program, target, samples, guard, afterwards)
     try:
-        return guard.running(work, target)
+        with cuda_toolkit.headers_from_wheels() if target.kind == "cuda" else nullcontext():
+            return guard.running(work, target)
     except CheckError as error:
         suffixes = map(sample_suffix, range(len(samples)))
         failed = max(

@@ -7,6 +7,7 @@ import pytest
 import torch
 import tvm
 from checks import check
+from projects import release_folder
 from torch import nn
 from tvm import relax
 
@@ -108,6 +109,41 @@ class TestWithoutADevice:
             "cuda: kernels compiled by nvcc for sm_80; not run: ",
             skipped=1,
         )
+
+    def test_with_the_extra_and_no_toolkit_nvrtc_compiles(self, project):
+        project.test("""
+            import os, tvm
+            from pytest_tvmir.dialects import cuda_toolkit
+            @pytest.fixture(autouse=True)
+            def no_toolkit(monkeypatch):
+                exists = os.path.exists
+                monkeypatch.setattr(os.path, "exists", lambda p: "bin/nvcc" not in str(p) and exists(p))
+                monkeypatch.setenv("PATH", "")
+                monkeypatch.delenv("CUDA_PATH", raising=False)
+                yield
+                assert "CUDA_PATH" not in os.environ
+            def test_valid(tvmir):
+                tvmir.check(torch.exp, x.half(), frontend="fx")
+            def test_invalid(tvmir, monkeypatch):
+                compile_cuda = tvm.support.nvcc.compile_cuda
+                monkeypatch.setattr(tvm.support.nvcc, "compile_cuda", lambda s, **k: compile_cuda(s + "int a = nope;", **k))
+                tvmir.check(torch.exp, x, frontend="fx")
+            def test_no_headers(tvmir, monkeypatch):
+                monkeypatch.setattr(cuda_toolkit, "_wheels_include", lambda: None)
+                tvmir.check(torch.exp, x, frontend="fx")
+        """)
+        # Outside site-packages, the bindings do not find NVRTC by themselves.
+        env = {"LD_LIBRARY_PATH": str(release_folder("0.27-cuda") / "nvidia/cu13/lib")}
+        run = project.bless("--tvm-target=cuda", "--tb=short", env=env, release="0.27-cuda")
+        run.expect(
+            "kernels compiled by nvrtc for sm_80",
+            "nvrtc rejects the generated CUDA",
+            'identifier "nope" is undefined',
+            "not compiled: that needs nvcc, or the extra [cuda]",
+            skipped=2,
+            failed=1,
+        )
+        assert "\0" not in run.output
 
     def test_requiring_a_device_fails_and_blesses_nothing(self, project):
         project.test(EXP)

@@ -1,0 +1,51 @@
+"""Find a CUDA compiler, in a toolkit or in the wheels that the extra [cuda] installs."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+
+def compiler() -> str | None:
+    if shutil.which("nvcc"):
+        return "nvcc"
+    try:
+        importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
+    except (ImportError, RuntimeError):
+        return None
+    return "nvrtc" if _tvm_finds_a_toolkit() else None  # NVRTC has no headers of its own.
+
+
+@contextmanager
+def headers_from_wheels() -> Iterator[None]:
+    """Where there is no toolkit, show TVM the wheels' headers in the layout of one."""
+    include = _wheels_include()
+    if include is None or _tvm_finds_a_toolkit():
+        yield
+        return
+    with tempfile.TemporaryDirectory() as root, mock.patch.dict(os.environ, CUDA_PATH=root):
+        target = Path(root, "targets", f"{platform.machine()}-{platform.system().lower()}")
+        target.mkdir(parents=True)
+        (target / "include").symlink_to(include)
+        yield
+
+
+def _wheels_include() -> Path | None:
+    found = (path for folder in sys.path for path in Path(folder).glob("nvidia/cu*/include/cccl"))
+    return next((p.parent.resolve() for p in found if (p.parent / "cuda_runtime.h").exists()), None)
+
+
+def _tvm_finds_a_toolkit() -> bool:
+    try:
+        importlib.import_module("tvm.support.nvcc").find_cuda_path()
+    except (ImportError, OSError, RuntimeError):
+        return False
+    return True
