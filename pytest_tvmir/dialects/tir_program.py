@@ -55,7 +55,8 @@ class TirProgram(Program):
         return releases.build_tir(self.callable_module(), target)
 
     def load(self, built: Any, device: Any) -> Run:
-        function, parameters, outputs = built[self.entry_name()], self.parameters(), self._outputs()
+        function, parameters = built[self.entry_name()], self.parameters()
+        outputs = [place for place, parameter in enumerate(parameters) if parameter.is_optional]
 
         def run(arguments: Sequence[Any]) -> list[Any]:
             values = [arrays.to_runtime(v, device) for v in _with_outputs(parameters, arguments)]
