@@ -13,6 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+# One from each wheel. Other packages bring only some, with which valid CUDA would not compile.
+_HEADERS = ("cuda_runtime.h", "cccl", "crt")
+
 
 def compiler() -> str | None:
     if shutil.which("nvcc"):
@@ -39,8 +42,9 @@ def headers_from_wheels() -> Iterator[None]:
 
 
 def _wheels_include() -> Path | None:
-    found = (path for folder in sys.path for path in Path(folder).glob("nvidia/cu*/include/cccl"))
-    return next((p.parent.resolve() for p in found if (p.parent / "cuda_runtime.h").exists()), None)
+    found = (path for folder in sys.path for path in Path(folder).glob("nvidia/cu*/include"))
+    whole = (path for path in found if all((path / part).exists() for part in _HEADERS))
+    return next((path.resolve() for path in whole), None)
 
 
 def _tvm_finds_a_toolkit() -> bool:
