@@ -12,6 +12,7 @@ from pytest_tvmir.dialects import cuda_toolkit, kernels, releases, targets
 from pytest_tvmir.dialects.programs import Program, Run
 from pytest_tvmir.errors import BuildError, CheckError, ExecutionError
 from pytest_tvmir.pipeline.guard import Guard
+from pytest_tvmir.pipeline.poison import on_poisoned_memory
 from pytest_tvmir.records import Failure, Target
 
 
@@ -76,7 +77,7 @@ def _build_and_run(
 
     def run_samples() -> Execution:
         with guard.stage(f"loading the module on {target.name}", ExecutionError):
-            run = program.load(built, releases.device_of(tvm_target))
+            run = on_poisoned_memory(program.load(built, releases.device_of(tvm_target)))
         outputs = []
         for index, arguments in enumerate(samples):
             with guard.stage(f"running on {target.name}{sample_suffix(index)}", ExecutionError):

@@ -14,7 +14,7 @@ import tvm
 from checks import check, plant
 from tvm import relax
 
-from pytest_tvmir import CrashError, ExecutionError
+from pytest_tvmir import CrashError, ExecutionError, NumericsError
 from pytest_tvmir.pipeline import forking, guard
 from pytest_tvmir.pipeline.targets import select_targets
 from pytest_tvmir.records import Settings
@@ -90,6 +90,27 @@ def test_an_error_at_run_time(at_run_time):
     at_run_time(lambda a: 1 / 0)
     with pytest.raises(ExecutionError, match=r"running on llvm failed: .*division by zero"):
         check(torch.relu, x)
+
+
+@pytest.mark.parametrize("isolate", ["run", "none"])
+@pytest.mark.parametrize("size", [3, 10_000_000])
+def test_an_unwritten_output_does_not_pass_as_zeros(monkeypatch, isolate, size):
+    def unwritten(a):
+        return relax.op.builtin.alloc_tensor(a.ty.shape, "float32", 0)
+
+    build = relax.build
+    legalize = relax.transform.LegalizeOps(
+        {"relax.nn.relu": lambda _, call: unwritten(call.args[0])}
+    )
+    monkeypatch.setattr(
+        relax,
+        "build",
+        lambda m, *a, **k: build(legalize(relax.transform.ToNonDataflow()(m)), *a, **k),
+    )
+    with pytest.raises(
+        NumericsError, match=rf"{size} of {size} values differ.*: 3.39\d*e\+38, exp"
+    ):
+        check(torch.relu, -torch.ones(size), frontend="fx", settings=Settings(isolate=isolate))
 
 
 def test_a_hang_is_killed_with_what_it_started(at_run_time, tmp_path):
