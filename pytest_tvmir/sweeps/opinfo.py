@@ -29,6 +29,8 @@ def operators() -> dict[str, Any]:
 def samples_of(op: Any, most: int, is_probing: bool) -> Iterator[SweepSample]:
     dtype = next(dtype for dtype in _DTYPES if dtype in op.supported_dtypes("cpu"))
     offered = list(itertools.islice(op.sample_inputs("cpu", dtype), _CONSIDERED))
+    # torch draws this keyword from a set of strings, whose order changes with each process.
+    offered.sort(key=lambda sample: sample.kwargs.get("indexing", ""))
 
     def model(input: Any, *args: Any, **kwargs: Any) -> Any:
         return op.op(input, *args, **kwargs)

@@ -105,3 +105,9 @@ def test_onnx_cases_under_xdist(project):
     assert "# sample 0\n# right\n" in project.read("snapshots/sweeps/onnx/abs.txt")
     assert "# unverified: unsupported Det" in project.read("snapshots/sweeps/onnx/det_2d.txt")
     assert "# unverified: random" in project.read("snapshots/sweeps/onnx/bernoulli.txt")
+
+
+def test_samples_do_not_follow_the_hash_seed(project):
+    arguments = ("--tvm-sweep=opinfo", "-k", "meshgrid")
+    project.bless(*arguments, env={"PYTHONHASHSEED": "4"}, fresh=True).assert_outcomes(passed=2)
+    project.run(*arguments, env={"PYTHONHASHSEED": "1"}, fresh=True).expect(passed=2)
