@@ -1,4 +1,4 @@
-"""Fill new memory with junk, so that a kernel that leaves an output unwritten is always wrong.
+"""Fill new host memory with junk, so that an output left unwritten does not pass as zeros.
 
 Memory that is new to the process holds zeros, which is often the right answer by chance.
 """
