@@ -50,14 +50,11 @@ def main(count):
     rounds = [one_round() for _ in range(count)]
     plain = [time for times in rounds for time in times["none"]]
     report("the median check with no isolation", statistics.median(plain), unit=" ms")
-    for mode, target in (("run", 50), ("all", None)):
+    for mode in MODES[1:]:
         by_round = [[a - b for a, b in zip(t[mode], t["none"], strict=True)] for t in rounds]
         added = [time for times in by_round for time in times]
-        early = [time for times in by_round for time in times[:8]]
-        report(f"added by --tvm-isolate={mode}, median", statistics.median(added), target, " ms")
+        report(f"added by --tvm-isolate={mode}, median", statistics.median(added), unit=" ms")
         print("  by round:", *(round(statistics.median(times)) for times in by_round))
-        report("  mean, with the moves to huge pages", statistics.mean(added), unit=" ms")
-        report("  median before the first move", statistics.median(early), unit=" ms")
 
 
 if __name__ == "__main__":

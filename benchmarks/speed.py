@@ -59,10 +59,10 @@ RUNS = {
 }
 RATIOS = [
     ("B, structural equality", "A, plain calls", None),
-    ("default", "A, plain calls", 0.75),
-    ("changed", "A, plain calls", 0.40),
+    ("default", "A, plain calls", 0.70),
+    ("changed", "A, plain calls", 0.33),
     ("probes", "default", 1.5),
-    ("two workers", "default", 0.65),
+    ("two workers", "default", None),
     ("one test", "A, one test", 1.1),
 ]
 

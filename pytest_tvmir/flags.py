@@ -54,7 +54,7 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption(
         "--tvm-no-speedups",
         action="store_true",
-        help="Leave torch's decompositions, the garbage collector and memory pages as they are.",
+        help="Leave torch's decompositions and the garbage collector as they are.",
     )
     group.addoption(
         "--tvm-sweep",

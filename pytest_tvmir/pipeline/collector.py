@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import functools
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,9 +18,3 @@ def one_collection() -> Iterator[None]:
         if was_enabled:
             gc.collect(1)
             gc.enable()
-
-
-@functools.cache
-def skip_collecting_at_exit() -> None:
-    """The interpreter's last collections take seconds, to free what the system frees anyway."""
-    atexit.register(gc.freeze)

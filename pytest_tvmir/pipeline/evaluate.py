@@ -28,7 +28,7 @@ _under_way: list[Case] = []
 
 
 def evaluate(case: Case, settings: Settings) -> Outcome:
-    quickly = speedups(settings) if settings.speedups else nullcontext()
+    quickly = speedups() if settings.speedups else nullcontext()
     _under_way.append(case)
     try:
         with tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source"), quickly:

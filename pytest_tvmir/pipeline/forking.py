@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import IO, NoReturn
 
 # macOS has fork, but its system libraries do not survive one.
@@ -38,7 +38,7 @@ def fork_and_wait(
     work: Callable[[], None], stderr: IO[bytes], deadline: float | None
 ) -> int | None:
     """The exit code, negative for a signal, or None if the deadline came first."""
-    parent, cores, pid = os.getpid(), os.sched_getaffinity(0), None
+    parent, pid = os.getpid(), None
     # The child's end closes as it exits. It writes there only to say why it cannot start.
     reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
     with open(reader, "rb", 0) as our_end, open(writer, "wb", 0) as childs_end:
@@ -46,15 +46,12 @@ def fork_and_wait(
         hangup.register(reader)
         flush_streams()
         try:
-            _run_on([libc().sched_getcpu()])  # The child starts on this core, with warm caches.
             if (pid := _fork()) == 0:
-                _child(work, stderr, childs_end, parent, cores)
+                _child(work, stderr, childs_end, parent)
             childs_end.close()
-            _run_on(cores)
             is_in_time = _exits_in_time(pid, hangup, deadline)
         finally:
             exit_code = _end(pid) if pid else None
-            _run_on(cores)
         if refusal := our_end.read():
             raise NoChild(refusal.decode())
     return exit_code if is_in_time else None
@@ -74,11 +71,6 @@ def _fork() -> int:
             return os.fork()
     except OSError as error:
         raise NoChild(error.strerror or str(error)) from None
-
-
-def _run_on(cores: Iterable[int]) -> None:
-    with contextlib.suppress(OSError, ValueError):  # A sandbox may refuse.
-        os.sched_setaffinity(0, cores)
 
 
 def _exits_in_time(pid: int, hangup: select.poll, deadline: float | None) -> bool:
@@ -104,12 +96,9 @@ def _end(pid: int) -> int:
         return 0
 
 
-def _child(
-    work: Callable[[], None], stderr: IO[bytes], pipe: IO[bytes], parent: int, cores: set[int]
-) -> NoReturn:
+def _child(work: Callable[[], None], stderr: IO[bytes], pipe: IO[bytes], parent: int) -> NoReturn:
     def work_and_exit() -> NoReturn:
         threading.stack_size(0)
-        _run_on(cores)
         work()
         os._exit(0)
 

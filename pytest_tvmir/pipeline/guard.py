@@ -15,7 +15,6 @@ import torch
 from pytest_tvmir import explain
 from pytest_tvmir.dialects import ambient, cuda_driver
 from pytest_tvmir.errors import CheckError, CrashError, SourceError
-from pytest_tvmir.pipeline import subclass_checks
 from pytest_tvmir.pipeline.alarm import Overdue, alarm
 from pytest_tvmir.pipeline.child import Death, Report, run_in_child
 from pytest_tvmir.pipeline.forking import CAN_FORK, NoChild
@@ -74,10 +73,8 @@ class Guard:
             self.doing = value
         elif topic == "kept":
             self.kept = value
-        elif topic == "notes":
-            self.notes = value
         else:
-            subclass_checks.repeat(value)
+            self.notes = value
         self._report(topic, value)
 
     def _after(self, allowance: float) -> float | None:
@@ -147,9 +144,6 @@ class Guard:
             with ExitStack() as stack, torch.set_grad_enabled(grad_enabled):
                 for scope in scopes:  # The child works on a thread of its own.
                     stack.enter_context(scope)
-                if self._settings.speedups:
-                    asked = stack.enter_context(subclass_checks.recording())
-                    stack.callback(report, "subclass checks", asked)
                 return work()
 
         return in_child

@@ -6,15 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pytest_tvmir.frontends.torch_internals import quick_decompositions
-from pytest_tvmir.pipeline import huge_pages
-from pytest_tvmir.pipeline.collector import one_collection, skip_collecting_at_exit
-from pytest_tvmir.records import Settings
+from pytest_tvmir.pipeline.collector import one_collection
 
 
 @contextmanager
-def speedups(settings: Settings) -> Iterator[None]:
-    skip_collecting_at_exit()
-    if settings.isolate != "none":
-        huge_pages.count_forking_check()
+def speedups() -> Iterator[None]:
     with one_collection(), quick_decompositions():
         yield

@@ -152,19 +152,6 @@ def test_the_child_sees_the_ambient_scopes(at_run_time, isolate):
         assert check(torch.relu, x, settings=Settings(isolate=isolate)).matched
 
 
-@pytest.mark.parametrize("isolate", ["run", "all"])
-def test_child_and_parent_may_use_every_core(at_run_time, isolate):
-    cores = os.sched_getaffinity(0)
-
-    def only_on_every_core(a):
-        assert os.sched_getaffinity(0) == cores
-        return a
-
-    at_run_time(only_on_every_core)
-    assert check(torch.relu, x, settings=Settings(isolate=isolate)).matched
-    assert os.sched_getaffinity(0) == cores
-
-
 def test_a_crash_is_seen_while_a_fork_of_the_child_lives_on(at_run_time, tmp_path):
     def fork_and_abort(a):
         if (pid := os.fork()) == 0:
@@ -203,13 +190,11 @@ def test_when_the_system_refuses_a_fork_it_says_so(monkeypatch, isolate):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
     monkeypatch.setattr(os, "fork", refuse)
-    cores = os.sched_getaffinity(0)
     outcome = check(torch.relu, x, settings=Settings(isolate=isolate))
     assert outcome.matched
     assert outcome.notes == (
         "isolation is off where no child process could start: Cannot allocate memory",
     )
-    assert os.sched_getaffinity(0) == cores
     assert select_targets(["cuda"], keep_all=True)[0][0].kind == "cuda"
 
 

@@ -1,19 +1,13 @@
 """--tvm-run=changed, and speed-ups that must change nothing."""
 
 import gc
-import mmap
-import re
-from abc import ABC, ABCMeta
-from pathlib import Path
 
 import pytest
 import torch
 from checks import check
 from torch.export import exported_program
-from tvm import relax
 
 from pytest_tvmir.frontends import torch_internals
-from pytest_tvmir.pipeline import huge_pages
 from pytest_tvmir.records import Settings
 
 x = torch.arange(4.0)
@@ -52,7 +46,7 @@ def test_changed_goes_with_neither_probes_nor_other_targets(project, other):
 def test_torch_and_the_collector_are_left_as_they_were():
     def state():
         linear = torch.ops.aten.linear.default
-        hooks = dict(vars(exported_program)), dict(vars(type(linear))), dict(vars(ABCMeta))
+        hooks = dict(vars(exported_program)), dict(vars(type(linear)))
         return (
             hooks,
             dict(linear.py_kernels),
@@ -85,44 +79,3 @@ def test_on_a_torch_that_is_built_otherwise_they_fall_back(monkeypatch):
         assert check(torch.nn.SiLU(), x).ir == expected
     finally:
         torch_internals._decomposer.cache_clear()
-
-
-class Watched(ABC):  # noqa: B024
-    asked_about = ()
-
-    @classmethod
-    def __subclasshook__(cls, candidate):
-        cls.asked_about += (candidate,)
-        return NotImplemented
-
-
-@pytest.mark.parametrize(("isolate", "value"), [("run", 1j), ("all", lambda: 0)])
-def test_the_parent_learns_a_childs_subclass_checks(monkeypatch, isolate, value):
-    class Local:
-        pass
-
-    def asking_build(*arguments, build=relax.build, **keywords):
-        assert not isinstance(value, Watched)
-        assert not isinstance(Local(), Watched)
-        return build(*arguments, **keywords)
-
-    monkeypatch.setattr(relax, "build", asking_build)
-    check(torch.neg, x, settings=Settings(isolate=isolate, speedups=False))
-    assert type(value) not in Watched.asked_about
-    check(torch.neg, x, settings=Settings(isolate=isolate))
-    assert type(value) in Watched.asked_about
-
-
-def test_huge_pages_keep_the_heaps_contents_and_leave_sparse_memory_alone():
-    def anonymous_megabytes():
-        status = Path("/proc/self/status").read_text()
-        return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1024
-
-    dense = torch.arange(4_000_000)
-    with mmap.mmap(-1, 2**28, mmap.MAP_PRIVATE) as sparse:
-        sparse[:: 2**21] = b"x" * 128
-        before = anonymous_megabytes()
-        huge_pages.collapse()
-        assert anonymous_megabytes() - before < 64
-    assert torch.equal(dense, torch.arange(4_000_000))
-    assert check(torch.neg, x).matched
