@@ -7,8 +7,8 @@ from measuring import finish, report, seconds
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from pytest_tvmir.pipeline.evaluate import evaluate
-from pytest_tvmir.records import Case, Settings
+from pytest_tvmir.check.evaluate import evaluate
+from pytest_tvmir.core.records import Case, Settings
 
 OPS = 200
 create_table = ExportedProgramImporter.create_convert_map

@@ -16,8 +16,8 @@ from contextlib import ExitStack
 from measuring import finish, report, seconds
 from small_models import MODELS
 
-from pytest_tvmir.pipeline.evaluate import evaluate
-from pytest_tvmir.records import Case, Settings
+from pytest_tvmir.check.evaluate import evaluate
+from pytest_tvmir.core.records import Case, Settings
 
 MODES = ("none", "run", "all")
 

@@ -24,9 +24,11 @@ BODIES = {
 }
 STAGES = """
 import collections, time, pytest
-from pytest_tvmir import frontends, judge
-from pytest_tvmir.frontends import base, torch_export
-from pytest_tvmir.pipeline import evaluate
+from pytest_tvmir import frontends
+from pytest_tvmir.session import verdicts as judge
+from pytest_tvmir.frontends import interface as base
+from pytest_tvmir.frontends.torch import export as torch_export
+from pytest_tvmir.check import evaluate
 spent, calls = collections.Counter(), collections.Counter()
 def timed(stage, owner, name):
     function = getattr(owner, name)

@@ -1,6 +1,6 @@
 """Snapshot tests for Apache TVM's IR that also run it against the source framework."""
 
-from pytest_tvmir.errors import (
+from pytest_tvmir.core.errors import (
     BuildError,
     CheckError,
     ConversionError,
@@ -11,7 +11,7 @@ from pytest_tvmir.errors import (
     SourceError,
     WeakCheckWarning,
 )
-from pytest_tvmir.records import Result
+from pytest_tvmir.core.records import Result
 
 __all__ = [
     "BuildError",

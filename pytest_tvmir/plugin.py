@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_tvmir import identity, lifecycle, tally
-from pytest_tvmir.flags import add_options
-from pytest_tvmir.options import OPTIONS, Options, install_overlay
-from pytest_tvmir.store.paths import SUFFIX
+from pytest_tvmir.session import identity, lifecycle
+from pytest_tvmir.session import run_end as tally
+from pytest_tvmir.session.flags import add_options
+from pytest_tvmir.session.options import OPTIONS, Options, install_overlay
+from pytest_tvmir.snapshots.paths import SUFFIX
 
 if TYPE_CHECKING:
-    from pytest_tvmir.checker import Checker
+    from pytest_tvmir.session.checker import Checker
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,11 +41,11 @@ def pytest_configure(config: pytest.Config) -> None:
     if not config.getoption("help", False):
         config.stash[OPTIONS].check_early()
     if suites := config.getoption("tvm_sweep"):
-        from pytest_tvmir.sweeps.plugin import Sweeps
+        from pytest_tvmir.modes.sweep.plugin import Sweeps
 
         config.pluginmanager.register(Sweeps(suites), "tvmir-sweeps")
     if config.getoption("tvm_audit"):
-        from pytest_tvmir.audit.plugin import Audit
+        from pytest_tvmir.modes.audit.plugin import Audit
 
         config.pluginmanager.register(Audit(config), "tvmir-audit")
 
@@ -76,6 +77,6 @@ def pytest_make_collect_report(
 @pytest.fixture
 def tvmir(request: pytest.FixtureRequest) -> Checker:
     """Check a model's TVM IR against its snapshot, and its results against the source framework."""
-    from pytest_tvmir.checker import Checker
+    from pytest_tvmir.session.checker import Checker
 
     return Checker(lifecycle.open_ledger(request.node))

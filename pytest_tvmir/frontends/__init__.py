@@ -10,18 +10,18 @@ from typing import Any
 
 import torch
 
-from pytest_tvmir.dialects.modules import is_ir
-from pytest_tvmir.errors import SourceError, Unavailable, UsageError
-from pytest_tvmir.frontends.base import Source, nearest
+from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
+from pytest_tvmir.core.records import Case
 from pytest_tvmir.frontends.handbuilt import HandBuiltSource
-from pytest_tvmir.records import Case
+from pytest_tvmir.frontends.interface import Source, nearest
+from pytest_tvmir.ir.programs.modules import is_ir
 
 _FRONTENDS = {
-    "export": "torch_export.ExportSource",
-    "fx": "torch_fx.FxSource",
-    "onnx": "onnx_relax.RelaxOnnxSource",
-    "relay-torch": "torch_relay.RelayTorchSource",
-    "relay-onnx": "onnx_relay.RelayOnnxSource",
+    "export": "torch.export.ExportSource",
+    "fx": "torch.fx.FxSource",
+    "onnx": "onnx.relax.RelaxOnnxSource",
+    "relay-torch": "torch.relay.RelayTorchSource",
+    "relay-onnx": "onnx.relay.RelayOnnxSource",
 }
 _BY_SUFFIX = {".pt2": "export", ".onnx": "onnx"}
 
@@ -38,7 +38,7 @@ def open_source(case: Case) -> Source:
         raise Unavailable(
             f"the {name} frontend needs Relay, which this TVM lacks (it left in 0.20)"
         )
-    module, _, source_class = _FRONTENDS[name].partition(".")
+    module, _, source_class = _FRONTENDS[name].rpartition(".")
     try:
         return getattr(importlib.import_module(f"{__name__}.{module}"), source_class)(case)
     except ModuleNotFoundError as error:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pytest_tvmir.dialects.modules import program_for
-from pytest_tvmir.dialects.text import normal_form
-from pytest_tvmir.errors import ConversionError, UsageError
-from pytest_tvmir.explain import failing_as
+from pytest_tvmir.core.errors import ConversionError, UsageError
+from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.records import Case
 from pytest_tvmir.frontends import signatures
-from pytest_tvmir.frontends.base import Converted, Sample, Source
-from pytest_tvmir.frontends.made_inputs import candidate_samples
-from pytest_tvmir.records import Case
+from pytest_tvmir.frontends.interface import Converted, Sample, Source
+from pytest_tvmir.ir.programs.modules import program_for
+from pytest_tvmir.ir.text import normal_form
+from pytest_tvmir.tensors.made_inputs import candidate_samples
 
 
 class HandBuiltSource(Source):

@@ -9,8 +9,8 @@ from typing import Any
 
 import tvm
 
-from pytest_tvmir.numerics import Tolerance, as_array, is_inexact
-from pytest_tvmir.records import Target
+from pytest_tvmir.core.records import Target
+from pytest_tvmir.tensors.comparison import Tolerance, as_array, is_inexact
 
 SPELLED_WEIGHTS = 256
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir import numerics
-from pytest_tvmir.dialects import arrays
-from pytest_tvmir.dialects.programs import Parameter
-from pytest_tvmir.errors import SourceError
+from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.base import Sample
+from pytest_tvmir.frontends.interface import Sample
+from pytest_tvmir.ir import arrays
+from pytest_tvmir.ir.programs.base import Parameter
+from pytest_tvmir.tensors import comparison
 
 
 def bind(parameters: Sequence[Parameter], sample: Sample) -> list[Any]:
@@ -42,7 +42,7 @@ def _argument(parameter: Parameter, value: Any) -> Any:
     if parameter.kind == "shape":
         if not is_sequence or not _sizes_fit(parameter, value):
             raise misfit(repr(value))
-        return numerics.Shape(value)
+        return comparison.Shape(value)
     if parameter.kind == "scalar":
         if np.ndim(value) or not (values.is_array(value) or isinstance(value, int | float)):
             raise misfit(f"a {type(value).__name__}")

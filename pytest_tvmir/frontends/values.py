@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from pytest_tvmir import numerics
-from pytest_tvmir.dialects import arrays, releases
-from pytest_tvmir.errors import SourceError
-from pytest_tvmir.frontends.literals import literal
-from pytest_tvmir.numerics import Array
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.tensors import comparison
+from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.literals import literal
 
 SCALARS = (bool, int, float, complex, str, type(None))
 _PACKED = re.compile(r"(u?int|float)[1246](_|$)")
@@ -120,7 +120,7 @@ def flat_outputs(nest: Any) -> list[Any]:
     outputs: list[Any] = []
     for leaf in pytree.tree_leaves(nest, is_leaf=_is_shape):
         if _is_shape(leaf):
-            outputs.append(numerics.Shape(int(size) for size in leaf))
+            outputs.append(comparison.Shape(int(size) for size in leaf))
         elif is_array(leaf):
             outputs.append(to_numpy(leaf))
         elif isinstance(leaf, SCALARS):
@@ -136,4 +136,4 @@ def flat_outputs(nest: Any) -> list[Any]:
 
 
 def _is_shape(value: Any) -> bool:
-    return isinstance(value, torch.Size | releases.Shape | numerics.Shape)
+    return isinstance(value, torch.Size | releases.Shape | comparison.Shape)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_tvmir.records import CheckRecord
+from pytest_tvmir.core.records import CheckRecord
 
 
 @dataclass

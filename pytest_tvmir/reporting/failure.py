@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pytest_tvmir.records import Failure
+from pytest_tvmir.core.records import Failure
 
 DIFF_LIMIT = 120
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}

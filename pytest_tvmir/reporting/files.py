@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
-from pytest_tvmir.errors import UsageError
-from pytest_tvmir.records import Run
+from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.records import Run
 from pytest_tvmir.reporting.changes import grouped
 
 JSON_VERSION = 1

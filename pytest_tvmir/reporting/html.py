@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import jinja2
 
-from pytest_tvmir.records import Run
+from pytest_tvmir.core.records import Run
 from pytest_tvmir.reporting.changes import grouped
 from pytest_tvmir.reporting.summary import operator_name, operator_verdict, sweep_rank
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from pytest_tvmir.records import CheckRecord, Run
+from pytest_tvmir.core.records import CheckRecord, Run
 from pytest_tvmir.reporting.changes import grouped
 from pytest_tvmir.reporting.summary import plural
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pytest_tvmir.records import CheckRecord, Versions
+from pytest_tvmir.core.records import CheckRecord, Versions
 
 _LISTED = 20
 _SWEEP_ORDER = ("right", "unsupported", "not judged")

@@ -4,8 +4,8 @@ import onnx.parser
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
-from pytest_tvmir.pipeline.evaluate import evaluate
-from pytest_tvmir.records import Case, Settings
+from pytest_tvmir.check.evaluate import evaluate
+from pytest_tvmir.core.records import Case, Settings
 from pytest_tvmir.reporting.failure import message
 
 

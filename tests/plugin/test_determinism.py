@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from pytest_tvmir.portable import Portable
+from pytest_tvmir.tensors.portable import Portable
 
 MODELS = """
 import random, numpy as np

@@ -18,10 +18,10 @@ from tvm.relax import op
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from pytest_tvmir import BuildError, ConversionError, CrashError, ExecutionError, NumericsError
-from pytest_tvmir.frontends.export_graph import ExportGraph
-from pytest_tvmir.frontends.literals import literal
-from pytest_tvmir.pipeline.evaluate import evaluate
-from pytest_tvmir.records import Case, Settings
+from pytest_tvmir.check.evaluate import evaluate
+from pytest_tvmir.core.records import Case, Settings
+from pytest_tvmir.frontends.torch.export_graph import ExportGraph
+from pytest_tvmir.tensors.literals import literal
 
 x = torch.arange(12.0).reshape(3, 4) / 4 - 1
 

@@ -15,9 +15,10 @@ from checks import check, plant
 from tvm import relax
 
 from pytest_tvmir import CrashError, ExecutionError, NumericsError
-from pytest_tvmir.pipeline import forking, guard
-from pytest_tvmir.pipeline.targets import select_targets
-from pytest_tvmir.records import Settings
+from pytest_tvmir.check import supervisor as guard
+from pytest_tvmir.check.targets import select_targets
+from pytest_tvmir.core.records import Settings
+from pytest_tvmir.isolation import forking
 
 x = torch.arange(4.0)
 SPINNING = """

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from pytest_tvmir.pipeline.journal import Journal
+from pytest_tvmir.isolation.mailbox import Journal
 
 
 def test_cut_anywhere_it_gives_the_last_whole_values():

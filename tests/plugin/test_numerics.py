@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from pytest_tvmir.numerics import Shape, Tolerance, compare, weakness
+from pytest_tvmir.tensors.comparison import Shape, Tolerance, compare, weakness
 
 NAN, INF = float("nan"), float("inf")
 

@@ -10,7 +10,7 @@ from tvm import relax
 from tvm.relax import op
 
 from pytest_tvmir import CrashError, NumericsError
-from pytest_tvmir.records import Settings
+from pytest_tvmir.core.records import Settings
 
 EDGES, NONFINITE = Settings(probe="edges"), Settings(probe="nonfinite")
 x = torch.tensor([0.3, 0.7, 1.1, 1.9])

@@ -6,7 +6,7 @@ from checks import check
 from torch.export import Dim
 
 from pytest_tvmir import BuildError, ConversionError, CrashError, NumericsError
-from pytest_tvmir.records import Settings
+from pytest_tvmir.core.records import Settings
 
 x = torch.arange(6.0).reshape(2, 3) - 2
 ALWAYS = (99, 0)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pytest_tvmir.records import CheckRecord, Run
+from pytest_tvmir.core.records import CheckRecord, Run
 from pytest_tvmir.reporting.files import write_report
 
 HOSTILE = "</code><script>document.title='x'</script>``` $(a)'"

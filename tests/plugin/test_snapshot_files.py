@@ -7,8 +7,8 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from pytest_tvmir.store import document
-from pytest_tvmir.store.paths import TestIdentity
+from pytest_tvmir.snapshots import document
+from pytest_tvmir.snapshots.paths import TestIdentity
 
 A = "snapshots/test_a/test_a.txt"
 NEG = "def test_a(tvmir): tvmir.check(torch.neg, x, frontend='fx')"
@@ -196,7 +196,7 @@ class TestVariants:
             "conftest.py",
             """
             import tvm
-            from pytest_tvmir.dialects.installation import load_tvm
+            from pytest_tvmir.check.installation import load_tvm
             tvm.__version__ = "0.28.dev0"
             load_tvm.cache_clear()
             """,

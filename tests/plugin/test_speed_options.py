@@ -7,8 +7,8 @@ import torch
 from checks import check
 from torch.export import exported_program
 
-from pytest_tvmir.frontends import torch_internals
-from pytest_tvmir.records import Settings
+from pytest_tvmir.core.records import Settings
+from pytest_tvmir.frontends.torch import internals as torch_internals
 
 x = torch.arange(4.0)
 TESTS = """

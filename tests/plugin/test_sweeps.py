@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from pytest_tvmir.sweeps.plugin import load_suite
-from pytest_tvmir.sweeps.states import State
+from pytest_tvmir.modes.sweep.plugin import load_suite
+from pytest_tvmir.modes.sweep.states import State
 
 FOLDER = "snapshots/sweeps/opinfo/"
 ONLY = """

@@ -12,9 +12,9 @@ from torch import nn
 from tvm import relax
 
 from pytest_tvmir import BuildError, NumericsError
-from pytest_tvmir.dialects import cuda_driver
-from pytest_tvmir.pipeline.targets import select_targets
-from pytest_tvmir.records import LLVM, Settings
+from pytest_tvmir.check.targets import select_targets
+from pytest_tvmir.core.records import LLVM, Settings
+from pytest_tvmir.ir.targets import cuda_driver
 
 A = "snapshots/test_a/test_a.txt"
 EXP = "def test_a(tvmir): tvmir.check(torch.exp, x, frontend='fx'); print('reached', 'the end')"
@@ -113,7 +113,7 @@ class TestWithoutADevice:
     def test_with_the_extra_and_no_toolkit_nvrtc_compiles(self, project):
         project.test("""
             import os, tvm
-            from pytest_tvmir.dialects import cuda_toolkit
+            from pytest_tvmir.ir.targets import cuda_toolkit
             @pytest.fixture(autouse=True)
             def no_toolkit(monkeypatch):
                 exists = os.path.exists

@@ -9,9 +9,9 @@ from tvm import relax
 from tvm.script import ir as I
 from tvm.script import relax as R
 
-from pytest_tvmir.dialects.arrays import to_runtime
-from pytest_tvmir.dialects.releases import tir
-from pytest_tvmir.dialects.text import normal_form
+from pytest_tvmir.ir.arrays import to_runtime
+from pytest_tvmir.ir.releases import tir
+from pytest_tvmir.ir.text import normal_form
 
 Tensor = getattr(relax, "TensorStructInfo", None) or relax.TensorType
 prim_value = getattr(relax, "PrimValue", None) or relax.prim_value

@@ -11,10 +11,10 @@ from building import Tensor, const, module_of, parse, prim_value, size, tensor, 
 from tvm import relax
 from tvm.relax import op
 
-from pytest_tvmir.dialects import releases
-from pytest_tvmir.dialects.arrays import host_view
-from pytest_tvmir.dialects.text import normal_form
-from pytest_tvmir.dialects.text.operators import OperatorPrinter
+from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.arrays import host_view
+from pytest_tvmir.ir.text import normal_form
+from pytest_tvmir.ir.text.operators import OperatorPrinter
 
 
 def bindings(module, **arguments):

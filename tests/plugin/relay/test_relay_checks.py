@@ -11,7 +11,7 @@ from checks import check
 from torch import nn
 
 from pytest_tvmir import ConversionError, NumericsError, SourceError
-from pytest_tvmir.records import Settings
+from pytest_tvmir.core.records import Settings
 
 relay = pytest.importorskip("tvm.relay")
 x = torch.arange(4.0)

@@ -1,0 +1,1 @@
+"""Find the op that is at fault, and write a repro."""

@@ -1,0 +1,179 @@
+"""Find the first op of the source whose result is wrong.
+
+One build makes every value an output. Each op is then replayed in the framework on the operands
+that TVM had, so an op is blamed for its own error and never for one that it inherited. Where
+that build cannot be made or run, the shortest prefix of the graph that fails names the op.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.check.execution import execute
+from pytest_tvmir.check.supervisor import Guard
+from pytest_tvmir.core.errors import CheckError, ConversionError, NumericsError
+from pytest_tvmir.core.records import LLVM, Failure
+from pytest_tvmir.frontends.graph import Observed, Replayed, SourceGraph
+from pytest_tvmir.ir.programs.base import Parameter
+from pytest_tvmir.tensors import comparison
+from pytest_tvmir.tensors.comparison import Tolerance
+
+# A long sum may differ by this share of its largest result, whatever the size of the others.
+_ROUNDING = {"float64": 1e-14, "float32": 4e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A failure, and the outputs with which it happened."""
+
+    failure: Failure
+    actual: Sequence[Any]
+    expected: Sequence[Any]
+    tolerance: Tolerance
+
+
+@dataclass(frozen=True)
+class Blame:
+    lines: tuple[str, ...]
+    op: int | None = None
+    is_drift: bool = False
+    is_tvms: bool = True
+
+
+class Investigation:
+    def __init__(
+        self, graph: SourceGraph, arguments: Sequence[Any] | None, suspect: Suspect, guard: Guard
+    ) -> None:
+        """With no `arguments`, parts are only built."""
+        self._samples = [] if arguments is None else [arguments]
+        self._graph, self._suspect, self._guard = graph, suspect, guard
+        self._observe = functools.cache(self._observed)
+
+    def blame(self) -> Blame:
+        count, error = len(self._graph), self._suspect.failure.error
+        fails = self._cannot_convert if error is ConversionError else self._cannot_run
+        broken = None
+        if fails(count):
+            broken = count = bisect.bisect_left(range(count), True, key=fails) - 1
+            if broken < 0:
+                return Blame(("No single op is at fault: it fails with the inputs alone.",))
+        observed = self._observe(count) if count else {}
+        replays = [] if observed is None else list(self._graph.replay(observed))
+        if error is not NumericsError:
+            # Only a wrong shape or dtype can have made a later op fail to convert or build.
+            mistyped = (r for r in replays if comparison.differ_in_type(r.actual, r.expected))
+            culprit = next(mistyped, None)
+            if culprit is None and broken is not None:
+                return self._naming(broken)
+        else:
+            culprit = self._first_wrong(replays)
+        if culprit is not None:
+            mismatch = comparison.compare(culprit.actual, culprit.expected, Tolerance())
+            return self._naming(culprit.op, *(mismatch.details[:1] if mismatch else ()))
+        if error is NumericsError and observed is not None and broken is None:
+            return self._with_every_op_right(observed)
+        return Blame(("No single op is at fault.",))
+
+    def _naming(self, op: int, *details: str) -> Blame:
+        named = f"first wrong op: {self._graph.describe(op)}"
+        return Blame((named, *(f"  by itself: {detail}" for detail in details)), op)
+
+    def _cannot_convert(self, count: int) -> bool:
+        try:
+            self._graph.convert(count)[0].check()
+        except Exception:
+            return True
+        return False
+
+    def _cannot_run(self, count: int) -> bool:
+        return self._observe(count) is None
+
+    def _observed(self, count: int) -> Observed | None:
+        try:
+            with self._guard.stage("importing a part", ConversionError):
+                program, names = self._graph.convert(count)
+        except CheckError:
+            return None
+        target = self._suspect.failure.target or LLVM
+        execution = execute(program, target, self._samples, self._guard)
+        if not execution.outputs:
+            return None if execution.failure else {}
+        results, leaves = program.results(), iter(execution.outputs[0])
+        fields = results.fields if len(results.fields) == len(names) else [results]
+        return {
+            name: [next(leaves) for _ in range(_leaf_count(field))]
+            for name, field in zip(names, fields, strict=False)
+        }
+
+    def _first_wrong(self, replays: Sequence[Replayed]) -> Replayed | None:
+        """Plain faults come first: an op may have a looser tolerance, or a harmless dtype."""
+        suspect = self._suspect
+        dtype_matters = comparison.differ_in_type(suspect.actual, suspect.expected)
+        for tolerance, with_dtype in (
+            (suspect.tolerance, dtype_matters),
+            (Tolerance(), dtype_matters),
+            (Tolerance(), True),
+        ):
+            for replayed in replays:
+                if _is_wrong(replayed, tolerance, with_dtype):
+                    return replayed
+        return None
+
+    def _with_every_op_right(self, observed: Observed) -> Blame:
+        suspect = self._suspect
+
+        def differs(outputs: Sequence[Any]) -> bool:
+            return comparison.compare(outputs, suspect.expected, suspect.tolerance) is not None
+
+        if comparison.compare(self._graph.outputs({}), suspect.expected, Tolerance()):
+            line = (
+                "Every op agrees with the captured graph, and that differs from the reference: "
+                "look at reference=, or at side effects that tracing lost."
+            )
+            return Blame((line,), is_tvms=False)
+        if not differs(self._graph.outputs(observed)):
+            line = (
+                "Every op is right, and so is the whole once their results are kept: "
+                "look at how the importer returns outputs, or at the build's passes."
+            )
+            return Blame((line,))
+        if comparison.differ_in_type(suspect.actual, suspect.expected):
+            return Blame(("No single op is at fault.",))
+        passing = comparison.passing_tolerance(suspect.actual, suspect.expected, suspect.tolerance)
+        advice = (
+            f"It passes with {passing}."
+            if passing
+            else "No tolerance covers it; change the inputs."
+        )
+        line = f"Every op is right alone, so this is drift: rounding that adds up. {advice}"
+        return Blame((line,), is_drift=True)
+
+
+def _leaf_count(result: Parameter) -> int:
+    return sum(map(_leaf_count, result.fields)) if result.kind == "tuple" else 1
+
+
+def _is_wrong(replayed: Replayed, tolerance: Tolerance, with_dtype: bool) -> bool:
+    if len(replayed.actual) != len(replayed.expected):
+        return True
+    for actual, expected in zip(replayed.actual, replayed.expected, strict=True):
+        local = Tolerance()
+        if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):
+            if not with_dtype and actual.dtype != expected.dtype:
+                with np.errstate(all="ignore"):
+                    actual = actual.astype(expected.dtype)
+            if comparison.is_inexact(expected.dtype):
+                rtol, atol = map(
+                    max, tolerance.for_dtype(expected.dtype), local.for_dtype(expected.dtype)
+                )
+                largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+                local = Tolerance(rtol, atol + _ROUNDING.get(expected.dtype.name, 0) * largest)
+        if comparison.compare([actual], [expected], local):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Run a built module on inputs that the test did not give."""

@@ -1,0 +1,199 @@
+"""Run a built module on edge inputs, and shrink one that it gets wrong."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.check.probes import inputs as probe_inputs
+from pytest_tvmir.check.probes.inputs import Inputs
+from pytest_tvmir.check.supervisor import Guard
+from pytest_tvmir.check.ties import has_ties, orders_ties
+from pytest_tvmir.core.errors import CheckError, ExecutionError, SourceError
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.interface import Sample, Source
+from pytest_tvmir.ir.programs.base import Program, Run
+from pytest_tvmir.tensors import comparison
+from pytest_tvmir.tensors.comparison import Mismatch, Tolerance, is_inexact
+
+_IR_SCALAR = re.compile(r"(?:const|f\d\d)\((-?[\d.]+(?:e[-+]\d+)?)[,)]")
+_LEAST_SECONDS, _SHARE_OF_THE_CHECK = 1.0, 0.4
+_MOST_SHRINKS = 120
+_NUDGE_ULPS, _SENSITIVITY_MARGIN = 4, 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Arrays only, so that it can come back from a child."""
+
+    inputs: Inputs
+    mismatch: Mismatch | None = None
+    actual: Sequence[Any] = ()
+    expected: Sequence[Any] = ()
+
+
+class Prober:
+    def __init__(
+        self,
+        source: Source,
+        program: Program,
+        ir: str,
+        mode: str,
+        tolerance: Tolerance,
+        guard: Guard,
+    ) -> None:
+        self._source, self._program, self._guard = source, program, guard
+        self._tolerance, self._nonfinite = tolerance, mode == "nonfinite"
+        self._given = values.arrays_in((source.samples[0].args, dict(source.samples[0].kwargs)))
+        numbers = [*source.constants(), *map(float, _IR_SCALAR.findall(ir))]
+        self._constants = probe_inputs.usable_constants(numbers)
+        self._avoids_ties = orders_ties(ir)
+
+    def sample(self, inputs: Inputs) -> Sample:
+        first = self._source.samples[0]
+        return Sample(*values.with_arrays((first.args, dict(first.kwargs)), inputs))
+
+    def _candidates(self) -> Iterator[Inputs]:
+        given, seen = self._given, set[int]()
+        least_size = 0 if self._nonfinite else 1
+        for inputs in itertools.chain(
+            [given],
+            probe_inputs.edge_sizes(given, self._program, self._constants, least_size),
+            probe_inputs.edge_values(given, self._constants),
+            probe_inputs.nonfinite_values(given) if self._nonfinite else (),
+        ):
+            inputs = [np.asarray(array) for array in inputs]
+            key = hash(tuple((array.shape, array.tobytes()) for array in inputs))
+            if seen and key not in seen:
+                yield inputs
+            seen.add(key)
+
+    def search(self, run: Run, target: str) -> Finding | None:
+        """`guard.kept` is always the input being run, in case that kills the process."""
+        budget = max(_LEAST_SECONDS, _SHARE_OF_THE_CHECK * self._guard.elapsed)
+        deadline = time.monotonic() + budget
+        for inputs in self._candidates():
+            if finding := self._try(run, inputs, target):
+                return self._shrunk(run, finding, target)
+            if time.monotonic() > deadline:
+                self._guard.note("some slow models ran out of time for all their probes")
+                break
+        self._guard.keep(None)
+        return None
+
+    def _expected(self, inputs: Inputs) -> list[Any] | None:
+        self._guard.keep(None)
+        try:
+            return self._source.expected([self.sample(inputs)])[0]
+        except SourceError:
+            return None
+
+    def _try(self, run: Run, inputs: Inputs, target: str) -> Finding | None:
+        if self._avoids_ties and has_ties(a for a in inputs if is_inexact(a.dtype)):
+            return None
+        if (expected := self._expected(inputs)) is None:
+            return None
+        sample = self.sample(inputs)
+        self._guard.keep(Finding(inputs, expected=expected))
+        try:
+            with self._guard.stage(f"running on {target} for a probe", ExecutionError):
+                actual = run(self._source.arguments(sample))
+        except CheckError:
+            if self._source.was_captured_for(sample, expected):
+                raise
+            return None
+        if not self._nonfinite:  # TVM does not promise NaN and infinities.
+            actual = _excused(actual, expected, [_not_finite(leaf) for leaf in expected])
+        if not comparison.compare(actual, expected, self._tolerance):
+            return None
+        actual = _excused(actual, expected, self._ill_conditioned(inputs, actual, expected))
+        mismatch = comparison.compare(actual, expected, self._tolerance)
+        if mismatch is None or not self._source.was_captured_for(sample, expected):
+            return None
+        return Finding(inputs, mismatch, actual, expected)
+
+    def _ill_conditioned(self, inputs: Inputs, actual: list[Any], expected: list[Any]) -> list[Any]:
+        """Where the error is no more than a few ulps of the inputs would cause.
+
+        A step is not excused: it is as large after one nudge as after two, and a slope is not.
+        """
+        once, twice = (self._expected(_nudged(inputs, n * _NUDGE_ULPS)) for n in (1, 2))
+        if (
+            not once
+            or not twice
+            or any(comparison.differ_in_type(o, expected) for o in (actual, once, twice))
+        ):
+            return []
+        masks = []
+        for leaves in zip(actual, expected, once, twice, strict=True):
+            if not isinstance(leaves[1], np.ndarray) or not is_inexact(leaves[1].dtype):
+                masks.append(False)
+                continue
+            got, wanted, near, far = (np.asarray(leaf).astype("complex128") for leaf in leaves)
+            with np.errstate(all="ignore"):
+                change = np.abs(near - wanted)
+                slope = np.where(np.abs(far - near) > change / 4, change, 0)
+                masks.append(
+                    np.abs(got - wanted) <= _SENSITIVITY_MARGIN * np.nanmax(slope, initial=0)
+                )
+        return masks
+
+    def _shrunk(self, run: Run, finding: Finding, target: str) -> Finding:
+        """Zero ever smaller runs of elements for as long as the result stays wrong."""
+        trials = itertools.count()
+        for index in range(len(finding.inputs)):
+            width = finding.inputs[index].size
+            while width:
+                for start in range(0, finding.inputs[index].size, width):
+                    array = finding.inputs[index].copy()
+                    if not array.ravel()[start : start + width].any():
+                        continue
+                    if next(trials) >= _MOST_SHRINKS:
+                        return finding
+                    array.flat[start : start + width] = 0
+                    inputs = [array if i == index else a for i, a in enumerate(finding.inputs)]
+                    finding = self._try(run, inputs, target) or finding
+                width //= 2
+        return finding
+
+    def pasteable(self, inputs: Inputs) -> list[str]:
+        sample = self.sample(inputs)
+        lines = [f"more_inputs=[{values.source_of(tuple(sample.args))}]"]
+        if values.arrays_in(dict(sample.kwargs)):
+            lines.append(f"kwargs={values.source_of(dict(sample.kwargs))}")
+        return ["To keep this input in the test:", *(f"  {line}" for line in lines)]
+
+
+def _not_finite(leaf: Any) -> Any:
+    return isinstance(leaf, np.ndarray) and is_inexact(leaf.dtype) and ~np.isfinite(leaf)
+
+
+def _excused(actual: list[Any], expected: list[Any], masks: list[Any]) -> list[Any]:
+    """The outputs, made right where the masks are set."""
+    if not masks or comparison.differ_in_type(actual, expected) or len(actual) != len(expected):
+        return actual
+    return [
+        np.where(mask, wanted, got) if np.any(mask) else got
+        for got, wanted, mask in zip(actual, expected, masks, strict=True)
+    ]
+
+
+def _nudged(inputs: Inputs, ulps: int) -> Inputs:
+    import ml_dtypes
+
+    random, nudged = np.random.RandomState(0), []
+    for array in inputs:
+        if is_inexact(array.dtype) and array.dtype.kind != "c":
+            steps = random.choice([-ulps, ulps], array.shape) * float(
+                ml_dtypes.finfo(array.dtype).eps
+            )
+            with np.errstate(all="ignore"):
+                array = np.asarray(array.astype("float64") * (1 + steps)).astype(array.dtype)
+        nudged.append(array)
+    return nudged

@@ -1,0 +1,1 @@
+"""Types, errors and the one decision. The standard library only."""

@@ -1,0 +1,87 @@
+"""A source model as a list of ops that can be converted, replayed and written out in parts."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_tvmir.core.raising import short_path
+from pytest_tvmir.core.records import Target
+from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.tensors.comparison import Array, Tolerance
+
+Observed = Mapping[str, list[Any]]
+"""TVM's flat outputs for each value of the graph."""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """One value as TVM computed it, and as the framework does from the same operands."""
+
+    op: int
+    actual: list[Any]
+    expected: list[Any]
+
+
+@dataclass(frozen=True)
+class Script:
+    """A standalone repro in three parts, so that a failure can be told by where it happens."""
+
+    setup: str
+    tvm: str
+    comparison: str
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some ops of a graph, ready to be written out for any values of their inputs."""
+
+    inputs: Sequence[Array]
+    write: Callable[[Sequence[Array], int, Target, Tolerance], Script]
+    """Takes inputs, the most elements to spell out for a tensor, a target and a tolerance."""
+
+
+class SourceGraph(ABC):
+    """The graph as TVM's importer sees it, with one set of inputs."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def describe(self, op: int) -> str: ...
+
+    @abstractmethod
+    def convert(self, count: int) -> tuple[RelaxProgram, list[str]]:
+        """Import the first ops so that all their values are outputs, and name those values."""
+
+    @abstractmethod
+    def replay(self, observed: Observed) -> Iterator[Replayed]: ...
+
+    @abstractmethod
+    def outputs(self, observed: Observed) -> list[Any]:
+        """The model's outputs: TVM's where they were observed, and else the framework's."""
+
+    @abstractmethod
+    def part(self, op: int | None) -> Part:
+        """One op with the operands that the framework gives it, or the whole graph."""
+
+
+def converted_by(converter: Any) -> str:
+    """Name the function behind an entry of an importer's table."""
+    if converter is None:
+        return "which has no converter"
+    while isinstance(converter, functools.partial):
+        converter = converter.func
+    function = inspect.unwrap(getattr(converter, "__func__", converter))
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return f"converted by {type(converter).__name__}"
+    # Many are closures called `convert`, or lambdas; what made them says more.
+    *outer, name = function.__qualname__.replace(".<locals>", "").split(".")
+    if outer and (name in ("convert", "<lambda>") or name.startswith("_impl_v")):
+        name = f"{outer[-1]}.{name}"
+    return f"converted by {name} ({short_path(code.co_filename)}:{code.co_firstlineno})"

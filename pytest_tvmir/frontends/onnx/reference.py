@@ -1,0 +1,89 @@
+"""Run an ONNX model: on onnxruntime, or on onnx's own evaluator where that lacks an op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import onnxruntime
+from onnx.reference import ReferenceEvaluator
+
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.raising import failing_as
+
+_FATAL_ONLY = 4
+_NUMPY_TYPES = {"BOOL", "FLOAT", "FLOAT16", "DOUBLE", "STRING", "UNDEFINED"} | {
+    f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+
+
+class OnnxReference:
+    def __init__(
+        self, model: Any, path: str | None = None, like: OnnxReference | None = None
+    ) -> None:
+        """With `path`, onnxruntime reads the file itself, as it must above 2 GB.
+
+        A part of a model, whose outputs have no types, is run `like` the whole.
+        """
+        self._model = model
+        self._refusal: str | None = like._refusal if like else None
+        if self._refusal is None:
+            try:
+                _require_numpy_types(model)
+                self._runner = onnxruntime.InferenceSession(
+                    path or model.SerializeToString(), _options(), ["CPUExecutionProvider"]
+                )
+            except Exception as error:
+                self._refusal = " ".join(str(error).split())
+                # The evaluator would run nearly anything.
+                if complaint := checker_complaint(model):
+                    raise SourceError(self._cannot_run(f"rejects it: {complaint}")) from None
+        if self._refusal is not None:
+            self._runner = self._evaluated(lambda: ReferenceEvaluator(model))
+        self.name = "onnxruntime" if self._refusal is None else "onnx's evaluator"
+
+    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        if self._refusal is not None:
+            return self._evaluated(lambda: self._runner.run(None, dict(feeds)))
+        try:
+            with failing_as(SourceError, "onnxruntime cannot run the model"):
+                return self._runner.run(None, dict(feeds))
+        except SourceError as error:
+            complaint = checker_complaint(self._model)
+            raise SourceError(
+                f"{error}\nonnx's checker: {complaint or 'accepts the model'}"
+            ) from None
+
+    def _evaluated(self, work: Any) -> Any:
+        with failing_as(SourceError, self._cannot_run("accepts it") + "\nonnx's evaluator"):
+            return work()
+
+    def _cannot_run(self, verdict: str) -> str:
+        lines = f"onnx's checker {verdict}", f"onnxruntime: {self._refusal}"
+        return "\n".join(["no reference can run the model", *lines])
+
+
+def checker_complaint(model: Any) -> str | None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except Exception as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _require_numpy_types(model: Any) -> None:
+    for value in (*model.graph.input, *model.graph.output):
+        name = onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type)
+        if name not in _NUMPY_TYPES:
+            raise TypeError(f"it cannot pass {name} to or from numpy")
+
+
+def _options() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # Its errors come as exceptions too.
+    # The reference should compute the graph as written, and have no threads to lose in a fork.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    return options

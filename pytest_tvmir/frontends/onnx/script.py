@@ -1,0 +1,128 @@
+"""Write an ONNX model out as a standalone repro."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from pytest_tvmir.core.records import Target
+from pytest_tvmir.frontends import script_parts
+from pytest_tvmir.frontends.graph import Script
+from pytest_tvmir.frontends.onnx.reference import OnnxReference
+from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.tensors.literals import literal, wrapped
+
+_SETUP = """import numpy as np
+{reference_import}
+import tvm
+from onnx import TensorProto, helper, numpy_helper
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
+
+np.random.seed(0)
+graph = {graph}
+opsets = [{opsets}]
+model = helper.make_model(graph, opset_imports=opsets, ir_version={ir_version})
+inputs = {inputs}
+feeds = dict(zip({names!r}, inputs))
+expected = {reference}.run(None, feeds)
+
+"""
+_REFERENCES = {
+    True: ("import onnxruntime", "onnxruntime.InferenceSession(model.SerializeToString())"),
+    False: ("import onnx.reference", "onnx.reference.ReferenceEvaluator(model)"),
+}
+_COMPARISON = """
+actual = [actual] if len(expected) == 1 else list(actual)
+assert len(actual) == len(expected), (len(actual), len(expected))
+for got, wanted in zip(actual, expected):
+    got = got.numpy() if hasattr(got, "numpy") else np.array(got)
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), (got, wanted)
+    np.testing.assert_allclose(got.astype(float), wanted.astype(float), {})
+"""
+
+
+def write(
+    model: Any,
+    options: Mapping[str, Any],
+    expected: Sequence[Any],
+    inputs: Sequence[Array],
+    most: int,
+    target: Target,
+    tolerance: Tolerance,
+) -> Script:
+    reference_import, reference = _REFERENCES[OnnxReference(model).name == "onnxruntime"]
+    setup = _SETUP.format(
+        reference_import=reference_import,
+        reference=reference,
+        graph=_graph(model.graph, max(most, script_parts.SPELLED_WEIGHTS)),
+        opsets=", ".join(
+            f"helper.make_opsetid({o.domain!r}, {o.version})" for o in model.opset_import
+        ),
+        ir_version=model.ir_version,
+        inputs=_block(wrapped(literal(array, "np", most), "") for array in inputs),
+        names=[value.name for value in model.graph.input][: len(inputs)],
+    )
+    run = script_parts.build_and_run(target, "x", bool(options.get("keep_params_in_input")))
+    return Script(
+        setup,
+        f"mod = from_onnx(model{script_parts.keyword_options(options)})\n{run}",
+        _COMPARISON.format(script_parts.tolerances(expected, tolerance)),
+    )
+
+
+def _block(items: Iterable[str], brackets: str = "[]") -> str:
+    lines = "".join(textwrap.indent(item, "    ") + ",\n" for item in items)
+    return f"{brackets[0]}\n{lines}{brackets[1]}" if lines else brackets
+
+
+def _graph(graph: Any, most: int) -> str:
+    arguments = [
+        _block(_node(node, most) for node in graph.node),
+        '"graph"',
+        _block(map(_value, graph.input)),
+        _block(map(_value, graph.output)),
+        _block(_tensor(tensor, most) for tensor in graph.initializer),
+    ]
+    return "helper.make_graph" + _block(arguments, "()")
+
+
+def _node(node: Any, most: int) -> str:
+    keywords = {a.name: _attribute(helper.get_attribute_value(a), most) for a in node.attribute}
+    if node.domain:
+        keywords["domain"] = repr(node.domain)
+    written = "".join(
+        f", {name}={value}" if name.isidentifier() else f", **{{{name!r}: {value}}}"
+        for name, value in keywords.items()
+    )
+    return f"helper.make_node({node.op_type!r}, {list(node.input)}, {list(node.output)}{written})"
+
+
+def _attribute(value: Any, most: int) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(_attribute(item, most) for item in value)}]"
+    if isinstance(value, onnx.TensorProto):
+        return _tensor(value, most)
+    if isinstance(value, onnx.GraphProto):
+        return _graph(value, most)
+    text = repr(value.decode() if isinstance(value, bytes) else value)
+    return f'float("{text}")' if text in ("inf", "-inf", "nan") else text
+
+
+def _tensor(tensor: Any, most: int) -> str:
+    array = wrapped(literal(numpy_helper.to_array(tensor), "np", most), "")
+    return f"numpy_helper.from_array({array}, {tensor.name!r})"
+
+
+def _value(value: Any) -> str:
+    tensor = value.type.tensor_type
+    sizes = [
+        s.dim_value if s.HasField("dim_value") else s.dim_param or None for s in tensor.shape.dim
+    ]
+    dtype = f"TensorProto.{onnx.TensorProto.DataType.Name(tensor.elem_type)}"
+    shape = sizes if tensor.HasField("shape") else None
+    return f"helper.make_tensor_value_info({value.name!r}, {dtype}, {shape})"

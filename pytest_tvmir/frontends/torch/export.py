@@ -1,0 +1,166 @@
+"""PyTorch to Relax through torch.export."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+from tvm.relax.frontend import torch as importers
+
+from pytest_tvmir.core.errors import SourceError, UsageError
+from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.records import Case
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.graph import SourceGraph
+from pytest_tvmir.frontends.interface import Converted, Sample
+from pytest_tvmir.frontends.torch.base import TorchSource
+from pytest_tvmir.frontends.torch.calls import FlatCall
+from pytest_tvmir.frontends.torch.copies import private_module, weights_of
+from pytest_tvmir.frontends.torch.export_graph import ExportGraph
+from pytest_tvmir.frontends.torch.internals import recording_user_lines, warm_up_decompositions
+from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.tensors import comparison
+
+
+class ExportSource(TorchSource):
+    frontend = "export"
+    has_graph = True
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.check_options(importers.from_exported_program, positional=1)
+        model = _load(case.model) if isinstance(case.model, str | os.PathLike) else case.model
+        if isinstance(model, ExportedProgram):
+            self.exported = model
+            self._adopt(model)
+        else:
+            self.exported = self._export(model)
+
+    def _export(self, model: Any) -> ExportedProgram:
+        shapes = self.case.dynamic_shapes
+        module, call = self.prepare(model, any_size=shapes is not None)
+        with (
+            failing_as(SourceError, "torch.export cannot capture the model"),
+            recording_user_lines(),
+        ):
+            if call.is_all_tensors:
+                args, kwargs = call.rebuilt(call.tensors)
+            else:
+                args, kwargs, shapes = tuple(call.tensors), {}, call.flat_dynamic_shapes(shapes)
+                module.forward = call.flat_function(module.forward)
+            exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+        for index, sample in enumerate(self.samples[1:]):
+            _require_fit(exported, sample, f"more_inputs[{index}]")
+        return exported
+
+    def _adopt(self, exported: ExportedProgram) -> None:
+        if self.case.dynamic_shapes is not None:
+            raise UsageError("the model is exported already, so dynamic_shapes= comes too late")
+        if not self.case.inputs and not self.case.kwargs and exported.example_inputs:
+            args, kwargs = exported.example_inputs
+            self.samples[0] = Sample(tuple(args))
+            self.samples = [replace(sample, kwargs=kwargs) for sample in self.samples]
+        structure = exported.call_spec.in_spec
+        for index, sample in enumerate(self.samples):
+            label = f"more_inputs[{index - 1}]" if index else "the inputs"
+            with failing_as(SourceError, f"{label} do not fit the exported program"):
+                # The importer takes keywords and dict items in the order of the export.
+                leaves = structure.flatten_up_to((sample.args, dict(sample.kwargs)))
+            self.samples[index] = Sample(*pytree.tree_unflatten(leaves, structure))
+            _require_fit(exported, self.samples[index], label)
+        with failing_as(SourceError, "PyTorch cannot run the exported program"):
+            self.model = exported.module()
+
+    def convert(self) -> Converted:
+        try:
+            module = importers.from_exported_program(self.exported, **self.case.options)
+        except Exception as error:
+            # The importer begins by asking torch to decompose, and that failing is not TVM's fault.
+            if any(
+                f.name == "run_decompositions" for f in traceback.extract_tb(error.__traceback__)
+            ):
+                with failing_as(SourceError, "torch cannot decompose the exported program"):
+                    raise
+            raise
+        return Converted(RelaxProgram(module), weights_of(self.exported), shares_storage=True)
+
+    def warm_up(self) -> None:
+        warm_up_decompositions()
+
+    def graph_module(self) -> Any:
+        return self.exported.graph_module
+
+    def graph(self, sample: Sample) -> SourceGraph:
+        return ExportGraph(self.exported, FlatCall(sample).tensors, self.case.options)
+
+    def captured_graph(self, sample: Sample) -> SourceGraph:
+        return ExportGraph(
+            self.exported, FlatCall(sample).tensors, self.case.options, decomposed=False
+        )
+
+    def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
+        """An export may hold only for sizes above 1, or on one side of a branch."""
+        tensors = FlatCall(sample).tensors
+        if self.case.reference is not None or all(
+            ours.shape == theirs.shape
+            for ours, theirs in zip(tensors, FlatCall(self.samples[0]).tensors, strict=True)
+        ):
+            return True
+        try:
+            args, kwargs = pytree.tree_unflatten(tensors, self.exported.call_spec.in_spec)
+            with torch.no_grad():
+                outputs = private_module(self.exported.module())(*args, **kwargs)
+        except Exception:
+            return False
+        return (
+            comparison.compare(values.flat_outputs(outputs), expected, comparison.Tolerance())
+            is None
+        )
+
+
+def _load(path: str | os.PathLike[str]) -> ExportedProgram:
+    if not Path(path).is_file():
+        raise SourceError(f"there is no model file {path}")
+    with failing_as(SourceError, f"torch.export.load cannot read {path}"):
+        return torch.export.load(path)
+
+
+def _require_fit(exported: ExportedProgram, sample: Sample, label: str) -> None:
+    """Inputs that the program does not allow would fail in TVM, and seem its fault."""
+    names = set(exported.graph_signature.user_inputs)
+    slots = [
+        node
+        for node in exported.graph.find_nodes(op="placeholder")
+        if node.name in names and isinstance(node.meta.get("val"), torch.Tensor)
+    ]
+    tensors = FlatCall(sample).tensors
+    if len(tensors) != len(slots):
+        raise SourceError(f"{label}: {len(tensors)} tensors for a program that takes {len(slots)}")
+    seen: dict[Any, int] = {}
+    for slot, tensor in zip(slots, tensors, strict=True):
+        wanted = slot.meta["val"]
+        fits = wanted.dtype == tensor.dtype and wanted.ndim == tensor.ndim
+        for size, given in zip(wanted.shape, tensor.shape, strict=False):
+            symbol = size.node.expr if isinstance(size, torch.SymInt) else size
+            bounds = exported.range_constraints.get(symbol)
+            if isinstance(symbol, int) or symbol.is_number:
+                fits &= symbol == given
+            elif bounds and not bounds.lower <= max(given, 2) <= bounds.upper:  # As torch does.
+                raise SourceError(
+                    f"{label}: size {given} of {slot.name} is outside the dynamic range "
+                    f"{bounds.lower} to {bounds.upper}"
+                )
+            else:
+                fits &= seen.setdefault(symbol, given) == given
+        if not fits:
+            raise SourceError(
+                f"{label}: {slot.name} is {tensor.dtype} {tuple(tensor.shape)}, but the exported "
+                f"program takes {wanted.dtype} {tuple(wanted.shape)}"
+            )

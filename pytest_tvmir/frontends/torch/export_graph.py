@@ -1,0 +1,59 @@
+"""The ops of an exported program, as the importer sees them after decomposition."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from tvm.relax.frontend.torch import exported_program_translator as translator
+
+from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
+from pytest_tvmir.frontends.torch.internals import with_graph
+from pytest_tvmir.frontends.torch.script import FxScriptWriter
+
+_DECOMPOSE = "run_ep_decomposition"
+
+
+class ExportGraph(FxGraph):
+    def __init__(
+        self,
+        exported: ExportedProgram,
+        tensors: Sequence[Any],
+        options: Mapping[str, Any],
+        decomposed: bool = True,
+    ) -> None:
+        self._options = without_output_options(options)
+        if _DECOMPOSE in inspect.signature(translator.from_exported_program).parameters:
+            if decomposed and options.get(_DECOMPOSE, True):
+                exported = exported.run_decompositions()
+            self._options[_DECOMPOSE] = False
+        self._exported = exported
+        given, held = iter(tensors), {**exported.constants, **exported.state_dict}
+        inputs = [
+            getattr(spec.arg, "value", None)
+            if hasattr(spec.arg, "value")
+            else next(given)
+            if spec.kind is InputKind.USER_INPUT
+            else held[spec.target]
+            for spec in exported.graph_signature.input_specs
+        ]
+        super().__init__(exported.graph_module, inputs, FxScriptWriter("export", options))
+
+    def results(self) -> Any:
+        pairs = zip(super().results(), self._exported.graph_signature.output_specs, strict=True)
+        return tuple(node for node, spec in pairs if spec.kind is OutputKind.USER_OUTPUT)
+
+    def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
+        part = with_graph(copy.copy(self._exported), graph, outputs)
+        return translator.from_exported_program(part, **self._options)
+
+    def converter(self, node: fx.Node) -> Any:
+        table = translator.ExportedProgramImporter().convert_map
+        return {**table, **(self._options.get("custom_convert_map") or {})}.get(
+            node.target.__name__
+        )

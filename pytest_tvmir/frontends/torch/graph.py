@@ -1,0 +1,205 @@
+"""The ops of an fx graph, which both torch frontends import."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from pytest_tvmir.core.raising import is_of_interest, short_path
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.graph import Observed, Part, Replayed, SourceGraph, converted_by
+from pytest_tvmir.frontends.torch.script import FxScriptWriter
+from pytest_tvmir.ir.programs.relax import RelaxProgram
+
+# Their results are not meant to repeat.
+_UNSPECIFIED = re.compile(r"empty|rand|bernoulli|normal|uniform")
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_PICKS = (operator.getitem, getattr)
+
+
+class FxGraph(SourceGraph):
+    def __init__(
+        self, module: fx.GraphModule, inputs: Sequence[Any], writer: FxScriptWriter
+    ) -> None:
+        """`inputs` has a value for each placeholder."""
+        self.module, self._writer = module, writer
+        self.nodes = list(module.graph.nodes)
+        self._ops = [node for node in self.nodes if node.op.startswith("call_")]
+        placeholders = [node for node in self.nodes if node.op == "placeholder"]
+        self._reference: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
+        for node in self.nodes[:-1]:
+            if node not in self._reference:
+                self._reference[node] = self._evaluate(node, self._reference)
+        self._live = _ancestors(self.result_nodes(), lambda node: True)
+
+    @abstractmethod
+    def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
+        """Give the IRModule for a graph with the same placeholders and these outputs."""
+
+    @abstractmethod
+    def converter(self, node: fx.Node) -> Any: ...
+
+    def results(self) -> Any:
+        """The nest of nodes that the model returns."""
+        return self.nodes[-1].args[0]
+
+    def result_nodes(self) -> list[fx.Node]:
+        found: list[fx.Node] = []
+        fx.map_arg(self.results(), found.append)
+        return found
+
+    def __len__(self) -> int:
+        return len(self._ops)
+
+    def _evaluate(self, node: fx.Node, known: dict[fx.Node, Any]) -> Any:
+        interpreter = self._interpreter
+        interpreter.env = {
+            operand: values.copied(known[operand]) for operand in node.all_input_nodes
+        }
+        with torch.no_grad():
+            return interpreter.run_node(node)
+
+    @functools.cached_property
+    def _interpreter(self) -> fx.Interpreter:
+        return fx.Interpreter(self.module, garbage_collect_values=False)
+
+    def _is_observable(self, node: fx.Node) -> bool:
+        """A tuple is seen through the items that are picked from it, where there are such."""
+        value = self._reference[node]
+        if node not in self._live or _UNSPECIFIED.search(str(node.target)):
+            return False
+        if isinstance(value, tuple | list) and not all(u.target in _PICKS for u in node.users):
+            return all(isinstance(item, torch.Tensor) for item in value)
+        return isinstance(value, torch.Tensor)
+
+    def convert(self, count: int) -> tuple[RelaxProgram, list[str]]:
+        graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+        left_out = set(self._ops[count:])
+        for node in self.nodes[:-1]:
+            if node not in left_out:
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+                copies[node].name = node.name  # fx renames `input`, and the signature has not.
+        observed = list(filter(self._is_observable, self._ops[:count])) or self.nodes[:1]
+        outputs = tuple(copies[node] for node in observed)
+        graph.output(outputs)
+        return RelaxProgram(self.import_graph(graph, outputs)), [node.name for node in observed]
+
+    def _as_observed(self, node: fx.Node, leaves: list[Any]) -> Any:
+        """TVM's value in the framework's types, so that the next op can take it."""
+        wanted, structure = pytree.tree_flatten(self._reference[node])
+        shapes = [getattr(leaf, "shape", None) for leaf in leaves]
+        if shapes != [tuple(tensor.shape) for tensor in wanted]:
+            return self._reference[node]
+        tensors = [values.to_torch(a).to(w.dtype) for a, w in zip(leaves, wanted, strict=True)]
+        return pytree.tree_unflatten(tensors, structure)
+
+    def replay(self, observed: Observed) -> Iterator[Replayed]:
+        known = dict(self._reference)
+        places = {node: index for index, node in enumerate(self._ops)}
+        for node in self._ops:
+            try:
+                known[node] = self._evaluate(node, known)
+            except Exception:  # An earlier wrong value, such as an index out of range.
+                continue
+            if node.name in observed:
+                blamed = node
+                while blamed.target in _PICKS and self._is_hidden_tuple(blamed.args[0], observed):
+                    blamed = blamed.args[0]
+                yield Replayed(
+                    places[blamed], observed[node.name], values.flat_outputs(known[node])
+                )
+                known[node] = self._as_observed(node, observed[node.name])
+
+    def _is_hidden_tuple(self, node: Any, observed: Observed) -> bool:
+        is_op = isinstance(node, fx.Node) and node.op.startswith("call_")
+        return (
+            is_op and node.name not in observed and isinstance(self._reference[node], tuple | list)
+        )
+
+    def outputs(self, observed: Observed) -> list[Any]:
+        nest = fx.map_arg(self.results(), lambda n: observed.get(n.name, self._reference[n]))
+        return values.flat_outputs(nest)
+
+    def describe(self, op: int) -> str:
+        node = self._ops[op]
+        name = self._name(node)
+        origins = [str(source.target) for source in node.meta.get("from_node", ())]
+        if origins and origins[0].startswith("aten.") and origins[0] != name:
+            name += f" (decomposed from {origins[0]})"
+        frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+        places = [
+            f"from {short_path(file)}:{line}" for file, line in frames if is_of_interest(file)
+        ]
+        return ", ".join([name, *places[-1:], converted_by(self.converter(node))])
+
+    def _name(self, node: fx.Node) -> str:
+        if node.op == "call_module":
+            return f"nn.{type(self.module.get_submodule(node.target)).__name__} ({node.target})"
+        if node.op == "call_method":
+            return f"Tensor.{node.target}"
+        is_aten = hasattr(node.target, "overloadpacket")
+        return str(node.target if is_aten else node.target.__name__)
+
+    def part(self, op: int | None) -> Part:
+        if op is None:
+            kept, results = set(self.nodes[:-1]), self.results()
+        else:
+            node = self._ops[op]
+            picks = [user for user in node.users if user.target in _PICKS and user in self._live]
+            is_tuple = isinstance(self._reference[node], tuple | list)
+            results = tuple(picks) if is_tuple and picks else node
+
+            def is_needed(other: fx.Node) -> bool:
+                """Sizes and tuples cannot be inputs, so the ops that make them come along."""
+                is_tensor = isinstance(self._reference[other], torch.Tensor)
+                return other.op == "get_attr" or not is_tensor
+
+            kept = _ancestors([node], is_needed) | set(picks if is_tuple else ())
+        used = {operand for node in kept for operand in node.all_input_nodes}
+        inputs = [
+            n for n in self.nodes if n in used - kept or (n in kept and n.op == "placeholder")
+        ]
+
+        graph = fx.Graph()
+        copies = {
+            node: graph.placeholder(node.name + "_" * hasattr(builtins, node.name))
+            for node in inputs
+        }
+        for node in self.nodes:
+            if node in kept and node not in copies:
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+                copies[node].type = None
+        graph.output(fx.map_arg(results, copies.__getitem__))
+        expected = values.flat_outputs(fx.map_arg(results, self._reference.__getitem__))
+        dynamic = [_dynamic_axes(node) for node in inputs]
+        write = functools.partial(self._writer.write, self.module, graph, dynamic, expected)
+        return Part([values.to_numpy(self._reference[node]) for node in inputs], write)
+
+
+def without_output_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A part of a graph must return a plain tuple."""
+    reshaping = ("unwrap_unit_return_tuple", "no_bind_return_tuple")
+    return {name: value for name, value in options.items() if name not in reshaping}
+
+
+def _ancestors(roots: Sequence[fx.Node], follows: Any) -> set[fx.Node]:
+    found, pending = set(roots), list(roots)
+    while pending:
+        fresh = [n for n in pending.pop().all_input_nodes if n not in found and follows(n)]
+        found.update(fresh)
+        pending += fresh
+    return found
+
+
+def _dynamic_axes(node: fx.Node) -> list[int]:
+    shape = getattr(node.meta.get("val"), "shape", ())
+    return [axis for axis, size in enumerate(shape) if isinstance(size, torch.SymInt)]

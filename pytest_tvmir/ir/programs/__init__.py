@@ -1,0 +1,1 @@
+"""A module as something to call, in each dialect."""

@@ -1,0 +1,86 @@
+"""A module as something to call: its signature, its build and its runs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.ir.releases import kind_of
+
+Run = Callable[[Sequence[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str
+    """One of: tensor, scalar, shape, tuple, other."""
+    dtype: str | None = None
+    sizes: tuple[Any, ...] | None = None
+    """Ints, names or TVM's expressions for symbolic sizes, and None for unknown ones."""
+    fields: tuple[Parameter, ...] = ()
+    is_optional: bool = False
+    """Whether it is a buffer for an output, which is allocated if the caller leaves it out."""
+
+
+class Program(ABC):
+    """One for each dialect. The same calls serve every device."""
+
+    function_kind: str
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if the module is ill formed."""
+
+    @abstractmethod
+    def parameters(self) -> list[Parameter]:
+        """The inputs that a caller supplies."""
+
+    @abstractmethod
+    def build(self, target: Any) -> Any: ...
+
+    @abstractmethod
+    def load(self, built: Any, device: Any) -> Run:
+        """A function from arguments on the host to flat outputs on the host."""
+
+    @abstractmethod
+    def transformed(self, module: Any) -> Program:
+        """The program that a pass has made of this one, to be called in the same way."""
+
+    def size_bounds(self) -> dict[str, tuple[int | None, int | None]]:
+        """The least and greatest value of each named size that has one."""
+        return {}
+
+    def entry_name(self) -> str:
+        """`main`, or else the only public function of this dialect."""
+        functions = self.module.functions.items()
+        own = {str(var.name_hint): f for var, f in functions if kind_of(f) == self.function_kind}
+        public = [name for name, f in own.items() if f.attrs and "global_symbol" in f.attrs]
+        for candidates in ([name for name in own if name == "main"], public, list(own)):
+            if len(candidates) == 1:
+                return candidates[0]
+        raise UsageError(
+            f"cannot tell which function to run among {', '.join(sorted(own)) or 'none'}: "
+            "call one of them main, or pass unverified="
+        )
+
+    def callable_module(self) -> Any:
+        """A copy whose entry has a symbol, without which it could not be called once built."""
+        name, module = self.entry_name(), self.module.clone()
+        module[name] = module[name].with_attr("global_symbol", name)
+        return module
+
+
+def sizes_of(values: Any, rank: int = -1) -> tuple[Any, ...] | None:
+    if values is None:
+        return None if rank < 0 else (None,) * rank
+    return tuple(
+        int(size.value) if kind_of(size) == "IntImm" else None if kind_of(size) == "Any" else size
+        for size in values
+    )

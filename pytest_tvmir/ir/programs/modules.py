@@ -1,0 +1,60 @@
+"""From any piece of IR to the Program of its dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.ir.programs.tir import TirProgram
+from pytest_tvmir.ir.releases import attrs_dict, kind_of
+
+
+def is_ir(model: Any) -> bool:
+    """Also true of the (module, weights) that `export_tvm` and Relay's importers return."""
+    if isinstance(model, tuple) and model:
+        return isinstance(model[0], tvm.IRModule)
+    return releases.is_node(model) or hasattr(model, "astuple")
+
+
+def program_for(ir: Any, input_count: int = 0) -> Program:
+    """Weights that come with a module are supplied, unless the inputs cover them too."""
+    module, weights = ir[:2] if isinstance(ir, tuple) and ir[1:] else (_as_module(ir), ())
+    kinds = {kind_of(function) for function in module.functions.values()}
+    if "relay.Function" in kinds:
+        from pytest_tvmir.ir.programs.relay import RelayProgram
+
+        return RelayProgram(module, weights if isinstance(weights, Mapping) else None)
+    if "Function" not in kinds:
+        return TirProgram(module)
+    if isinstance(weights, Mapping):  # As relax.frontend.detach_params gives them.
+        values = list(weights.get(RelaxProgram(module).entry_name(), ()))
+    else:
+        values = [parameter.data for _, parameter in weights]
+    if not values or any(value is None for value in values):
+        return RelaxProgram(module)
+    is_covered = input_count == len(RelaxProgram(module).parameters())
+    return RelaxProgram(module, () if is_covered else values)
+
+
+def _as_module(ir: Any) -> Any:
+    ir = ir[0] if isinstance(ir, tuple) else ir.astuple() if hasattr(ir, "astuple") else ir
+    kind = kind_of(ir) or type(ir).__name__
+    if isinstance(ir, tvm.IRModule):
+        return ir
+    if kind in ("Function", "PrimFunc"):
+        return tvm.IRModule({str(attrs_dict(ir.attrs).get("global_symbol", "main")): ir})
+    if kind.startswith("relay.") and isinstance(ir, relax.Expr):  # The two share a base class.
+        return tvm.IRModule.from_expr(ir)
+    if not isinstance(ir, relax.Expr):
+        raise SourceError(f"cannot check a {kind}; pass an IRModule, a function or an expression")
+    builder = relax.BlockBuilder()
+    with builder.function("main", list(relax.analysis.free_vars(ir))):
+        builder.emit_func_output(ir)
+    return builder.get()

@@ -1,0 +1,106 @@
+"""Build and run a PrimFunc, whose outputs are the buffers that it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir.programs.base import Parameter, Program, Run, sizes_of
+from pytest_tvmir.ir.programs.sizes import evaluate_size
+from pytest_tvmir.ir.releases import Node, identity, is_buffer, kind_of
+
+
+class TirProgram(Program):
+    function_kind = "PrimFunc"
+
+    def __init__(self, module: Any, original: TirProgram | None = None) -> None:
+        """Lowering hides a function's buffers, so its signature is that of the `original`."""
+        super().__init__(module)
+        self._original: TirProgram = original or self
+
+    def transformed(self, module: Any) -> Program:
+        return TirProgram(module, self._original)
+
+    def check(self) -> None:
+        releases.check_tir_well_formed(self.module)
+
+    def _variables(self) -> list[Any]:
+        original = self._original
+        return releases.prim_func_parameters(original.module[original.entry_name()])
+
+    def _outputs(self) -> list[int]:
+        """The positions of the buffers written; of all buffers if the writes are opaque."""
+        original = self._original
+        written = _written_buffers(original.module[original.entry_name()])
+        buffers = {place: v for place, v in enumerate(self._variables()) if is_buffer(v)}
+        return [place for place, v in buffers.items() if _storage(v) in written] or list(buffers)
+
+    def parameters(self) -> list[Parameter]:
+        outputs, parameters = self._outputs(), []
+        for place, var in enumerate(self._variables()):
+            name = releases.name_of(var)
+            if is_buffer(var):
+                fields = releases.buffer_fields(var)
+                dtype, sizes = releases.dtype_name(fields["dtype"]), sizes_of(fields["shape"])
+                parameters.append(Parameter(name, "tensor", dtype, sizes, (), place in outputs))
+            else:
+                parameters.append(Parameter(name, "scalar", releases.scalar_dtype(var), (var,)))
+        return parameters
+
+    def build(self, target: Any) -> Any:
+        return releases.build_tir(self.callable_module(), target)
+
+    def load(self, built: Any, device: Any) -> Run:
+        function, parameters = built[self.entry_name()], self.parameters()
+        outputs = [place for place, parameter in enumerate(parameters) if parameter.is_optional]
+
+        def run(arguments: Sequence[Any]) -> list[Any]:
+            values = [arrays.to_runtime(v, device) for v in _with_outputs(parameters, arguments)]
+            function(*values)
+            device.sync()
+            return arrays.from_runtime([values[place] for place in outputs])
+
+        return run
+
+
+def _storage(buffer: Any) -> int:
+    data = releases.buffer_fields(buffer)["data"]
+    return identity(buffer if data is None else data)
+
+
+def _written_buffers(function: Any) -> set[int]:
+    written, pending = set(), [function.body]
+    while pending:  # Over statements only, through whichever fields hold them.
+        node = Node(pending.pop())
+        if node.kind == "BufferStore":
+            written.add(_storage(node["buffer"]))
+        written.update(_storage(Node(region)["buffer"]) for region in node["writes"] or ())
+        children = [node[field] for field in ("body", "block", "init", "then_case", "else_case")]
+        pending += [child for child in (*children, *(node["seq"] or ())) if child is not None]
+    return written
+
+
+def _with_outputs(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any]:
+    """Zeroed buffers in place of None."""
+    known = {}
+    for parameter, argument in zip(parameters, arguments, strict=True):
+        if argument is not None:
+            given = [argument] if parameter.kind == "scalar" else argument.shape
+            for size, value in zip(parameter.sizes or (), given, strict=True):
+                if kind_of(size) == "Var":
+                    known[identity(size)] = value
+
+    def value_of(var: Any) -> int:
+        if identity(var) not in known:
+            raise SourceError(f"no input gives the size {var}; pass the output buffers too")
+        return known[identity(var)]
+
+    def zeros(parameter: Parameter) -> Any:
+        shape = [evaluate_size(size, value_of) for size in parameter.sizes or ()]
+        return np.zeros(shape, arrays.numpy_dtype(str(parameter.dtype)))
+
+    return [zeros(p) if a is None else a for p, a in zip(parameters, arguments, strict=True)]

@@ -1,0 +1,1 @@
+"""Targets, their devices and their compilers."""

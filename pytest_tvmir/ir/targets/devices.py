@@ -1,0 +1,79 @@
+"""Turn what the user called a target into one that TVM accepts, and look for its device."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import platform
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.records import Target
+from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.targets import cuda_driver
+
+# With no device to ask, TVM assumes sm_50, which CUDA 13 rejects. This is the first with bfloat16.
+DEFAULT_CUDA_ARCH = "sm_80"
+_MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+def resolve(name: str) -> Target:
+    """May start CUDA in this process."""
+    spec = _with_cuda_arch(name)
+    try:
+        target = releases.make_target(spec)
+    except Exception as error:
+        raise UsageError(_unknown(name, error)) from None
+    return Target(name, str(target.kind.name), spec, _why_not_runnable(target))
+
+
+def has_code_generator(kind: str) -> bool:
+    return tvm.get_global_func(f"target.build.{kind}", allow_missing=True) is not None
+
+
+def _with_cuda_arch(name: str) -> str:
+    try:
+        config = json.loads(name)
+    except ValueError:
+        config = {"kind": name}
+    if not isinstance(config, dict) or config.get("kind") != "cuda" or "arch" in config:
+        return name
+    return name if tvm.cuda().exist else json.dumps({**config, "arch": DEFAULT_CUDA_ARCH})
+
+
+def _unknown(name: str, error: Exception) -> str:
+    known = [*map(str, tvm.target.Target.list_kinds()), *map(str, tvm.target.list_tags() or ())]
+    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"unknown target {name!r}; did you mean {nearest[0]!r}?"
+    cause = str(error).strip().rpartition("\n")[2]
+    return f"unknown target {name!r}: give a kind such as llvm or cuda, a tag, or JSON. {cause}"
+
+
+def _why_not_runnable(target: Any) -> str | None:
+    kind = str(target.kind.name)
+    if kind == "llvm":
+        theirs = _machine(str(target.attrs.get("mtriple", "")).partition("-")[0])
+        ours = _machine(platform.machine())
+        return (
+            f"its code is for {theirs}, and this machine is {ours}"
+            if theirs not in ("", ours)
+            else None
+        )
+    if releases.device_of(target).exist:
+        return None
+    if kind != "cuda":
+        return f"TVM finds no {kind} device"
+    if not cuda_driver.has_driver():
+        return "there is no CUDA device (no NVIDIA driver, libcuda.so.1, is installed)"
+    if cause := cuda_driver.load_runtime(Path(tvm.__file__).parent):
+        return f"TVM's CUDA runtime does not load: {cause} (the extra [cuda] has what it needs)"
+    if not tvm.runtime.enabled("cuda"):
+        return "this TVM was built without CUDA"
+    return "there is no CUDA device"
+
+
+def _machine(name: str) -> str:
+    return _MACHINE_ALIASES.get(name.lower(), name.lower())

@@ -1,0 +1,80 @@
+"""The normal form of an IRModule. docs/normal-form.md specifies it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
+from pytest_tvmir.ir.text.base import Printer
+from pytest_tvmir.ir.text.relax import RelaxPrinter
+from pytest_tvmir.ir.text.relay import RelayPrinter
+from pytest_tvmir.ir.text.relay_types import prelude_names
+from pytest_tvmir.ir.text.syntax import call, identifier
+from pytest_tvmir.ir.text.tensors import TensorPrinter
+from pytest_tvmir.ir.text.tir import TirPrinter
+from pytest_tvmir.tensors.comparison import Array
+
+_PRINTERS: dict[str | None, type[RelaxPrinter | RelayPrinter | TirPrinter]] = {
+    "Function": RelaxPrinter,
+    "relay.Function": RelayPrinter,
+    "PrimFunc": TirPrinter,
+}
+
+
+@dataclass(frozen=True)
+class NormalForm:
+    text: str
+    ops: tuple[str, ...]
+
+
+def normal_form(
+    module: Any, weights: Mapping[str, Array] | None = None, shares_storage: bool = False
+) -> NormalForm:
+    """Print a module. Constants that are among `weights` print as their names."""
+    tensors = TensorPrinter(weights or {}, shares_storage)
+    node = Node(module)
+    functions, types = (
+        {str(var.name_hint): value for var, value in (node[field] or {}).items()}
+        for field in ("functions", "type_definitions")
+    )
+    # Relay's prelude, known by its list type, is printed only as far as it is used.
+    names = functions.keys() | types.keys()
+    pending = set(names - prelude_names() if "List" in types else names)
+    printed: dict[tuple[bool, bool, str], Printer] = {}
+    done = set()
+    while pending:
+        done.add(name := pending.pop())
+        for is_type, definitions in ((False, functions), (True, types)):
+            if name in definitions:
+                printer = _definition(name, definitions[name], is_type, tensors)
+                printed[is_type, name != "main", name] = printer
+                pending |= printer.mentions - done
+    printers = [_module_header(node, tensors), *(printed[key] for key in sorted(printed))]
+    texts = filter(None, (printer.out.text() for printer in printers))
+    return NormalForm("\n".join(texts), tuple(op for printer in printers for op in printer.ops))
+
+
+def _definition(name: str, value: Any, is_type: bool, tensors: TensorPrinter) -> Printer:
+    if is_type:
+        (type_printer := RelayPrinter(tensors)).data_type(name, value)
+        return type_printer
+    printer = _PRINTERS.get(kind_of(value), RelaxPrinter)(tensors)
+    if kind_of(value) in _PRINTERS:
+        printer.global_function(name, value)
+    else:
+        printer.out.add(f"{identifier(name)} = {printer.show(value)}")
+    return printer
+
+
+def _module_header(node: Node, tensors: TensorPrinter) -> Printer:
+    printer = RelaxPrinter(tensors)
+    for field, value in node.unread():
+        if not hasattr(value, "items"):
+            arguments = [] if value is None else [printer.show(value)]
+        else:
+            arguments = printer.keywords(attrs_dict(value))
+        if arguments:
+            printer.out.add(call(f"Module.{field}", *arguments))
+    return printer

@@ -1,0 +1,168 @@
+"""Print primitive expressions: sizes in types, prim values, and the arithmetic of TIR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.releases import Node, identity, kind_of, scalar_dtype
+from pytest_tvmir.ir.text.base import Printer
+from pytest_tvmir.ir.text.syntax import call, quoted, short_dtype, tupled
+
+_COMPARISON, _ATOM = 3, 9
+_INFIX = {
+    "Or": ("or", 1),
+    "And": ("and", 2),
+    "EQ": ("==", _COMPARISON),
+    "NE": ("!=", _COMPARISON),
+    "LT": ("<", _COMPARISON),
+    "LE": ("<=", _COMPARISON),
+    "GT": (">", _COMPARISON),
+    "GE": (">=", _COMPARISON),
+    "Add": ("+", 4),
+    "Sub": ("-", 4),
+    "Mul": ("*", 5),
+    "Div": ("/", 5),
+    "FloorDiv": ("//", 5),
+    "FloorMod": ("%", 5),
+}
+# The bit operations are intrinsics of these names in releases that have no nodes for them.
+_PREFIX = {
+    "Min": ("T.min", "a", "b"),
+    "Max": ("T.max", "a", "b"),
+    "Mod": ("T.truncmod", "a", "b"),
+    "Not": ("T.Not", "a"),
+    "LShift": ("T.shift_left", "a", "b"),
+    "RShift": ("T.shift_right", "a", "b"),
+    "BitwiseAnd": ("T.bitwise_and", "a", "b"),
+    "BitwiseOr": ("T.bitwise_or", "a", "b"),
+    "BitwiseXor": ("T.bitwise_xor", "a", "b"),
+    "BitwiseNot": ("T.bitwise_not", "a"),
+    "Select": ("T.Select", "condition", "true_value", "false_value"),
+    "Ramp": ("T.Ramp", "base", "stride", "lanes"),
+    "Broadcast": ("T.Broadcast", "value", "lanes"),
+    "Shuffle": ("T.Shuffle", "vectors", "indices"),
+    "Range": ("T.Range", "min", "extent"),
+}
+
+
+class ScalarPrinter(Printer):
+    index_dtype = "int64"
+    """The dtype of a bare integer, and of a variable whose name does not give one."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.symbols: list[tuple[str, str]] = []
+        """TVM's name and ours for each symbolic size, in order of appearance."""
+
+    def show(self, value: Any) -> str:
+        kind = kind_of(value)
+        if kind in _INFIX:
+            return self._infix(value)
+        if kind in _PREFIX:
+            node = Node(value)
+            function, *operands = _PREFIX[kind]
+            return self.with_unread(call(function, *(self.show(node[o]) for o in operands)), node)
+        return super().show(value)
+
+    def with_unread(self, text: str, *nodes: Node) -> str:
+        for node in nodes:
+            node.skip("dtype")  # Older releases keep a scalar's type here.
+        return super().with_unread(text, *nodes)
+
+    def _infix(self, expr: Any) -> str:
+        # A loop down the left side, where long sums nest.
+        spine = []
+        while kind_of(expr) in _INFIX:
+            spine.append(Node(expr))
+            expr = spine[-1]["a"]
+        parts, level, opened = [self.show(expr)], _ATOM, 0
+        for node in reversed(spine):
+            symbol, precedence = _INFIX[node.kind]
+            if level < precedence or level == precedence == _COMPARISON:
+                opened += 1
+                parts.append(")")
+            right = node["b"]
+            text = self.show(right)
+            if _INFIX.get(kind_of(right) or "", ("", _ATOM))[1] <= precedence:
+                text = f"({text})"
+            parts.append(f" {symbol} {text}")
+            level = precedence
+        return self.with_unread("(" * opened + "".join(parts), *spine)
+
+    def print_IntImm(self, node: Node) -> str:
+        return self._integer(int(node["value"]), str(scalar_dtype(node.obj)))
+
+    def _integer(self, value: int, dtype: str) -> str:
+        if dtype == "bool":
+            return str(bool(value))
+        return str(value) if dtype == self.index_dtype else f"{short_dtype(dtype)}({value})"
+
+    def print_FloatImm(self, node: Node) -> str:
+        text, dtype = repr(float(node["value"])), str(scalar_dtype(node.obj))
+        return text if dtype == "float64" else f"{short_dtype(dtype)}({text})"
+
+    def print_StringImm(self, node: Node) -> str:
+        return quoted(node["value"])
+
+    def print_Cast(self, node: Node) -> str:
+        return call("T.Cast", short_dtype(str(scalar_dtype(node.obj))), self.show(node["value"]))
+
+    def print_Let(self, node: Node) -> str:
+        value = self.show(node["value"])
+        name = self.define_scalar(node["var"], "t")
+        return call("T.Let", f"{name}={value}", f"body={self.show(node['body'])}")
+
+    def print_IndexMap(self, node: Node) -> str:
+        indices = [self.define_scalar(index, "i") for index in node["initial_indices"]]
+        return f"(lambda {', '.join(indices)}: {tupled(map(self.show, node['final_indices']))})"
+
+    def print_PrimType(self, node: Node) -> str:
+        return short_dtype(releases.dtype_name(node["dtype"]) or "void")
+
+    def print_PointerType(self, node: Node) -> str:
+        scope = node["storage_scope"]
+        scopes = [] if scope in ("", "global") else [quoted(scope)]
+        return call("T.handle", self.show(node["element_type"]), *scopes)
+
+    def print_TupleType(self, node: Node) -> str:
+        return tupled(map(self.show, node["fields"]))
+
+    def print_Var(self, node: Node) -> str:
+        node.skip("name", "vid", "type_annotation")
+        name = self.names.get(identity(node.obj))
+        return name or self.free_variable(node.obj)
+
+    def free_variable(self, var: Any) -> str:
+        """A variable that nothing binds is a symbolic size."""
+        name = self.define_scalar(var, "s")
+        self.symbols.append((releases.name_of(var), name))
+        return name
+
+    def define_scalar(self, var: Any, prefix: str) -> str:
+        name = self.names[identity(var)] = self.numbered(prefix, self.dtype_suffix(var))
+        return name
+
+    def dtype_suffix(self, var: Any) -> str:
+        dtype = scalar_dtype(var)
+        return "" if dtype == self.index_dtype else f"_{short_dtype(str(dtype))}"
+
+    def print_Call(self, node: Node) -> str:
+        callee, operands, dtype = node["op"], list(node["args"]), scalar_dtype(node.obj)
+        if kind_of(callee) != "Op":
+            function = self.show(callee)
+        else:
+            function = "T." + releases.tir_name(callee.name).removeprefix("tir.")
+        if function == "T.large_uint_imm":
+            return self._integer(operands[0].value + (operands[1].value << 32), str(dtype))
+        arguments = [self.show(operand) for operand in operands]
+        if function == "T.buffer_data":
+            node.skip("ty_args")
+            return f"{arguments[0]}.data"
+        if not operands or scalar_dtype(operands[-1]) != dtype:
+            arguments.append(f"dtype={short_dtype(dtype or 'void')}")
+        if type_arguments := node["ty_args"]:
+            arguments.append(f"ty_args={self.show(type_arguments)}")
+        if (attrs := node["attrs"]) is not None and (text := self.show(attrs)) != "{}":
+            arguments.append(f"attrs={text}")
+        return call(function, *arguments)

@@ -1,0 +1,1 @@
+"""Run a callable in a child process, under a deadline."""

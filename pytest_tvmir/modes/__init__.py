@@ -1,0 +1,1 @@
+"""Cases that no user wrote. Each mode owns its flags."""

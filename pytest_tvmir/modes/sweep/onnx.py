@@ -1,0 +1,50 @@
+"""The node test cases that come with onnx."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from pytest_tvmir.core.records import Case
+from pytest_tvmir.frontends.onnx.model import graphs_in
+from pytest_tvmir.modes.sweep.samples import SweepSample
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+@functools.cache  # onnx makes them once, as it imports the modules that define them.
+def operators() -> dict[str, Any]:
+    with np.errstate(all="ignore"):
+        return {case.name.removeprefix("test_"): case for case in collect_testcases(None)}
+
+
+def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SweepSample]:
+    for index, pair in enumerate(test.data_sets[:most]):
+        inputs, outputs = ([_array(value) for value in values] for values in pair)
+        # The case's own tolerance is meant for float32; the narrow types keep ours.
+        is_wide = all(
+            str(getattr(output, "dtype", "")) not in ("float16", "bfloat16") for output in outputs
+        )
+        reference = None if is_probing else outputs
+        case = Case(
+            test.model, tuple(inputs), reference=reference, rtol=test.rtol if is_wide else None
+        )
+        yield SweepSample(str(index), case, functools.partial(_why_unspecified, test))
+
+
+def _array(value: Any) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _why_unspecified(test: Any) -> str | None:
+    ops = [node.op_type for graph in graphs_in(test.model.graph) for node in graph.node]
+    drops = "training_dropout" in test.name and "zero_ratio" not in test.name
+    return "random" if drops or any(op.startswith(_RANDOM) for op in ops) else None

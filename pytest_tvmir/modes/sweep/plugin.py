@@ -1,0 +1,79 @@
+"""Add one pytest item for each operator of the suites that --tvm-sweep names."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from pytest_tvmir.core.errors import CheckError, UsageError
+from pytest_tvmir.session.identity import GeneratedItem
+from pytest_tvmir.session.lifecycle import open_ledger
+from pytest_tvmir.session.options import OPTIONS
+
+
+def load_suite(name: str) -> ModuleType:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return importlib.import_module(f"pytest_tvmir.modes.sweep.{name}")
+    except ModuleNotFoundError as error:
+        raise pytest.UsageError(
+            f"--tvm-sweep={name} needs {error.name}: install the extra [{name}]"
+        ) from None
+
+
+class Suite(pytest.Collector):
+    def collect(self) -> Iterator[pytest.Item]:
+        suite = self.name.removeprefix("sweep-")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            operators = load_suite(suite).operators()
+        for name in sorted(operators):
+            yield Operator.from_parent(self, name=name, suite=suite, operator=operators[name])
+
+
+class Operator(GeneratedItem):
+    def __init__(self, *, operator: Any, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._operator = operator
+
+    def runtest(self) -> None:
+        from pytest_tvmir.modes.sweep.operators import SweepJudge
+
+        options, ledger = self.config.stash[OPTIONS], open_ledger(self)
+        ledger.require_targets()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of the suite's own operators, by the hundred.
+            samples = load_suite(self.suite).samples_of(
+                self._operator, options.sweep_samples, options.settings.probe is not None
+            )
+            SweepJudge(ledger, self.suite).judge_samples(list(samples))
+
+    def repr_failure(self, excinfo: Any, style: Any = None) -> Any:
+        if isinstance(excinfo.value, CheckError | UsageError):
+            return f"{type(excinfo.value).__name__}: {excinfo.value}"
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.path, 0, f"{self.suite} sweep: {self.name}"
+
+
+class Sweeps:
+    def __init__(self, suites: list[str]) -> None:
+        self._suites = list(dict.fromkeys(suites))
+
+    def pytest_sessionstart(self) -> None:
+        for suite in self._suites:
+            load_suite(suite)
+
+    @pytest.hookimpl(tryfirst=True)  # Before -k and other plugins choose among the items.
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        for name in (f"sweep-{suite}" for suite in self._suites):
+            items += session.genitems(Suite.from_parent(session, name=name, nodeid=name))

@@ -1,0 +1,190 @@
+"""The object that the `tvmir` fixture gives to a test."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pytest_tvmir.core.errors import Unavailable, UsageError, WeakCheckWarning
+from pytest_tvmir.core.records import Case, Result
+from pytest_tvmir.session.pending import Ledger
+from pytest_tvmir.session.verdicts import Judge
+from pytest_tvmir.tensors.portable import Portable
+
+__tracebackhide__ = True
+
+
+class Checker:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._names: set[str | None] = set()
+        self._portable = Portable()
+
+    def __repr__(self) -> str:
+        return "<the tvmir fixture>"
+
+    def check(
+        self,
+        model: Any,
+        *inputs: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        frontend: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        dynamic_shapes: Any = None,
+        more_inputs: Iterable[Any] = (),
+        reference: Any = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        unverified: str | None = None,
+        name: str | None = None,
+    ) -> Result:
+        """Convert a model, run it against its reference, and compare its IR with the snapshot.
+
+        Args:
+            model: A torch model or callable, an exported program, a model file, or TVM IR.
+            inputs: Tensors, arrays, scalars, or nests of them.
+            kwargs: The model's keyword inputs.
+            frontend: The importer to use. By default it follows from the model's type.
+            options: Keyword arguments for TVM's importer.
+            dynamic_shapes: As for `torch.export.export`.
+            more_inputs: Further tuples of inputs for the same built module.
+            reference: A callable, or the expected outputs, in place of the source framework.
+            rtol: Relative tolerance for floating-point outputs. By default it follows the dtype.
+            atol: Absolute tolerance, likewise.
+            unverified: A reason to snapshot the IR without running it.
+            name: Tells this check from the test's others.
+        """
+        case = Case(
+            model,
+            inputs,
+            kwargs=_mapping("kwargs", kwargs),
+            frontend=frontend,
+            options=_mapping("options", options),
+            dynamic_shapes=dynamic_shapes,
+            more_inputs=_input_tuples(more_inputs),
+            reference=reference,
+            rtol=rtol,
+            atol=atol,
+            unverified=unverified,
+        )
+        return self._run(case, name)
+
+    def check_pass(
+        self,
+        module: Any,
+        passes: Any,
+        *inputs: Any,
+        more_inputs: Iterable[Any] = (),
+        reference: Any = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        unverified: str | None = None,
+        name: str | None = None,
+    ) -> Result:
+        """Apply passes, run the result against the module before, and snapshot both.
+
+        Args:
+            module: Relax, Relay or TIR: a module, a function or an expression.
+            passes: One pass, a list of them, or any callable from module to module.
+            inputs: By default they are made from the function's signature.
+
+        The other arguments are those of `check`.
+        """
+        case = Case(
+            module,
+            inputs,
+            passes=() if passes is None else passes,
+            more_inputs=_input_tuples(more_inputs),
+            reference=reference,
+            rtol=rtol,
+            atol=atol,
+            unverified=unverified,
+        )
+        return self._run(case, name)
+
+    def portable(self, *model_or_sizes: Any, dtype: Any = None) -> Any:
+        """Values that are the same on every machine, and new with each call in a test.
+
+        `portable(2, 3)` makes a tensor. `portable(model)` gives a model such weights, all
+        different from one another, and returns it.
+        """
+        return self._portable(*model_or_sizes, dtype=dtype)
+
+    def _run(self, case: Case, name: str | None) -> Result:
+        try:
+            return self._evaluate(case, name)
+        except UsageError as error:
+            raise error.with_traceback(None) from None  # Its frames are all ours.
+
+    def _evaluate(self, case: Case, name: str | None) -> Result:
+        _validate(case)
+        key = self._free_name(name)
+        options = self._ledger.options
+        if not case.unverified:
+            self._ledger.require_targets()
+        judge = Judge(self._ledger, name, case.unverified)
+
+        from pytest_tvmir.check.evaluate import evaluate  # Only now is TVM known to be there.
+
+        case = replace(
+            case,
+            seed=self._ledger.seed(f"check {name}"),
+            verified_text=judge.verified_text,
+            is_expected=judge.is_known,
+        )
+        try:
+            outcome = evaluate(case, options.settings)
+        except Unavailable as unavailable:
+            self._ledger.skip_check(str(unavailable))
+        judge.judge(outcome)
+        self._names.add(key)
+        for weakness in outcome.warnings:
+            warnings.warn(f"this check proves little: {weakness}", WeakCheckWarning, stacklevel=4)
+        return Result(outcome.ir or "", list(outcome.ops), outcome.outputs)
+
+    def _free_name(self, name: str | None) -> str | None:
+        if name is not None and (not isinstance(name, str) or not name):
+            raise UsageError(f"name= takes a string that is not empty, not {name!r}")
+        key = name and name.lower()  # On macOS and Windows these would share a file.
+        if key not in self._names:
+            return key
+        if name is None:
+            raise UsageError("this test has a check without a name already; pass name= to this one")
+        raise UsageError(
+            f"this test has a check with the name {name!r} already (case does not count); "
+            "each needs its own name="
+        )
+
+
+def _mapping(argument: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise UsageError(f"{argument}= takes a dict, not a {type(value).__name__}")
+    return dict(value or {})
+
+
+def _input_tuples(more_inputs: Any) -> tuple[tuple[Any, ...], ...]:
+    if not isinstance(more_inputs, Iterable) or hasattr(more_inputs, "shape"):
+        raise UsageError("more_inputs= takes a list of input tuples, such as [(x2,), (x3,)]")
+    return tuple(tuple(item) if isinstance(item, tuple | list) else (item,) for item in more_inputs)
+
+
+def _validate(case: Case) -> None:
+    for argument in ("rtol", "atol"):
+        value = getattr(case, argument)
+        if value is not None and not (
+            isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+        ):
+            raise UsageError(f"{argument}= takes a finite number from 0 up, not {value!r}")
+    reason = case.unverified
+    if reason is not None and (not isinstance(reason, str) or not reason.strip()):
+        raise UsageError(f"unverified= takes the reason why the IR is not run, not {reason!r}")
+    if reason and (case.reference is not None or case.more_inputs):
+        raise UsageError(
+            "with unverified= nothing runs, so reference= and more_inputs= have no use"
+        )
+    if case.more_inputs and case.reference is not None and not callable(case.reference):
+        raise UsageError("with more_inputs=, reference= must be a callable: outputs fit one input")

@@ -1,0 +1,46 @@
+"""A pytest item as the store names it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from pytest_tvmir.snapshots.paths import SWEEPS, TestIdentity, module_folder
+
+_FOLDED_NAMES = pytest.StashKey[Counter[str]]()
+
+
+class GeneratedItem(pytest.Item):
+    """A test of a sweep, which has no module."""
+
+    def __init__(self, *, suite: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.suite = suite
+
+
+def note_children(
+    collector: pytest.Collector, children: Sequence[pytest.Item | pytest.Collector]
+) -> None:
+    """Called before any selection, so that a file's name never depends on which tests run."""
+    if not isinstance(collector, pytest.Directory | pytest.Session):
+        collector.stash[_FOLDED_NAMES] = Counter(child.name.lower() for child in children)
+
+
+def identify(item: pytest.Item) -> TestIdentity:
+    chain = [node for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
+    function, bracket, parameters = item.name.partition("[")
+    return TestIdentity(
+        folder=(SWEEPS, item.suite)
+        if isinstance(item, GeneratedItem)
+        else module_folder(item.path, item.config.rootpath),
+        test=".".join([*(node.name for node in chain[:-1]), function]),
+        id=parameters[:-1] if bracket else None,
+        has_case_twin=any(
+            node.parent.stash.get(_FOLDED_NAMES, Counter())[node.name.lower()] > 1
+            for node in chain
+            if node.parent is not None
+        ),
+    )

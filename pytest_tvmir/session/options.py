@@ -1,0 +1,123 @@
+"""What the flags mean for this run. Imports nothing heavy until a setting needs it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.records import Settings, Target, Versions
+
+if TYPE_CHECKING:
+    from pytest_tvmir.snapshots.slots import Store
+
+
+@contextmanager
+def _blaming(option: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(f"{option}: {error}") from None
+
+
+def install_overlay(config: pytest.Config) -> None:
+    """Put --tvm-overlay into effect. Works before the command line is fully parsed."""
+    checkout = getattr(config.known_args_namespace, "tvm_overlay", None)
+    if (checkout := getattr(config.option, "tvm_overlay", None) or checkout) is not None:
+        from pytest_tvmir.ir import overlay
+
+        with _blaming("--tvm-overlay"):
+            overlay.install(
+                Path(config.invocation_params.dir, Path(checkout).expanduser()).resolve()
+            )
+
+
+class Options:
+    """One run's settings. TVM is imported when `versions` or `settings` is first read."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.require_device: bool = config.getoption("tvm_require_device")
+        self.snapshot_folder = Path(config.rootpath, config.getini("tvm_snapshot_dir"))
+        self.base_release = _release(config.getini("tvm_base_release"))
+        self.runs_changed_only: bool = config.getoption("tvm_run") == "changed"
+        self.sweep_samples: int = config.getoption("tvm_sweep_samples")
+        here = config.invocation_params.dir
+        self.reports = [here / Path(path).expanduser() for path in config.getoption("tvm_report")]
+        # syrupy's flags. The second is missing from older versions.
+        self.update_all: bool = config.getoption("update_snapshots", False)
+        self.update_new: bool = config.getoption("update_new_snapshots_only", False)
+
+    def check_early(self) -> None:
+        """Reject bad options before any test starts."""
+        option = self._config.getoption
+        if self.runs_changed_only and (option("tvm_probe") or set(option("tvm_target")) - {"llvm"}):
+            raise pytest.UsageError(
+                "--tvm-run=changed goes with neither --tvm-probe nor a --tvm-target other than "
+                "llvm: an unchanged snapshot does not show that those ever ran"
+            )
+        for path in () if hasattr(self._config, "workerinput") else self.reports:
+            from pytest_tvmir.reporting.files import require_writable
+
+            with _blaming("--tvm-report"):
+                require_writable(path)
+        for name in ("overlay", "target", "sweep", "audit"):
+            if option(f"tvm_{name}"):
+                with _blaming(f"--tvm-{name}"):
+                    _ = self.versions if name == "overlay" else self.settings
+
+    @cached_property
+    def versions(self) -> Versions:
+        from pytest_tvmir.check.garbage import one_collection
+        from pytest_tvmir.check.installation import load_tvm
+        from pytest_tvmir.check.quiet import tamed_warnings
+
+        quickly = nullcontext() if self._config.getoption("tvm_no_speedups") else one_collection()
+        with tamed_warnings(), quickly:
+            return load_tvm()
+
+    @cached_property
+    def _targets(self) -> tuple[list[Target], list[str]]:
+        _ = self.versions
+        from pytest_tvmir.check.targets import select_targets
+
+        return select_targets(self._config.getoption("tvm_target"), self.require_device)
+
+    @property
+    def targets_left_out(self) -> list[str]:
+        return self._targets[1]
+
+    @cached_property
+    def settings(self) -> Settings:
+        option = self._config.getoption
+        debugging = option("usepdb", False) or option("trace", False)
+        return Settings(
+            targets=tuple(self._targets[0]),
+            isolate="none" if debugging else option("tvm_isolate"),
+            timeout=None if debugging else option("tvm_timeout") or None,
+            speedups=not option("tvm_no_speedups"),
+            probe=option("tvm_probe"),
+        )
+
+    @cached_property
+    def store(self) -> Store:
+        from pytest_tvmir.snapshots.slots import Store
+
+        return Store(self.snapshot_folder, self.base_release)
+
+
+def _release(text: str) -> tuple[int, int] | None:
+    if not text:
+        return None
+    if match := re.fullmatch(r"(\d+)\.(\d+)(\.\w+)*", text.strip()):
+        return int(match[1]), int(match[2])
+    raise pytest.UsageError(f"tvm_base_release is {text!r}, not a release such as 0.27")
+
+
+OPTIONS = pytest.StashKey[Options]()

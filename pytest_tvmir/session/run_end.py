@@ -1,0 +1,96 @@
+"""Gather what tests' reports carry, and end the run with a summary, reports and pruning."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_tvmir.core.records import CheckRecord, Run, Versions
+from pytest_tvmir.session.identity import identify
+from pytest_tvmir.session.options import OPTIONS
+
+if TYPE_CHECKING:
+    from pytest_tvmir.session.pending import Ledger
+
+# xdist carries a report's own attributes over, if they are plain data.
+_CHECKS, _CLAIM = "tvmir_checks", "tvmir_claim"
+
+
+def attach_checks(report: pytest.TestReport, ledger: Ledger) -> None:
+    if ledger.entries:
+        records = [asdict(entry.record) for entry in ledger.entries]
+        setattr(report, _CHECKS, {"checks": records, "versions": asdict(ledger.options.versions)})
+
+
+def attach_claim(report: pytest.TestReport, item: pytest.Item) -> None:
+    """A test that did not run to its end may own any snapshot under its name."""
+    setattr(report, _CLAIM, identify(item).claim())
+
+
+class Tally:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._options = config, config.stash[OPTIONS]
+        self._records: list[CheckRecord] = []
+        self._versions: Versions | None = None
+        self._claims: set[str] = set()
+        self._modules: set[str] = set()
+        self._was_interrupted = False
+        self._closing: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._modules.add(report.nodeid.partition("::")[0])
+        if claim := getattr(report, _CLAIM, None):
+            self._claims.add(claim)
+        if (carried := getattr(report, _CHECKS, None)) and not hasattr(self._config, "workerinput"):
+            self._records += (CheckRecord(**record) for record in carried["checks"])
+            self._versions = Versions(**carried["versions"])
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._was_interrupted = True  # pytest.exit and errors in collection come here too.
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        if self._options.snapshot_folder.is_dir():
+            self._claims.update(identify(item).claim() for item in items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._claims.update(getattr(node, "workeroutput", {}).get(_CLAIM, ()))
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput[_CLAIM] = sorted(self._claims)
+            return
+        is_cut_short = self._was_interrupted or bool(session.shouldfail or session.shouldstop)
+        records = sorted(self._records, key=lambda record: record.test)
+        run = Run(records, self._versions, is_cut_short)
+        if self._versions is not None or self._config.getoption("tvm_prune"):
+            from pytest_tvmir.session.pruning import Pruner
+
+            self._closing += Pruner(self._config, run, self._claims, self._modules).finish(
+                exitstatus
+            )
+        for path in self._options.reports:
+            from pytest_tvmir.reporting.files import write_report
+
+            try:
+                write_report(path, run)
+            except OSError as error:
+                self._closing.append(f"cannot write the report {path}: {error.strerror}")
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+            else:
+                self._closing.append(f"report: {path}")
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        lines = self._closing
+        if self._versions is not None:
+            from pytest_tvmir.reporting.summary import summary_lines
+
+            verbose = self._config.get_verbosity() > 0
+            lines = [*summary_lines(self._records, self._versions, verbose), *lines]
+        if lines:
+            terminalreporter.section("tvmir", sep="-")
+        for line in lines:
+            terminalreporter.line(line)

@@ -1,0 +1,1 @@
+"""Where snapshots lie, and what their bytes mean."""

@@ -1,1 +1,0 @@
-"""Where snapshots lie, and what their bytes mean. The only part that imports syrupy."""

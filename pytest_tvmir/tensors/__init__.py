@@ -1,0 +1,1 @@
+"""Comparison, portable values, made inputs and seeds. Knows nothing of TVM."""

@@ -1,0 +1,101 @@
+"""Inputs made from a signature: the same on every machine, and safe to run."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.frontends.interface import Sample
+from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir.programs.base import Parameter
+from pytest_tvmir.ir.programs.sizes import evaluate_size
+from pytest_tvmir.tensors.comparison import is_inexact
+
+Bounds = Mapping[str, tuple[int | None, int | None]]
+
+_MAY_INDEX = re.compile(
+    r"take|gather|scatter|index|hot|embed|nll|slice|reverse|call_", re.IGNORECASE
+)
+_DIVIDES = re.compile(r"div|mod", re.IGNORECASE)
+_SMALLEST_SYMBOLIC_SIZE = 3
+_STEPS = 512
+
+
+def candidate_samples(
+    parameters: Sequence[Parameter], ops: Iterable[str], bounds: Bounds | None = None
+) -> list[Sample]:
+    """The best first. Sizes with no name may have to agree, which only a run can tell.
+
+    With no `ops` to go by, as in TIR, any integer may be an index.
+    """
+    names = " ".join(ops)
+    low = 1 if _DIVIDES.search(names) else 0
+    high = 1 if not names or _MAY_INDEX.search(names) else 9
+    makers = [_Maker(low, high, bounds or {}, distinct) for distinct in (True, False)]
+    samples = [Sample(maker.inputs(parameters)) for maker in makers]
+    if not makers[0].made_sizes:
+        del samples[1]
+    if makers[0].made_integers:
+        samples.append(Sample(_Maker(1, 1, bounds or {}, False).inputs(parameters)))
+    return samples
+
+
+class _Maker:
+    def __init__(self, low: int, high: int, bounds: Bounds, distinct: bool) -> None:
+        self.made_sizes: dict[Any, int] = {}
+        self.made_integers = False
+        self._low, self._high, self._bounds, self._distinct = low, high, bounds, distinct
+        self._random = np.random.RandomState(0)
+
+    def inputs(self, parameters: Sequence[Parameter]) -> tuple[Any, ...]:
+        # Scalars last, since one may be the size of a tensor.
+        order = sorted(range(len(parameters)), key=lambda i: parameters[i].kind == "scalar")
+        made = {index: self._input(parameters[index]) for index in order}
+        return tuple(made[index] for index in range(len(parameters)))
+
+    def _input(self, parameter: Parameter) -> Any:
+        if parameter.kind == "tuple":
+            return self.inputs(parameter.fields)
+        dtype = (
+            arrays.numpy_dtype(parameter.dtype or "float32")
+            if parameter.dtype != "handle"
+            else None
+        )
+        if dtype is None or (parameter.sizes is None and parameter.kind != "scalar"):
+            raise SourceError(
+                f"cannot make the input {parameter.name} from its type; pass the inputs"
+            )
+        if parameter.kind == "scalar":
+            size = [releases.identity(var) for var in parameter.sizes or ()]
+            return self.made_sizes.get(size[0] if size else None) or self._array([], dtype).item()
+        shape = [evaluate_size(size, self._size) for size in parameter.sizes or ()]
+        return tuple(shape) if parameter.kind == "shape" else self._array(shape, dtype)
+
+    def _array(self, shape: list[int], dtype: np.dtype[Any]) -> Any:
+        values: Any
+        if is_inexact(dtype):
+            values = self._random.randint(1 - 2 * _STEPS, 2 * _STEPS, shape) / _STEPS
+        elif dtype.kind == "b":
+            values = self._random.randint(0, 2, shape)
+        else:
+            self.made_integers = True
+            values = self._random.randint(self._low, self._high + 1, shape)
+        return np.asarray(values).astype(dtype)
+
+    def _size(self, symbol: Any) -> int:
+        is_var = releases.is_node(symbol)
+        key = releases.identity(symbol) if is_var else symbol or object()
+        if key not in self.made_sizes:
+            least, most = self._bounds.get(
+                releases.name_of(symbol) if is_var else symbol, (0, None)
+            )
+            taken = self.made_sizes.values() if self._distinct else ()
+            sizes = itertools.count(max(least or 0, _SMALLEST_SYMBOLIC_SIZE))
+            size = next(size for size in sizes if size not in taken)
+            self.made_sizes[key] = size if most is None else min(size, most)
+        return self.made_sizes[key]
