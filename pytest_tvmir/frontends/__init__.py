@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import torch
+from torch import fx, jit
 
 from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
 from pytest_tvmir.core.records import Case
@@ -56,6 +56,6 @@ def _default_frontend(model: Any) -> str:
         raise SourceError(f"cannot read {model}: a model file ends in {' or '.join(_BY_SUFFIX)}")
     if type(model).__name__ == "ModelProto":
         return "onnx"
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+    if isinstance(model, jit.ScriptModule | jit.ScriptFunction):
         return "relay-torch"
-    return "fx" if isinstance(model, torch.fx.GraphModule) else "export"
+    return "fx" if isinstance(model, fx.GraphModule) else "export"
