@@ -8,7 +8,8 @@ from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.core.records import Case, Settings
+from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.frontends.torch.export import TorchExport
 
 OPS = 200
 create_table = ExportedProgramImporter.create_convert_map
@@ -24,13 +25,13 @@ def checked(place):
             x = torch.sin(x) if index == place else x + index / 4096 if index % 2 else -x
         return x
 
-    return evaluate(Case(model, (torch.rand(4, 8),)), Settings())
+    return evaluate(Case(model, (torch.rand(4, 8),), frontends=[TorchExport]), Settings())
 
 
 def named(place):
     with mock.patch.object(ExportedProgramImporter, "create_convert_map", with_sin_as_cos):
         (failure,) = checked(place).failures
-    assert "first wrong op: aten.sin.default" in failure.details[1]
+    assert failure.culprit.name.startswith("aten.sin.default")
     assert failure.repro
 
 

@@ -17,7 +17,8 @@ from measuring import finish, report, seconds
 from small_models import MODELS
 
 from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.core.records import Case, Settings
+from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.frontends.torch.export import TorchExport
 
 MODES = ("none", "run", "all")
 
@@ -26,7 +27,7 @@ def milliseconds(mode, index):
     _, model, x = MODELS[index]
 
     def check():
-        outcome = evaluate(Case(model, (x,)), Settings(isolate=mode))
+        outcome = evaluate(Case(model, (x,), frontends=[TorchExport]), Settings(isolate=mode))
         assert outcome.matched, outcome.failures
 
     return 1000 * seconds(check)

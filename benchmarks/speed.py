@@ -24,11 +24,9 @@ BODIES = {
 }
 STAGES = """
 import collections, time, pytest
-from pytest_tvmir import frontends
-from pytest_tvmir.session import verdicts as judge
-from pytest_tvmir.frontends import interface as base
-from pytest_tvmir.frontends.torch import export as torch_export
-from pytest_tvmir.check import evaluate
+from pytest_tvmir.check import evaluate, reference, trial
+from pytest_tvmir.frontends.torch.export import TorchExport
+from pytest_tvmir.session.snapshot_check import SnapshotCheck
 spent, calls = collections.Counter(), collections.Counter()
 def timed(stage, owner, name):
     function = getattr(owner, name)
@@ -39,12 +37,12 @@ def timed(stage, owner, name):
         spent[stage] += (time.perf_counter() - start) * (calls[stage] > 1)
         return result
     setattr(owner, name, wrapper)
-timed("export", frontends, "open_source")
-timed("reference", base.Source, "expected")
-timed("decompose and import", torch_export.ExportSource, "convert")
-timed("print", base.Converted, "print")
-timed("fork, build and run", evaluate, "execute")
-timed("snapshot", judge.Judge, "judge")
+timed("export", TorchExport, "capture")
+timed("reference", reference.Reference, "outputs")
+timed("decompose and import", TorchExport, "convert")
+timed("print", evaluate, "normal_form")
+timed("fork, build and run", trial, "execute")
+timed("snapshot", SnapshotCheck, "conclude")
 def pytest_terminal_summary():
     for stage in spent:
         print(f"stage {stage}: {1000 * spent[stage] / (calls[stage] - 1):.1f} ms a check")

@@ -1,5 +1,8 @@
 """Snapshot tests for Apache TVM's IR that also run it against the source framework."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pytest_tvmir.core.errors import (
     BuildError,
     CheckError,
@@ -11,17 +14,40 @@ from pytest_tvmir.core.errors import (
     SourceError,
     WeakCheckWarning,
 )
-from pytest_tvmir.core.records import Result
+from pytest_tvmir.core.outcome import Result
+
+if TYPE_CHECKING:
+    from pytest_tvmir.frontends.interface import Frontend
+    from pytest_tvmir.session.checker import Checker
+    from pytest_tvmir.session.extension import IRExtension, normal_form
+
+# Every pytest run imports this package, so what needs torch or TVM is imported on first use.
+_LAZY = {
+    "Checker": "session.checker",
+    "Frontend": "frontends.interface",
+    "IRExtension": "session.extension",
+    "normal_form": "session.extension",
+}
 
 __all__ = [
     "BuildError",
     "CheckError",
+    "Checker",
     "ConversionError",
     "CrashError",
     "ExecutionError",
+    "Frontend",
+    "IRExtension",
     "NumericsError",
     "Result",
     "SnapshotError",
     "SourceError",
     "WeakCheckWarning",
+    "normal_form",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -3,24 +3,51 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_tvmir.session import identity, lifecycle
-from pytest_tvmir.session import run_end as tally
-from pytest_tvmir.session.flags import add_options
+from pytest_tvmir.modes.audit import flags as audit
+from pytest_tvmir.modes.sweep import flags as sweep
+from pytest_tvmir.session import flags, identity, lifecycle
 from pytest_tvmir.session.options import OPTIONS, Options, install_overlay
+from pytest_tvmir.session.run_end import RunEnd
 from pytest_tvmir.snapshots.paths import SUFFIX
 
 if TYPE_CHECKING:
+    from pytest_tvmir.frontends.interface import Frontend
     from pytest_tvmir.session.checker import Checker
+
+_MODES = (sweep, audit)
+
+
+class HookSpecifications:
+    @pytest.hookspec
+    def pytest_tvmir_frontends(self) -> Iterable[type[Frontend]]:
+        """Give subclasses of `pytest_tvmir.Frontend`. They are asked before the built-in ones."""
+        raise NotImplementedError
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(HookSpecifications)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add_options(parser)
+    for owner in (flags, *_MODES):
+        owner.add_options(parser)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_tvmir_frontends() -> Iterable[type[Frontend]]:
+    from pytest_tvmir.frontends.handbuilt import HandBuilt
+    from pytest_tvmir.frontends.onnx.frontends import Onnx, RelayOnnx
+    from pytest_tvmir.frontends.torch.export import TorchExport
+    from pytest_tvmir.frontends.torch.fx import TorchFx
+    from pytest_tvmir.frontends.torch.relay import RelayTorch
+
+    return HandBuilt, Onnx, RelayOnnx, RelayTorch, TorchFx, TorchExport
 
 
 @pytest.hookimpl(tryfirst=True)  # A conftest may import TVM's frontends.
@@ -37,17 +64,11 @@ def pytest_configure(config: pytest.Config) -> None:
     install_overlay(config)  # An xdist worker may have come here another way.
     config.stash[OPTIONS] = Options(config)
     config.pluginmanager.register(lifecycle, "tvmir-lifecycle")
-    config.pluginmanager.register(tally.Tally(config), "tvmir-tally")
+    config.pluginmanager.register(RunEnd(config), "tvmir-run-end")
     if not config.getoption("help", False):
         config.stash[OPTIONS].check_early()
-    if suites := config.getoption("tvm_sweep"):
-        from pytest_tvmir.modes.sweep.plugin import Sweeps
-
-        config.pluginmanager.register(Sweeps(suites), "tvmir-sweeps")
-    if config.getoption("tvm_audit"):
-        from pytest_tvmir.modes.audit.plugin import Audit
-
-        config.pluginmanager.register(Audit(config), "tvmir-audit")
+        for mode in _MODES:
+            mode.register(config)
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
@@ -79,4 +100,4 @@ def tvmir(request: pytest.FixtureRequest) -> Checker:
     """Check a model's TVM IR against its snapshot, and its results against the source framework."""
     from pytest_tvmir.session.checker import Checker
 
-    return Checker(lifecycle.open_ledger(request.node))
+    return Checker(lifecycle.pending_test(request.node))

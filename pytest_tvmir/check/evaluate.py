@@ -2,40 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
-from pytest_tvmir import frontends
-from pytest_tvmir.check.diagnosis.search import diagnosed
-from pytest_tvmir.check.diagnosis.wrong_op import Suspect
-from pytest_tvmir.check.execution import Execution, execute, sample_suffix
-from pytest_tvmir.check.passes import PassSource
-from pytest_tvmir.check.probes.search import Finding, Prober
+from pytest_tvmir.check.doubts import find_doubt
+from pytest_tvmir.check.execution import require_well_formed
+from pytest_tvmir.check.garbage import one_collection
+from pytest_tvmir.check.module_before import ModuleBefore
+from pytest_tvmir.check.passes import Passes
 from pytest_tvmir.check.quiet import no_trace_log, tamed_warnings
-from pytest_tvmir.check.reference import Oracle
-from pytest_tvmir.check.speedups import speedups
-from pytest_tvmir.check.supervisor import Guard
-from pytest_tvmir.core.errors import CheckError, ConversionError, SourceError
-from pytest_tvmir.core.records import LLVM, Case, Failure, Outcome, Settings, Target
-from pytest_tvmir.frontends.interface import Converted, Source
-from pytest_tvmir.ir.programs.base import Program, Run
-from pytest_tvmir.ir.programs.relax import RelaxProgram
-from pytest_tvmir.tensors import comparison
+from pytest_tvmir.check.reference import Reference
+from pytest_tvmir.check.supervisor import Supervisor
+from pytest_tvmir.check.trial import Trial
+from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.core.errors import CheckError, ConversionError, SourceError, UsageError
+from pytest_tvmir.core.failure import Failed, Stage, Step, failure_of
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.frontends.choosing import open_frontend
+from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.frontends.torch.internals import quick_decompositions
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.programs.modules import is_ir, program_for
+from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.tensors.seeding import seeded
 
 _under_way: list[Case] = []
 
 
 def evaluate(case: Case, settings: Settings) -> Outcome:
-    quickly = speedups() if settings.speedups else nullcontext()
-    _under_way.append(case)
-    try:
-        with tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source"), quickly:
-            return _evaluate(case, settings)
-    finally:
-        _under_way.pop()
+    with ExitStack() as stack:
+        _under_way.append(case)
+        stack.callback(_under_way.pop)
+        for scope in (tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source")):
+            stack.enter_context(scope)
+        for scope in (one_collection(), quick_decompositions()) if settings.speedups else ():
+            stack.enter_context(scope)
+        supervisor = Supervisor(settings)
+        try:
+            outcome = _evaluate(case, supervisor)
+        except (Failed, CheckError) as error:
+            outcome = Outcome(failures=(failure_of(error),))
+        doubt = outcome.doubt or find_doubt(case, outcome)
+        return replace(outcome, doubt=doubt, unverified=case.unverified, notes=supervisor.notes)
 
 
 def is_under_way() -> bool:
@@ -43,158 +52,56 @@ def is_under_way() -> bool:
     return bool(_under_way)
 
 
-def _evaluate(case: Case, settings: Settings) -> Outcome:
-    guard = Guard(settings)
-    try:
-        with guard.capturing():
-            source = frontends.open_source(case) if case.passes is None else PassSource(case, guard)
-            trial = _Trial(source, settings, guard)
-            if not (case.unverified or case.verified_text or source.is_referenced_by_tvm):
-                _ = trial.oracle.expected  # A model that cannot run is no concern of TVM's.
-            if settings.isolate == "all":
-                source.warm_up()
-        return guard.importing(trial.run)
-    except CheckError as error:
-        return Outcome(failures=(Failure.of(error),), notes=tuple(guard.notes))
+def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
+    with supervisor.capturing():
+        with failing_as(SourceError, "the frontend cannot take the model"):
+            frontend = open_frontend(case) if case.passes is None else Passes(case, supervisor)
+            if case.seeks_doubts and (doubt := frontend.why_unspecified()):
+                return Outcome(doubt=doubt)
+            frontend.capture()
+        is_own_reference = isinstance(frontend, Passes) and case.reference is None
+        reference = ModuleBefore(frontend) if is_own_reference else Reference(frontend)
+        if not (case.unverified or case.verified_text) and reference.is_ready:
+            _ = reference.expected  # A model that cannot run is no concern of TVM's.
+        if supervisor.settings.isolate == "all":
+            frontend.warm_up()
+    return supervisor.importing(lambda: _convert_and_run(frontend, reference, supervisor))
 
 
-class _Trial:
+def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Supervisor) -> Outcome:
     """TVM's part of a check. It may run in a child, so all that it finds is in the Outcome."""
+    case, trial, outcome = frontend.case, Trial(reference, supervisor), Outcome()
+    try:
+        program = _converted(frontend, supervisor)
+        printed = normal_form(program.module, frontend.weights(), frontend.shares_storage)
+        preamble = frontend.preamble if isinstance(frontend, Passes) else ""
+        outcome = Outcome(printed.text, printed.ops, preamble)
+        require_well_formed(program, supervisor)
+        if outcome.text == case.verified_text:
+            return replace(outcome, is_unchanged=True)
+        if not case.unverified:
+            found = trial.run(program, printed)
+            outcome = replace(found, ir=printed.text, ops=printed.ops, preamble=preamble)
+    except (Failed, CheckError) as error:
+        outcome = replace(outcome, failures=(trial.diagnosed(failure_of(error)),))
+    if isinstance(frontend, Passes) and outcome.failures:
+        outcome = frontend.with_blame(outcome, trial.fails_alike)
+    return outcome
 
-    def __init__(self, source: Source, settings: Settings, guard: Guard) -> None:
-        self.oracle = Oracle(source)
-        self._source, self._settings, self._guard = source, settings, guard
-        self._has_diagnosed = False
 
-    def run(self) -> Outcome:
-        source, guard, outcome = self._source, self._guard, Outcome()
-        try:
-            with (
-                guard.stage(source.converting, ConversionError),
-                seeded(f"{source.case.seed} convert"),
-            ):
-                imported = source.case.imported
-                converted = (
-                    source.convert() if imported is None else Converted(RelaxProgram(imported))
-                )
-            printed = converted.print()
-            outcome = Outcome(printed.text, printed.ops, converted.preamble)
-            self._check(converted.program)
-            if outcome.text == source.case.verified_text:
-                outcome = replace(outcome, is_unchanged=True)
-            elif not source.case.unverified:
-                outcome = self._verified(outcome, converted.program)
-        except CheckError as error:
-            if isinstance(error, ConversionError) and isinstance(source, PassSource):
-                error = source.blame_input(error)
-            outcome = replace(outcome, failures=(self._diagnosed(Failure.of(error)),))
-        if isinstance(source, PassSource) and outcome.failures and outcome.ir:
-            outcome = self._with_wrong_pass(outcome, source)
-        return replace(outcome, notes=tuple(guard.notes))
-
-    def _check(self, program: Program) -> None:
-        with self._guard.stage("checking that the IR is well formed", ConversionError):
-            program.check()
-
-    def _execute(self, program: Program, target: Target, prober: Prober | None = None) -> Execution:
-        def probe(run: Run, execution: Execution) -> Finding | None:
-            if prober is None or self.oracle.first_mismatch(execution):
-                return None
-            return prober.search(run, target.name)
-
-        self._guard.keep(None)
-        arguments = [self._source.arguments(sample) for sample in self._source.samples]
-        return execute(program, target, arguments, self._guard, probe)
-
-    def _prober(self, program: Program, ir: str) -> Prober | None:
-        source, mode = self._source, self._settings.probe
-        is_fixed = source.case.reference is not None and not callable(source.case.reference)
-        # A module before its passes rejects no input, so an index out of range would get through.
-        if mode is None or is_fixed or source.is_referenced_by_tvm:
-            return None
-        return Prober(source, program, ir, mode, self.oracle.tolerance, self._guard)
-
-    def _verified(self, outcome: Outcome, program: Program) -> Outcome:
-        _ = self.oracle.expected
-        prober = self._prober(program, outcome.ir or "")
-        executions, failures, matched = [], [], []
-        for target in self._settings.targets:
-            executions.append(execution := self._execute(program, target, prober))
-            finding = execution.found or self._guard.kept
-            if prober and finding:
-                failure = self._probe_failure(execution, prober, finding)
-            else:
-                failure = self._failure(execution)
-            if failure:
-                failures.append(failure)
-            elif not execution.not_run:
-                matched.append(target)
-        if matched:
-            right = ", ".join(target.name for target in matched)
-            hint = f"{right} is right, so the IR is: look at this target's schedule and code"
-            failures = [failure.with_details(hint) for failure in failures]
-        weakness = self.oracle.weakness() if matched else None
-        outputs = next((e.outputs[0] for e in executions if e.outputs), None)
-        return replace(
-            outcome,
-            failures=tuple(dict.fromkeys(failures)),
-            matched=tuple(matched),
-            not_run={e.target.name: e.not_run for e in executions if e.not_run},
-            warnings=(weakness,) if weakness else (),
-            outputs=None if outputs is None else [comparison.as_array(leaf) for leaf in outputs],
-        )
-
-    def _failure(self, execution: Execution) -> Failure | None:
-        if execution.failure:
-            return self._diagnosed(execution.failure, execution.failed_sample)
-        if not (found := self.oracle.first_mismatch(execution)):
-            return None
-        index, mismatch = found
-        failure = self.oracle.unsteady(index) or self.oracle.failure(
-            mismatch, execution.target, sample_suffix(index)
-        )
-        return self._diagnosed(failure, index, execution.outputs[index])
-
-    def _diagnosed(self, failure: Failure, index: int = 0, actual: Sequence[Any] = ()) -> Failure:
-        source = self._source
-        if self._has_diagnosed or failure.error is SourceError or source.case.is_expected(failure):
-            return failure
-        self._has_diagnosed = True  # Once is enough, however many targets fail.
-        expected = (
-            [] if source.case.unverified or not source.has_graph else self.oracle.expected[index]
-        )
-        suspect = Suspect(failure, actual, expected, self.oracle.tolerance)
-        return diagnosed(source, source.samples[index], suspect, self._guard)
-
-    def _probe_failure(
-        self, execution: Execution, prober: Prober, finding: Finding
-    ) -> Failure | None:
-        failure = execution.failure
-        if finding.mismatch:
-            failure = self.oracle.failure(finding.mismatch, execution.target, " for a probe")
-        if failure is None:
-            return None
-        failure = failure.with_details(*prober.pasteable(finding.inputs))
-        suspect = Suspect(failure, finding.actual, finding.expected, self.oracle.tolerance)
-        failure = diagnosed(self._source, prober.sample(finding.inputs), suspect, self._guard)
-        return None if failure.is_drift else replace(failure, is_probes=True)
-
-    def _with_wrong_pass(self, outcome: Outcome, source: PassSource) -> Outcome:
-        first, *others = outcome.failures
-
-        def fails_alike(program: Program) -> bool:
-            try:
-                self._check(program)
-            except ConversionError:
-                return first.error is ConversionError
-            if first.error is ConversionError:
-                return False
-            execution = self._execute(program, first.target or LLVM)
-            if execution.failure:
-                return execution.failure.kind == first.kind
-            return self.oracle.first_mismatch(execution) is not None
-
-        if first.error is SourceError or outcome.matched or self._guard.is_overdue:
-            return outcome
-        first = first.with_details(*source.first_wrong_pass(fails_alike))
-        return replace(outcome, failures=(first, *others))
+def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
+    case = frontend.case
+    try:
+        with supervisor.doing(Step(Stage.IMPORT, frontend.name), ConversionError):
+            with seeded(f"{case.seed} convert"):
+                ir = frontend.convert() if case.imported is None else case.imported
+            if not (isinstance(ir, Program) or is_ir(ir)):
+                raise UsageError(f"the {frontend.name} frontend gave a {type(ir).__name__}, not IR")
+            program = program_for(ir, len(case.inputs) + len(case.kwargs))
+    except Failed as failed:
+        if not isinstance(failed.__cause__, Exception):
+            raise
+        missing = tuple(sorted(frontend.missing_ops(failed.__cause__)))
+        raise Failed(replace(failed.failure, missing_ops=missing)) from None
+    frontend.program = frontend.program or program
+    return program

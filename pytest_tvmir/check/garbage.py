@@ -1,4 +1,4 @@
-"""Keep Python's garbage collector from going over all of torch and TVM again and again."""
+"""Spare Python's garbage collector."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def one_collection() -> Iterator[None]:
-    """Collect once, at the end, and only what was made meanwhile."""
+    """Collect garbage once, at the end, so as not to go over all of torch again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

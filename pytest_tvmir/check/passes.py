@@ -2,51 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import tvm
 
-from pytest_tvmir.check.execution import Execution, execute
-from pytest_tvmir.check.supervisor import Guard
-from pytest_tvmir.core.errors import CheckError, ConversionError, SourceError, UsageError
+from pytest_tvmir.check.execution import require_well_formed
+from pytest_tvmir.check.supervisor import Supervisor
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import ConversionError, SourceError, UsageError
+from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Stage, Step
+from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.records import LLVM, Case
-from pytest_tvmir.frontends.handbuilt import HandBuiltSource
-from pytest_tvmir.frontends.interface import Converted, Sample
+from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir
 from pytest_tvmir.ir.text import normal_form
 
 
-@dataclass(frozen=True)
-class Stage:
-    """The program as a pass that changed it has left it."""
-
-    label: str
-    program: Program
-
-
-class PassSource(HandBuiltSource):
-    converting = "applying the passes"
-
-    def __init__(self, case: Case, guard: Guard) -> None:
+class Passes(HandBuilt):
+    def __init__(self, case: Case, supervisor: Supervisor) -> None:
         if not is_ir(case.model):
             raise UsageError(f"check_pass takes TVM IR, not a {type(case.model).__name__}")
         self._steps = passes.steps_of(case.passes)
         if not self._steps:
             raise UsageError("check_pass needs at least one pass")
         super().__init__(case)
-        self._guard = guard
-        self._stages: list[Stage] = []
-        self._under_test: set[str] = set()
-        self.is_referenced_by_tvm = case.reference is None
-        if case.reference is None:
-            self.reference_name = "the module before the passes"
+        self.supervisor = supervisor
+        self.under_test: set[str] = set()
+        """The names of the passes that ran."""
+        self.preamble = ""
+        """What the snapshot shows above the module after."""
+        self._stages: list[tuple[str, Program]] = []
+        """Each pass that changed the program, and what it made of it."""
 
-    def convert(self) -> Converted:
+    def convert(self) -> Program:
         before = text = normal_form(self.program.module).text
         program, module, notes = self.program, self.program.module, []
         has_changed: dict[str, bool] = {}
@@ -60,73 +52,68 @@ class PassSource(HandBuiltSource):
             program = self.program.transformed(module)
             earlier, text = text, normal_form(program.module).text
             if text != earlier:
-                self._stages.append(Stage(label, program))
+                self._stages.append((label, program))
             name = step.group or step.name
             has_changed[name] = has_changed.get(name, False) or text != earlier
         notes += [f"{name} changed nothing" for name, changed in has_changed.items() if not changed]
         names = ", ".join(has_changed) or "no pass"
-        preamble = "".join(_comment(note) for note in notes)
+        self.preamble = "".join(_comment(note) for note in notes)
         if text == before:
-            return Converted(program, preamble=preamble + _comment(f"before and after {names}"))
-        preamble += f"# before\n{before}\n" + _comment(f"after {names}")
-        return Converted(program, preamble=preamble)
+            self.preamble += _comment(f"before and after {names}")
+        else:
+            self.preamble += f"# before\n{before}\n" + _comment(f"after {names}")
+        return program
 
-    def blame_input(self, error: ConversionError) -> CheckError:
+    def _apply(self, step: passes.PassStep, label: str, module: Any) -> Any:
+        with self.supervisor.doing(Step(Stage.PASS, label), ConversionError):
+            with passes.recording_passes() as names:
+                result = step.apply(module.clone())
+            self.under_test |= names
+        if not isinstance(result, tvm.IRModule):
+            cause = f"{label} returned a {type(result).__name__}, not an IRModule"
+            raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))
+        return result
+
+    def with_blame(
+        self, outcome: Outcome, fails_alike: Callable[[Failure, Program], bool]
+    ) -> Outcome:
+        """Name the pass that the first failure is due to."""
+        first, *others = outcome.failures
+
+        def is_wrong(program: Program) -> bool:
+            try:
+                require_well_formed(program, self.supervisor)
+            except Failed:
+                return first.kind is ConversionError
+            return first.kind is not ConversionError and fails_alike(first, program)
+
+        if first.kind is ConversionError and (fault := self._fault_of_the_input()):
+            first = fault
+        elif first.stage is Stage.PASS:
+            first = replace(first, culprit=Culprit(Blame.PASS, first.subject))
+        elif not (first.kind is SourceError or outcome.matched or self.supervisor.is_overdue):
+            first = replace(first, culprit=self._culprit(is_wrong))
+        return replace(outcome, failures=(first, *others))
+
+    def _fault_of_the_input(self) -> Failure | None:
         """Some passes exist to mend ill-formed IR, so the input is checked only after a failure."""
         try:
             with failing_as(SourceError, "the module before the passes is ill formed"):
                 self.program.check()
         except SourceError as fault:
-            return SourceError(f"{fault}\nThat is the input's fault, whatever the passes did.")
-        return error
+            cause = f"{fault}\nThat is the input's fault, whatever the passes did."
+            return Failure(SourceError, Stage.SOURCE, cause=cause)
+        return None
 
-    def _apply(self, step: passes.Step, label: str, module: Any) -> Any:
-        with self._guard.stage(f"applying {label}", ConversionError):
-            with passes.recording_passes() as names:
-                result = step.apply(module.clone())
-            self._under_test |= names
-        if not isinstance(result, tvm.IRModule):
-            raise ConversionError(f"{label} returned a {type(result).__name__}, not an IRModule")
-        return result
-
-    def expected(self, samples: Sequence[Sample]) -> list[list[Any]]:
-        if not self.is_referenced_by_tvm:
-            return super().expected(samples)
-        # A build runs passes too, and a broken one would agree with itself.
-        with passes.context_without(self._under_test):
-            execution = self._run(self.program, samples)
-        if execution.failure is None:
-            return list(execution.outputs)
-        if failure := self._run(self.program, samples).failure:
-            raise SourceError(
-                "\n".join(
-                    [
-                        "the module before the passes cannot run, which is the input's fault",
-                        f"{failure.kind}: {failure.headline}",
-                        *failure.details,
-                        'Mend the module or its inputs, or pass unverified="reason".',
-                    ]
-                )
-            )
-        raise SourceError(
-            f"the build cannot do without {', '.join(sorted(self._under_test))}, so the module "
-            "before is no independent reference\n"
-            'Pass reference= (a callable or the expected outputs), or unverified="reason".'
-        )
-
-    def _run(self, program: Program, samples: Sequence[Sample]) -> Execution:
-        return execute(program, LLVM, [self.arguments(s) for s in samples], self._guard)
-
-    def first_wrong_pass(self, is_wrong: Callable[[Program], bool]) -> list[str]:
+    def _culprit(self, is_wrong: Callable[[Program], bool]) -> Culprit:
         if not self._stages:
-            return ["The passes changed nothing, so the fault lies in the build or the reference."]
-        if not self.is_referenced_by_tvm:
-            with passes.context_without(self._under_test):
+            return Culprit(Blame.NO_PASS)
+        if self.case.reference is not None:
+            with passes.context_without(self.under_test):
                 if is_wrong(self.program):
-                    return ["The module before the passes fails in the same way."]
-        *earlier, last = self._stages
-        culprit = next((stage for stage in earlier if is_wrong(stage.program)), last)
-        return [f"first wrong pass: {culprit.label}"]
+                    return Culprit(Blame.MODULE_BEFORE)
+        *earlier, (last, _) = self._stages
+        return Culprit(Blame.PASS, next((name for name, p in earlier if is_wrong(p)), last))
 
 
 def _comment(text: str) -> str:

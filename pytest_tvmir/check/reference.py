@@ -1,71 +1,110 @@
-"""Hold what TVM computed against the reference."""
+"""The inputs of a check, and the outputs that they should give."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from pytest_tvmir.check.execution import Execution
-from pytest_tvmir.core.errors import CheckError, NumericsError, SourceError
-from pytest_tvmir.core.records import Failure, Target
-from pytest_tvmir.frontends.interface import Source
-from pytest_tvmir.tensors import comparison
+from pytest_tvmir.core.errors import NumericsError, SourceError
+from pytest_tvmir.core.failure import Failure, Mismatch, Stage, failure_of
+from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.samples import FIRST, Sample, SampleId
+from pytest_tvmir.core.targets import Target
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.handbuilt import HandBuilt
+from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.tensors.comparison import Tolerance, compare, weakness
 
-# Dropout on a few elements can repeat itself by chance.
-_REFERENCE_RERUNS = 3
+Outputs = list[Any]
 
 
-class Oracle:
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.tolerance = comparison.Tolerance(source.case.rtol, source.case.atol)
+class Reference:
+    """The source framework, or what the test gave as `reference=`."""
+
+    reruns = 3
+    """To see whether it repeats itself. Dropout on a few elements can do so by chance."""
+
+    def __init__(self, frontend: Frontend) -> None:
+        self.frontend, self.case = frontend, frontend.case
+        self.tolerance = Tolerance(self.case.rtol, self.case.atol)
+        self.samples = {SampleId(number=n): sample for n, sample in enumerate(frontend.samples)}
+
+    @property
+    def name(self) -> str:
+        frontend = self.frontend
+        name = frontend.framework if self.case.reference is None else "the reference"
+        return name if isinstance(frontend, HandBuilt) else f"{name} ({frontend.name} frontend)"
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it can run before the model is converted."""
+        return not self.case.needs_made_inputs or self._made_inputs is not None
 
     @cached_property
-    def expected(self) -> list[list[Any]]:
-        """For each sample. Of made inputs, the first that the reference takes are used."""
-        source, errors = self._source, []
-        for first in (source.samples[0], *source.spare_samples):
-            source.samples[0] = first
+    def _made_inputs(self) -> list[Sample] | None:
+        return self.frontend.made_inputs()
+
+    @cached_property
+    def expected(self) -> dict[SampleId, Outputs]:
+        """Of made inputs, the first that the reference takes are used."""
+        given, errors = self.samples[FIRST], []
+        made = (
+            self._made_inputs or self.frontend.made_inputs() if self.case.needs_made_inputs else []
+        )
+        for first in made or [given]:
+            self.samples[FIRST] = first
+            if self.frontend.parameters() is not None:
+                self.arguments()  # Says best what is wrong with inputs that do not fit.
             try:
-                return source.expected(source.samples)
+                return self.outputs(self.samples)
             except SourceError as error:
                 errors.append(error)
-        made = "\nThe inputs were made from the signature; pass your own if they are the cause."
-        raise SourceError(f"{errors[0]}{made if source.has_made_inputs else ''}")
-
-    def first_mismatch(self, execution: Execution) -> tuple[int, comparison.Mismatch] | None:
-        for index, pair in enumerate(zip(execution.outputs, self.expected, strict=False)):
-            if mismatch := comparison.compare(*pair, self.tolerance):
-                return index, mismatch
-        return None
-
-    def failure(self, mismatch: comparison.Mismatch, target: Target, inputs: str) -> Failure:
-        place = f"on {target.name}{inputs}"
-        headline = f"{mismatch.subject} {place} differs from {self._source.reference_name}"
-        return Failure(
-            NumericsError.__name__, headline, mismatch.details, target, picture=mismatch.picture
+        if first is given:
+            raise errors[0]
+        raise SourceError(
+            f"{errors[0]}\n"
+            "The inputs were made from the signature; pass your own if they are the cause."
         )
 
-    def unsteady(self, index: int) -> Failure | None:
-        """Whether a mismatch is the reference's fault."""
-        sample, first = self._source.samples[index], self.expected[index]
-        for _ in range(1 if self._source.is_referenced_by_tvm else _REFERENCE_RERUNS):
+    def arguments(self) -> dict[SampleId, list[Any]]:
+        return {key: self.frontend.arguments(sample) for key, sample in self.samples.items()}
+
+    def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
+        """Raises SourceError."""
+        return {key: self._outputs(sample) for key, sample in samples.items()}
+
+    def _outputs(self, sample: Sample) -> Outputs:
+        function, trouble = self.case.reference, "the reference raised"
+        if function is None:
+            function, trouble = self.frontend.run, f"{self.frontend.framework} cannot run the model"
+        with failing_as(SourceError, trouble):
+            if not callable(function):
+                return values.flat_outputs(function)
+            args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
+            return values.flat_outputs(function(*args, **kwargs))
+
+    def first_mismatch(self, execution: Execution) -> Failure | None:
+        for key, outputs in execution.outputs.items():
+            if mismatch := compare(outputs, self.expected[key], self.tolerance):
+                return self.failure(mismatch, execution.target, key)
+        return None
+
+    def failure(self, mismatch: Mismatch, target: Target, sample: SampleId) -> Failure:
+        return Failure(NumericsError, Stage.COMPARE, self.name, target, sample, mismatch=mismatch)
+
+    def own_fault(self, key: SampleId) -> Failure | None:
+        """After a mismatch: whether the reference differs from itself."""
+        for _ in range(self.reruns):
             try:
-                (again,) = self._source.expected([sample])
-            except CheckError as error:
-                return Failure.of(error)
-            if mismatch := comparison.compare(again, first, self.tolerance):
-                return Failure(
-                    SourceError.__name__,
-                    f"the reference differs from itself: {mismatch.subject} changes between runs",
-                    (
-                        mismatch.details[0],
-                        "Call .eval() on a model with dropout, pass random values in as inputs, "
-                        "or snapshot without running through unverified=.",
-                    ),
-                )
+                again = self.outputs({key: self.samples[key]})[key]
+            except SourceError as error:
+                return failure_of(error)
+            if mismatch := compare(again, self.expected[key], self.tolerance):
+                return Failure(SourceError, Stage.SOURCE, mismatch=mismatch)
         return None
 
     def weakness(self) -> str | None:
-        weaknesses = [comparison.weakness(outputs, self.tolerance) for outputs in self.expected]
+        weaknesses = [weakness(outputs, self.tolerance) for outputs in self.expected.values()]
         return weaknesses[0] if all(weaknesses) else None

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.records import LLVM, Target
-from pytest_tvmir.ir.targets import cuda_driver
-from pytest_tvmir.ir.targets import devices as targets
+from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.ir.targets import cuda_driver, devices
 from pytest_tvmir.isolation.child import run_in_child
 from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
 
@@ -40,7 +39,7 @@ def _resolve(names: Iterable[str]) -> list[Target]:
         return [LLVM]
 
     def resolve(*_: object) -> list[Target]:
-        return [targets.resolve(name) for name in unique]
+        return [devices.resolve(name) for name in unique]
 
     # Looking for a device starts CUDA, which this process must not do if its forks are to.
     if CAN_FORK and not cuda_driver.has_started():

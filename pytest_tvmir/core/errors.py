@@ -61,6 +61,3 @@ class UsageError(ValueError):
 
 class Unavailable(Exception):
     """This TVM lacks what the check is about, so its test is skipped."""
-
-
-CHECK_ERRORS = {error.__name__: error for error in CheckError.__subclasses__()}

@@ -1,4 +1,7 @@
-"""A source model as a list of ops that can be converted, replayed and written out in parts."""
+"""The optional second interface of a frontend, which gives it diagnosis.
+
+The model is a list of ops that can be converted, replayed and written out in parts.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_tvmir.core.raising import short_path
-from pytest_tvmir.core.records import Target
-from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.core.locations import short_path
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.targets import Target
 from pytest_tvmir.tensors.comparison import Array, Tolerance
 
 Observed = Mapping[str, list[Any]]
@@ -45,7 +48,7 @@ class Part:
     """Takes inputs, the most elements to spell out for a tensor, a target and a tolerance."""
 
 
-class SourceGraph(ABC):
+class Graph(ABC):
     """The graph as TVM's importer sees it, with one set of inputs."""
 
     @abstractmethod
@@ -55,8 +58,8 @@ class SourceGraph(ABC):
     def describe(self, op: int) -> str: ...
 
     @abstractmethod
-    def convert(self, count: int) -> tuple[RelaxProgram, list[str]]:
-        """Import the first ops so that all their values are outputs, and name those values."""
+    def convert(self, count: int) -> tuple[Any, list[str]]:
+        """An IRModule of the first ops with all their values as outputs, and those names."""
 
     @abstractmethod
     def replay(self, observed: Observed) -> Iterator[Replayed]: ...
@@ -68,6 +71,17 @@ class SourceGraph(ABC):
     @abstractmethod
     def part(self, op: int | None) -> Part:
         """One op with the operands that the framework gives it, or the whole graph."""
+
+
+class Diagnosable(ABC):
+    """A frontend that also inherits from this gets the first wrong op named, and repros."""
+
+    @abstractmethod
+    def graph(self, sample: Sample) -> Graph: ...
+
+    def captured_graph(self, sample: Sample) -> Graph | None:
+        """The ops before the importer rewrites them, if it does: the last resort for a repro."""
+        return None
 
 
 def converted_by(converter: Any) -> str:

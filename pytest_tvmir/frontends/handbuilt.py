@@ -6,42 +6,36 @@ from typing import Any
 
 from pytest_tvmir.core.errors import ConversionError, UsageError
 from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.records import Case
-from pytest_tvmir.frontends import signatures
-from pytest_tvmir.frontends.interface import Converted, Sample, Source
-from pytest_tvmir.ir.programs.modules import program_for
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.programs.modules import is_ir, program_for
 from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.tensors.made_inputs import candidate_samples
 
 
-class HandBuiltSource(Source):
-    frontend = "hand-built"
-    converting = "reading the IR"
-    reference_name = "the reference"
+class HandBuilt(Frontend):
+    name = "hand-built"
+    program: Program
 
-    def __init__(self, case: Case) -> None:
-        super().__init__(case)
-        self.refuse("options", "dynamic_shapes")
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return is_ir(model)
+
+    def capture(self) -> None:
+        case = self.case
+        if case.options:
+            raise UsageError(f"options= does not apply to the {self.name} frontend")
         with failing_as(ConversionError, "making a module of the IR failed"):
             self.program = program_for(case.model, len(case.inputs) + len(case.kwargs))
-        if case.unverified:
-            return
-        if case.reference is None and case.passes is None:
+        if case.reference is None and case.passes is None and not case.unverified:
             raise UsageError(
                 "IR has no framework to be compared with. Pass reference= (a callable that takes "
                 'the inputs, or the expected outputs), or unverified="reason" to snapshot it '
                 "without running it"
             )
-        if (
-            not case.inputs
-            and not case.kwargs
-            and (case.reference is None or callable(case.reference))
-        ):
-            self._make_inputs()
-        for sample in self.samples:
-            self.arguments(sample)
 
-    def _make_inputs(self) -> None:
+    def made_inputs(self) -> list[Sample]:
         parameters = self.program.parameters()
         # A callable gets no output buffers. The module before does, to show what is not written.
         while self.case.reference is not None and parameters and parameters[-1].is_optional:
@@ -49,13 +43,10 @@ class HandBuiltSource(Source):
                 break
             parameters.pop()
         ops = normal_form(self.program.module).ops
-        self.use_made_inputs(candidate_samples(parameters, ops, self.program.size_bounds()))
+        return candidate_samples(parameters, ops, self.program.size_bounds())
 
-    def convert(self) -> Converted:
-        return Converted(self.program)
+    def convert(self) -> Program:
+        return self.program
 
-    def arguments(self, sample: Sample) -> list[Any]:
-        return signatures.bind(self.program.parameters(), sample)
-
-    def run_framework(self, sample: Sample) -> Any:
-        raise AssertionError("the constructor demands a reference")
+    def run(self, /, *inputs: Any, **keywords: Any) -> Any:
+        raise AssertionError("`capture` demands a reference")

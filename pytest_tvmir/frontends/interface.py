@@ -1,84 +1,99 @@
-"""What every frontend provides."""
+"""What a frontend provides. docs/frontends.md shows how to write one."""
 
 from __future__ import annotations
 
 import difflib
+import importlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from pytest_tvmir.core.errors import SourceError, UsageError
-from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.records import Case
-from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import SourceGraph
-from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.ir.text import NormalForm, normal_form
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import Unavailable, UsageError
+from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.made_inputs import candidate_samples
+
+# `from pytest_tvmir import *` must work without TVM, so the methods import what needs it.
+if TYPE_CHECKING:
+    from pytest_tvmir.ir.programs.base import Program
 
 
-@dataclass(frozen=True)
-class Sample:
-    """One set of inputs, as the user gave it."""
+class Frontend(ABC):
+    """One way from a model to TVM's IR. An instance serves one check."""
 
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Converted:
-    program: Program
-    weights: Mapping[str, Array] = field(default_factory=dict)
-    shares_storage: bool = False
-    """Whether the importer makes constants from weights without copying them."""
-    preamble: str = ""
-    """What the snapshot shows above the IR."""
-
-    def print(self) -> NormalForm:
-        return normal_form(self.program.module, self.weights, self.shares_storage)
-
-
-class Source(ABC):
-    """A model on its way into TVM. The constructor captures it, and raises SourceError."""
-
-    frontend: str
-    framework: str
-    is_referenced_by_tvm = False
-    """Whether the reference is another module's run, and so has to wait for `convert`."""
-    has_made_inputs = False
-    has_graph = False
-    """Whether `graph` is implemented."""
+    name: ClassVar[str]
+    """What `frontend=` calls it."""
+    importer: ClassVar[str | None] = None
+    """The dotted name of the importer: `--tvm-audit` watches it, and `options=` must fit it."""
+    model_parameters: ClassVar[int] = 1
+    """How many of the importer's first parameters describe the model, and are not options."""
+    takes_dynamic_shapes: ClassVar[bool] = False
+    shares_storage: ClassVar[bool] = False
+    """Whether the importer makes constants from `weights` without copying them."""
 
     def __init__(self, case: Case) -> None:
-        self.case = case
+        self.case, self.model, self.options = case, case.model, case.options
         self.samples = [Sample(args, case.kwargs) for args in (case.inputs, *case.more_inputs)]
-        self.spare_samples: list[Sample] = []
-        """Other made inputs, to stand in for the first sample if the reference rejects it."""
+        self.program: Program | None = None
+        """The IR, once it is there."""
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        """Whether this is the frontend for a model, where the test names none."""
+        return False
 
     @abstractmethod
-    def convert(self) -> Converted:
-        """Call TVM's importer."""
+    def convert(self) -> Any:
+        """Call the importer. Gives an IRModule, or any other IR that `tvmir.check` takes."""
 
     @abstractmethod
+    def run(self, /, *inputs: Any, **keywords: Any) -> Any:
+        """The model's outputs in its own framework. The inputs are copies."""
+
+    # The rest has defaults.
+
+    @property
+    def framework(self) -> str:
+        """What messages call the reference."""
+        return "the source framework"
+
+    def capture(self) -> None:  # noqa: B027
+        """Load or trace the model. An error here is the test's, and not TVM's."""
+
+    def weights(self) -> Mapping[str, Array]:
+        """After `convert`: the arrays that print by name where the IR has them as constants."""
+        return {}
+
+    def parameters(self) -> list[Parameter] | None:
+        """The model's inputs. None while they are not known."""
+        return self.program.parameters() if self.program else None
+
     def arguments(self, sample: Sample) -> list[Any]:
         """The inputs in the order and form that the converted function takes."""
+        from pytest_tvmir.frontends import signatures
 
-    @abstractmethod
-    def run_framework(self, sample: Sample) -> Any:
-        """The model's outputs. Leaves the model and the sample unchanged."""
+        return signatures.bind(self.parameters() or [], sample)
 
-    def warm_up(self) -> None:  # noqa: B027
-        """Do the framework's share of `convert` that is done once, before a child repeats it."""
+    def made_inputs(self) -> list[Sample] | None:
+        """For a test that gives none: candidates, the best first. None to wait for the IR."""
+        from pytest_tvmir.ir.text import normal_form
 
-    def graph(self, sample: Sample) -> SourceGraph:
-        """The model's ops, for finding a wrong one."""
-        raise NotImplementedError
+        if self.program is None:
+            return None
+        ops, bounds = normal_form(self.program.module).ops, self.program.size_bounds()
+        return candidate_samples(self.parameters() or [], ops, bounds)
 
-    def captured_graph(self, sample: Sample) -> SourceGraph | None:
-        """The ops before the importer rewrites them, if it does: the last resort for a repro."""
+    def why_unspecified(self) -> Doubt | None:
+        """Before `capture`: whether the result is random, or memory that nothing has written."""
         return None
+
+    def missing_ops(self, error: Exception) -> Iterable[str]:
+        """The ops that have no converter, if that is why `convert` raised."""
+        return ()
 
     def constants(self) -> Iterable[float]:
         """The numbers that stand in the model, near which probes look."""
@@ -88,54 +103,33 @@ class Source(ABC):
         """Whether what TVM was given still stands for the model on these inputs."""
         return True
 
-    @property
-    def converting(self) -> str:
-        return f"importing through the {self.frontend} frontend"
+    def warm_up(self) -> None:  # noqa: B027
+        """Do the framework's share of `convert` that is done once, before a child repeats it."""
 
-    @property
-    def reference_name(self) -> str:
-        name = self.framework if self.case.reference is None else "the reference"
-        return f"{name} ({self.frontend} frontend)"
 
-    def use_made_inputs(self, candidates: Sequence[Sample]) -> None:
-        self.samples[0], *self.spare_samples = candidates
-        self.has_made_inputs = True
-
-    def expected(self, samples: Sequence[Sample]) -> list[list[Any]]:
-        """The reference outputs for each sample, flat."""
-        return [self._expected(sample) for sample in samples]
-
-    def _expected(self, sample: Sample) -> list[Any]:
-        reference = self.case.reference
-        if reference is None:
-            with failing_as(SourceError, f"{self.framework} cannot run the model"):
-                return values.flat_outputs(self.run_framework(sample))
-        with failing_as(SourceError, "the reference raised"):
-            if callable(reference):
-                args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
-                reference = reference(*args, **kwargs)
-            return values.flat_outputs(reference)
-
-    def refuse(self, *arguments: str) -> None:
-        """Raise if the test passed one of these, which would be ignored."""
-        for name in arguments:
-            if getattr(self.case, name):
-                raise UsageError(f"{name}= does not apply to the {self.frontend} frontend")
-
-    def check_options(self, importer: Callable[..., Any], positional: int) -> None:
-        """An option that the importer lacks is the test's mistake, not a ConversionError."""
-        parameters = list(inspect.signature(importer).parameters.values())[positional:]
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            return
-        known = [parameter.name for parameter in parameters]
-        for name in self.case.options:
-            if name not in known:
-                raise UsageError(
-                    f"unknown option {name!r} for this TVM's {importer.__name__}; "
-                    + nearest(str(name), known)
-                )
+def check_options(options: Iterable[str], importer: Callable[..., Any], skipped: int = 1) -> None:
+    """An option that the importer lacks is the test's mistake, not a ConversionError."""
+    parameters = list(inspect.signature(importer).parameters.values())[skipped:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return
+    known = [parameter.name for parameter in parameters]
+    for name in options:
+        if name not in known:
+            raise UsageError(
+                f"unknown option {name!r} for this TVM's {importer.__name__}; "
+                + nearest(str(name), known)
+            )
 
 
 def nearest(name: str, known: Collection[str]) -> str:
     guess = "".join(f"did you mean {n!r}? " for n in difflib.get_close_matches(name, known, n=1))
     return f"{guess}{'There' if guess else 'there'} are: {', '.join(known)}"
+
+
+def require_relay(frontend: str) -> Any:
+    try:
+        return importlib.import_module("tvm.relay")
+    except ModuleNotFoundError:
+        raise Unavailable(
+            f"the {frontend} frontend needs Relay, which this TVM lacks (it left in 0.20)"
+        ) from None

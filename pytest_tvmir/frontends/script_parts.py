@@ -9,8 +9,9 @@ from typing import Any
 
 import tvm
 
-from pytest_tvmir.core.records import Target
-from pytest_tvmir.tensors.comparison import Tolerance, as_array, is_inexact
+from pytest_tvmir.core.targets import Target
+from pytest_tvmir.tensors.comparison import Tolerance, as_array
+from pytest_tvmir.tensors.dtypes import is_inexact
 
 SPELLED_WEIGHTS = 256
 

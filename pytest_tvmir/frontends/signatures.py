@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.interface import Sample
-from pytest_tvmir.ir import arrays
-from pytest_tvmir.ir.programs.base import Parameter
 from pytest_tvmir.tensors import comparison
+from pytest_tvmir.tensors.dtypes import numpy_dtype
 
 
 def bind(parameters: Sequence[Parameter], sample: Sample) -> list[Any]:
@@ -52,7 +52,7 @@ def _argument(parameter: Parameter, value: Any) -> Any:
     elif parameter.kind == "other":
         return value
     elif isinstance(value, int | float):
-        array = np.array(value, arrays.numpy_dtype(parameter.dtype or "float32"))
+        array = np.array(value, numpy_dtype(parameter.dtype or "float32"))
     else:
         raise misfit(f"a {type(value).__name__}")
     if parameter.dtype not in (None, array.dtype.name) or not _sizes_fit(parameter, array.shape):

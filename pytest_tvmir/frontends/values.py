@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +10,14 @@ import torch
 from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.dtypes import is_packed, numpy_dtype
 from pytest_tvmir.tensors.literals import literal
 
 SCALARS = (bool, int, float, complex, str, type(None))
-_PACKED = re.compile(r"(u?int|float)[1246](_|$)")
 _SPELLED = 1024
 _BITS_AS_INTEGER = {1: "uint8", 2: "int16"}
 
@@ -30,7 +30,7 @@ def numpy_view(tensor: torch.Tensor) -> Array:
     try:
         return tensor.numpy()
     except TypeError:  # bfloat16 and the 8-bit floats.
-        dtype = arrays.numpy_dtype(dtype_name(tensor))
+        dtype = numpy_dtype(dtype_name(tensor))
         if dtype is None:
             raise SourceError(f"numpy has no counterpart of {tensor.dtype}") from None
         return tensor.view(getattr(torch, _BITS_AS_INTEGER[dtype.itemsize])).numpy().view(dtype)
@@ -52,7 +52,7 @@ def to_numpy(value: Any) -> Array:
         value = arrays.host_view(value)
     if value.dtype.kind in "OSUMm" or value.dtype.names:
         raise SourceError(f"an array of dtype {value.dtype} is not a tensor that TVM can take")
-    if _PACKED.match(value.dtype.name):
+    if is_packed(value.dtype.name):
         raise SourceError(
             f"{value.dtype.name} cannot be passed or compared: TVM packs it, numpy not"
         )
@@ -69,6 +69,12 @@ def to_torch(value: Any) -> torch.Tensor:
     except TypeError:
         bits = torch.from_numpy(array.view(_BITS_AS_INTEGER[array.itemsize]))
         return bits.view(getattr(torch, array.dtype.name))
+
+
+def as_torch(value: Any) -> torch.Tensor:
+    """For reading only: a dense tensor on the host stays as it is."""
+    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return value.detach().cpu() if is_dense else to_torch(value)
 
 
 def copied(nest: Any) -> Any:
@@ -98,15 +104,21 @@ def with_arrays(nest: Any, replacements: Sequence[Array]) -> Any:
     return pytree.tree_map(replace, nest)
 
 
-def source_of(nest: Any) -> str:
+def as_arguments(sample: Sample) -> tuple[str, ...]:
+    """The arguments of `check` that add a sample, in Python."""
+    more_inputs, kwargs = f"more_inputs=[{_source_of(tuple(sample.args))}]", dict(sample.kwargs)
+    return (more_inputs, f"kwargs={_source_of(kwargs)}") if arrays_in(kwargs) else (more_inputs,)
+
+
+def _source_of(nest: Any) -> str:
     """Python that makes a nest again."""
 
-    class Source(str):
+    class Verbatim(str):
         __repr__ = str.__str__
 
     def spelled(leaf: Any) -> Any:
         library = "torch" if isinstance(leaf, torch.Tensor) else "np"
-        return Source(literal(to_numpy(leaf), library, _SPELLED)) if _is_tensor(leaf) else leaf
+        return Verbatim(literal(to_numpy(leaf), library, _SPELLED)) if _is_tensor(leaf) else leaf
 
     return repr(pytree.tree_map(spelled, nest))
 

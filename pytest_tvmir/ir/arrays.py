@@ -11,17 +11,7 @@ import tvm
 
 from pytest_tvmir.ir import releases
 from pytest_tvmir.tensors.comparison import Array, Shape
-
-
-def numpy_dtype(name: str) -> np.dtype[Any] | None:
-    """None for packed and vector types, whose elements numpy would lay out in another way."""
-    import ml_dtypes  # Comes with TVM, and has bfloat16 and the 8-bit floats.
-
-    dtype = releases.DataType(name)
-    if name != "bool" and (dtype.lanes != 1 or dtype.bits < 8):
-        return None
-    scalar = getattr(ml_dtypes, name, None) or np.sctypeDict.get(name)
-    return np.dtype(scalar) if scalar else None
+from pytest_tvmir.tensors.dtypes import numpy_dtype
 
 
 def host_view(tensor: Any) -> Array:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import importlib
 import importlib.machinery
-import re
 import sys
 import traceback
+import types
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from pytest_tvmir.core.errors import UsageError
 
 PACKAGE = "tvm.relax.frontend"
 _FOLDER = Path("python/tvm/relax/frontend")
-_LACKING = re.compile(r"module '(tvm[\w.]*)' has no attribute|(?:from|module named) '(tvm[\w.]*)'")
 
 
 class _UncachedLoader(importlib.machinery.SourceFileLoader):
@@ -86,9 +85,8 @@ def mismatch(error: BaseException) -> UsageError | None:
         f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith("<")
     ]
     ours = [frame for frame in frames if Path(frame.filename).is_relative_to(folder / _FOLDER)]
-    lacking = _LACKING.search(str(error))
-    owner = lacking and (lacking[1] or lacking[2])
-    if not owner or _is_overlaid(owner) or not ours:
+    owner = _module_asked(error)
+    if owner.partition(".")[0] != "tvm" or _is_overlaid(owner) or not ours:
         return None
     if frames[-1] != ours[-1] and frames[-1].name != "__getattr__":  # TVM's own code asked.
         return None
@@ -97,3 +95,9 @@ def mismatch(error: BaseException) -> UsageError | None:
         f"what this TVM lacks ({error}). Unless that is a typo, overlay the release nearest to "
         "the checkout, or build the checkout."
     )
+
+
+def _module_asked(error: AttributeError | ImportError) -> str:
+    if isinstance(error, ImportError):
+        return error.name or ""
+    return error.obj.__name__ if isinstance(error.obj, types.ModuleType) else ""

@@ -20,7 +20,7 @@ _NEVER_UNDER_TEST = {"sequential", "InferType"}
 
 
 @dataclass(frozen=True)
-class Step:
+class PassStep:
     name: str
     apply: Callable[[Any], Any]
     skipped: str | None = None
@@ -31,7 +31,7 @@ class Step:
     """The name of the Sequential around it. Some of TVM's own passes are such."""
 
 
-def steps_of(passes: Any) -> list[Step]:
+def steps_of(passes: Any) -> list[PassStep]:
     if isinstance(passes, list | tuple):
         return [step for item in passes for step in steps_of(item)]
     if isinstance(passes, Sequential):
@@ -39,7 +39,7 @@ def steps_of(passes: Any) -> list[Step]:
             replace(step, needs_types=index == 0) for index, step in enumerate(_members(passes))
         ]
     if isinstance(passes, Pass):
-        return [Step(str(passes.info.name), passes)]
+        return [PassStep(str(passes.info.name), passes)]
     if not callable(passes):
         raise UsageError(
             f"passes takes a pass, a list of them or a callable, not a {type(passes).__name__}"
@@ -47,7 +47,7 @@ def steps_of(passes: Any) -> list[Step]:
     name = getattr(passes, "__name__", type(passes).__name__)
     if inspect.isclass(passes) or _is_pass_factory(passes):
         raise UsageError(f"{name} makes a pass; call it first: {name}()")
-    return [Step(name, passes)]
+    return [PassStep(name, passes)]
 
 
 def _is_pass_factory(function: Any) -> bool:
@@ -55,7 +55,9 @@ def _is_pass_factory(function: Any) -> bool:
     return module.startswith("tvm.") and "transform" in module and function.__name__[0].isupper()
 
 
-def _members(sequence: Any, skipped: str | None = None, group: str | None = None) -> Iterator[Step]:
+def _members(
+    sequence: Any, skipped: str | None = None, group: str | None = None
+) -> Iterator[PassStep]:
     if group is None and sequence.info.name != "sequential":
         group = str(sequence.info.name)
     for member in sequence.passes:
@@ -63,7 +65,7 @@ def _members(sequence: Any, skipped: str | None = None, group: str | None = None
         if isinstance(member, Sequential):
             yield from _members(member, reason, group)
         else:
-            yield Step(str(member.info.name), Sequential([member]), reason, group=group)
+            yield PassStep(str(member.info.name), Sequential([member]), reason, group=group)
 
 
 def _why_skipped(info: Any) -> str | None:

@@ -293,14 +293,19 @@ def check_tir_well_formed(module: Any) -> None:
     getattr(with_blocks, "verify_well_formed", tir.analysis.verify_well_formed)(module)
 
 
-def build_relax(module: Any, target: Any) -> Any:
-    """Compile with the target's own pipeline, which is what schedules kernels for a GPU."""
-    arguments = {}
-    if "gpu" in target.keys and hasattr(relax, "get_default_pipeline"):
-        parameters = inspect.signature(relax.build).parameters
-        keyword = "pipeline" if "pipeline" in parameters else "relax_pipeline"
-        arguments[keyword] = relax.get_default_pipeline(target)
-    return relax.build(module, target, **arguments)
+def build_relax(module: Any, target: Any) -> tuple[Any, Any]:
+    """The executable, and for a GPU the module as the target's own pipeline has scheduled it."""
+    if "gpu" not in target.keys or not hasattr(relax, "get_default_pipeline"):
+        return relax.build(module, target), None
+    lowered = []
+
+    def pipeline(module: Any) -> Any:
+        lowered.append(relax.get_default_pipeline(target)(module))
+        return lowered[-1]
+
+    parameters = inspect.signature(relax.build).parameters
+    keyword = "pipeline" if "pipeline" in parameters else "relax_pipeline"
+    return relax.build(module, target, **{keyword: pipeline}), lowered[-1]
 
 
 def build_tir(module: Any, target: Any) -> Any:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_tvmir.core.errors import CheckError, UsageError
+from pytest_tvmir.core.failure import Failed
 from pytest_tvmir.isolation.forking import flush_streams, fork_and_wait
-from pytest_tvmir.isolation.mailbox import Journal, scratch_file
+from pytest_tvmir.isolation.mailbox import Mailbox, scratch_file
 
 Report = Callable[[str, Any], None]
 """Takes a topic and its new value."""
@@ -19,7 +20,7 @@ _ANSWER = "answer"
 
 
 @dataclass(frozen=True)
-class Death(Exception):
+class ChildDied(Exception):
     """The child ended without an answer."""
 
     exit_code: int | None
@@ -32,20 +33,19 @@ def run_in_child(
 ) -> Any:
     """Give what `work` returns. Its last report on each topic reaches `on_report`, even if it dies.
 
-    Nothing is read until the child has gone. The two share their memory until then, so every
-    page that this process touched would be copied.
+    Nothing is read until the child has gone, so it never waits for this process.
     """
     with scratch_file() as file, scratch_file() as stderr:
-        journal = Journal(file)
-        exit_code = fork_and_wait(lambda: _answer(work, journal), stderr, deadline)
-        reports = journal.read()
+        mailbox = Mailbox(file)
+        exit_code = fork_and_wait(lambda: _answer(work, mailbox), stderr, deadline)
+        reports = mailbox.read()
         stderr.seek(0)
         output = stderr.read().decode(errors="replace")
     answer = reports.pop(_ANSWER, None)
     for topic, value in reports.items():
         on_report(topic, value)
     if answer is None:
-        raise Death(exit_code, output)
+        raise ChildDied(exit_code, output)
     if not quiet:
         sys.stderr.write(output)
     result, error = answer
@@ -54,13 +54,13 @@ def run_in_child(
     return result
 
 
-def _answer(work: Callable[[Report], Any], journal: Journal) -> None:
+def _answer(work: Callable[[Report], Any], mailbox: Mailbox) -> None:
     answer: tuple[Any, Exception | None]
     try:
-        answer = work(journal.write), None
-    except (CheckError, UsageError) as error:
+        answer = work(mailbox.write), None
+    except (Failed, CheckError, UsageError) as error:
         answer = None, error
     except BaseException:
         answer = None, RuntimeError(f"in a child process:\n{traceback.format_exc()}")
     flush_streams()
-    journal.write(_ANSWER, answer)
+    mailbox.write(_ANSWER, answer)

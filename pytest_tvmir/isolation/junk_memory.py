@@ -7,23 +7,23 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from pytest_tvmir.ir.programs.base import Run
 from pytest_tvmir.isolation.forking import libc
 
 _M_PERTURB = -6
 _JUNK = 0x7F  # Huge or NaN in every dtype. glibc fills with the complement of what it is given.
-_CAN_POISON = platform.libc_ver()[0] == "glibc" and "MALLOC_PERTURB_" not in os.environ
+_CAN_FILL = platform.libc_ver()[0] == "glibc" and "MALLOC_PERTURB_" not in os.environ
 
 
-def on_poisoned_memory(run: Run) -> Run:
-    def poisoned(arguments: Sequence[Any]) -> list[Any]:
-        libc().mallopt(_M_PERTURB, _JUNK ^ 0xFF)
-        try:
-            return run(arguments)
-        finally:
-            libc().mallopt(_M_PERTURB, 0)
-
-    return poisoned if _CAN_POISON else run
+@contextmanager
+def junk_in_new_memory() -> Iterator[None]:
+    if not _CAN_FILL:
+        yield
+        return
+    libc().mallopt(_M_PERTURB, _JUNK ^ 0xFF)
+    try:
+        yield
+    finally:
+        libc().mallopt(_M_PERTURB, 0)

@@ -17,7 +17,7 @@ def scratch_file() -> IO[bytes]:
     return tempfile.TemporaryFile()
 
 
-class Journal:
+class Mailbox:
     """It appends, so that a writer killed halfway leaves the value before."""
 
     def __init__(self, file: IO[bytes]) -> None:

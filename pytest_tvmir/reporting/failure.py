@@ -1,39 +1,147 @@
-"""The message of a failed check: everything that is wrong, once."""
+"""The words for a Failure."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+import signal
+from collections.abc import Sequence
 
-from pytest_tvmir.core.records import Failure
+from pytest_tvmir.core.failure import Blame, Culprit, Death, Failure, Stage
+from pytest_tvmir.core.locations import is_of_interest
+from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.samples import Origin, SampleId
 
-DIFF_LIMIT = 120
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-
-
-@dataclass(frozen=True)
-class Style:
-    show_all: bool = False
-    markup: Callable[[str, str], str] = lambda text, colour: text
-
-    def diff(self, lines: Sequence[str]) -> list[str]:
-        shown = lines if self.show_all else lines[:DIFF_LIMIT]
-        text = [
-            "  " + (self.markup(line, _COLOURS[line[0]]) if line[0] in _COLOURS else line)
-            for line in shown
-        ]
-        if len(shown) < len(lines):
-            text.append(
-                f"  ... cut at {DIFF_LIMIT} of {len(lines)} lines; run with -vv to see the rest"
-            )
-        return text
+_STDERR_LINES = 20
+_PYTHON_FRAME = re.compile(r'\s*File "(.*)", line')
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+_LIKELY_CAUSES = {
+    "SIGFPE": "an integer division by zero",
+    "SIGSEGV": "an access outside a buffer",
+    "SIGILL": "an instruction that this CPU lacks",
+    "SIGKILL": "running out of memory",
+}
+_DOING = {
+    Stage.SOURCE: "starting",
+    Stage.IMPORT: "importing through the {subject} frontend",
+    Stage.PASS: "applying {subject}",
+    Stage.WELL_FORMED: "checking that the IR is well formed",
+    Stage.BUILD: "building for {target}",
+    Stage.LOAD: "loading the module on {target}",
+    Stage.RUN: "running on {target}{sample}",
+    Stage.COMPARE: "on {target}{sample}",
+}
+_BLAME = {
+    Blame.OP: "first wrong op: {name}",
+    Blame.PASS: "first wrong pass: {name}",
+    Blame.NO_SINGLE_OP: "No single op is at fault.",
+    Blame.INPUTS_ALONE: "No single op is at fault: it fails with the inputs alone.",
+    Blame.OUTPUTS_OR_BUILD: "Every op is right, and so is the whole once their results are kept: "
+    "look at how the importer returns outputs, or at the build's passes.",
+    Blame.DRIFT: "Every op is right alone, so this is drift: rounding that adds up. {advice}",
+    Blame.CAPTURE: "Every op agrees with the captured graph, and that differs from the reference: "
+    "look at reference=, or at side effects that tracing lost.",
+    Blame.NO_PASS: "The passes changed nothing, so the fault lies in the build or the reference.",
+    Blame.MODULE_BEFORE: "The module before the passes fails in the same way.",
+    Blame.UNKNOWN: "The search for the wrong op stopped: {name}",
+}
 
 
 def message(failures: Sequence[Failure], closing: Sequence[str] = ()) -> str:
-    """The first failure leads, and pytest puts its kind before it."""
+    """Everything that is wrong, once. The first failure leads; pytest puts its kind before it."""
     first, *others = failures
-    lines = list(first.details)
+    lines = lines_of(first)
     for failure in others:
-        lines.append(f"Also {failure.kind}: {failure.headline}")
-        lines += (f"  {detail}" for detail in failure.details)
-    return "\n  ".join([first.headline, *lines, *closing])
+        head, *details = lines_of(failure)
+        lines += [f"Also {failure.kind.__name__}: {head}", *(f"  {line}" for line in details)]
+    return "\n  ".join([*lines, *closing])
+
+
+def headline(failure: Failure) -> str:
+    return _symptom(failure)[0]
+
+
+def lines_of(failure: Failure) -> list[str]:
+    head, *lines = _symptom(failure)
+    if failure.inputs:
+        lines += ["To keep this input in the test:", *(f"  {line}" for line in failure.inputs)]
+    if failure.culprit:
+        lines += _culprit_lines(failure.culprit)
+    if failure.right_on:
+        right = ", ".join(target.name for target in failure.right_on)
+        lines.append(f"{right} is right, so the IR is: look at this target's schedule and code")
+    if failure.repro and failure.repro.path:
+        lines.append(f"repro: {failure.repro.path}")
+    elif failure.repro and failure.repro.why_unsaved:
+        lines.append(f"The repro could not be saved: {failure.repro.why_unsaved}")
+    if failure.sweep_sample is not None:
+        head = f"sample {failure.sweep_sample}: {head}"
+    if failure.import_number is not None:
+        lines.append(f"in import {failure.import_number} of the test")
+    return [head, *lines]
+
+
+def _symptom(failure: Failure) -> list[str]:
+    doing = _DOING[failure.stage].format(
+        subject=failure.subject,
+        target=failure.target.name if failure.target else "",
+        sample=_for_sample(failure.sample),
+    )
+    cause, mismatch = failure.cause, failure.mismatch
+    if isinstance(cause, Death):
+        return _death_lines(cause, doing)
+    if mismatch is None:
+        text = f"{doing} failed: {cause}" if isinstance(cause, Raised) else str(cause)
+        return text.splitlines() or [""]
+    what = f"output {mismatch.wrong[0][0]}" if mismatch.wrong else "the number of outputs"
+    if failure.stage is Stage.COMPARE:
+        return [f"{what} {doing} differs from {failure.subject}", *mismatch.details]
+    return [
+        f"the reference differs from itself: {what} changes between runs",
+        mismatch.details[0],
+        "Call .eval() on a model with dropout, pass random values in as inputs, "
+        "or snapshot without running through unverified=.",
+    ]
+
+
+def _for_sample(sample: SampleId) -> str:
+    if sample.origin is Origin.PROBE:
+        return " for a probe"
+    return f" for more_inputs[{sample.number - 1}]" if sample.number else ""
+
+
+def _culprit_lines(culprit: Culprit) -> list[str]:
+    if culprit.passing_atol is None:
+        advice = "No tolerance covers it; change the inputs."
+    else:
+        advice = f"It passes with atol={culprit.passing_atol:g}."
+    line = _BLAME[culprit.blame].format(name=culprit.name, advice=advice)
+    return [line, *([f"  by itself: {culprit.alone.details[0]}"] if culprit.alone else [])]
+
+
+def _death_lines(death: Death, doing: str) -> list[str]:
+    if death.exit_code is None:
+        limit = f"the time limit of {death.time_limit:g} s (--tvm-timeout)"
+        lines = [f"TVM timed out while {doing}: it ran past {limit}"]
+    elif death.exit_code == 0:  # Or unknown.
+        lines = [f"TVM's process ended while {doing}"]
+    elif death.exit_code > 0:
+        lines = [f"TVM exited with status {death.exit_code} while {doing}"]
+    else:
+        name = _SIGNAL_NAMES.get(-death.exit_code, f"signal {-death.exit_code}")
+        lines = [f"TVM died of {name} while {doing}"]
+        if name in _LIKELY_CAUSES:
+            lines.append(f"{name} often means {_LIKELY_CAUSES[name]}")
+    return [*lines, *map(str, death.frames), *_stderr_lines(death.stderr)]
+
+
+def _stderr_lines(stderr: str) -> list[str]:
+    lines = [
+        line
+        for line in stderr.splitlines()
+        if line.strip()
+        and not line.startswith(("Extension modules:", "Stack (most recent"))
+        and not ((frame := _PYTHON_FRAME.match(line)) and not is_of_interest(frame[1]))
+    ]
+    if len(lines) > _STDERR_LINES:
+        lines[_STDERR_LINES // 2 : -_STDERR_LINES // 2] = ["..."]
+    return ["stderr:", *(f"  {line}" for line in lines)] if lines else []

@@ -9,14 +9,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.records import Run
+from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.reporting.changes import grouped
 
 JSON_VERSION = 1
 _SUFFIXES = (".html", ".md", ".json")
 _JSON_FIELDS = (
     *("test", "name", "snapshot", "verdict", "written", "is_new", "error", "message", "reason"),
-    *("targets", "first_wrong_op", "repro", "diff", "bless", "sweep", "samples", "is_audit"),
+    *("targets", "first_wrong_op", "first_wrong_pass", "repro", "diff", "bless"),
+    *("sweep", "samples", "is_audit"),
 )
 
 
@@ -39,7 +40,7 @@ def require_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def write_report(path: Path, run: Run) -> None:
+def write_report(path: Path, run: RunRecord) -> None:
     if path.suffix.lower() == ".json":
         text = json.dumps(_as_json(run), indent=1) + "\n"
     elif path.suffix.lower() == ".html":
@@ -56,7 +57,7 @@ def write_report(path: Path, run: Run) -> None:
         file.write(text)
 
 
-def _as_json(run: Run) -> dict[str, object]:
+def _as_json(run: RunRecord) -> dict[str, object]:
     return {
         "version": JSON_VERSION,
         "tvm": run.versions and run.versions.tvm,

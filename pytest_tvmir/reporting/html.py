@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import jinja2
 
-from pytest_tvmir.core.records import Run
+from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.reporting.changes import grouped
 from pytest_tvmir.reporting.summary import operator_name, operator_verdict, sweep_rank
 
@@ -30,7 +30,7 @@ class Row:
     new: Words | None = None
 
 
-def page(run: Run) -> str:
+def page(run: RunRecord) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pytest_tvmir.reporting", "templates"),
         autoescape=True,

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from pytest_tvmir.core.records import CheckRecord, Run
+from pytest_tvmir.core.records import CheckRecord, RunRecord
 from pytest_tvmir.reporting.changes import grouped
 from pytest_tvmir.reporting.summary import plural
 
@@ -14,7 +14,7 @@ LIMIT = 60_000  # Bytes. GitHub refuses a comment of more than 65,536 characters
 _LINES, _LINE_LENGTH, _TESTS = 60, 400, 50
 
 
-def comment(run: Run) -> str:
+def comment(run: RunRecord) -> str:
     text, left_out = _head(run), Counter[str]()
     sections = {
         "change": ("Changes to the IR", _changes(run.checks)),
@@ -40,7 +40,7 @@ def comment(run: Run) -> str:
     return text
 
 
-def _head(run: Run) -> str:
+def _head(run: RunRecord) -> str:
     counts = Counter(check.verdict for check in run.checks)
     parts = [f"{count} {verdict}" for verdict, count in sorted(counts.items())]
     parts.append(f"{sum(check.written for check in run.checks)} written")

@@ -80,10 +80,10 @@ def _audit_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]
     verdicts = Counter(record.verdict for record in records)
     yield (
         f"audit: {plural(len(records), 'import')}, {verdicts['passed']} verified, "
-        f"{verdicts['failed']} wrong, {verdicts['not judged']} not judged"
+        f"{verdicts['failed'] + verdicts['known bug']} wrong, {verdicts['not judged']} not judged"
     )
     reasons = dict.fromkeys(
-        f"{record.test}: {record.reason}" for record in records if record.reason
+        f"{record.test}: {record.reason}" for record in records if record.verdict == "not judged"
     )
     yield from listed("not judged:", list(reasons), verbose)
 

@@ -9,18 +9,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.decision import decide
 from pytest_tvmir.core.errors import Unavailable, UsageError, WeakCheckWarning
-from pytest_tvmir.core.records import Case, Result
-from pytest_tvmir.session.pending import Ledger
-from pytest_tvmir.session.verdicts import Judge
+from pytest_tvmir.core.outcome import Outcome, Result
+from pytest_tvmir.session.pending import PendingTest
+from pytest_tvmir.session.snapshot_check import SnapshotCheck
 from pytest_tvmir.tensors.portable import Portable
 
 __tracebackhide__ = True
 
 
 class Checker:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    """The type of the `tvmir` fixture."""
+
+    def __init__(self, test: PendingTest) -> None:
+        self._test = test
         self._names: set[str | None] = set()
         self._portable = Portable()
 
@@ -123,28 +127,37 @@ class Checker:
     def _evaluate(self, case: Case, name: str | None) -> Result:
         _validate(case)
         key = self._free_name(name)
-        options = self._ledger.options
+        outcome = self._outcome(case, name)
+        self._names.add(key)
+        if outcome.weakness:
+            warning = f"this check proves little: {outcome.weakness}"
+            warnings.warn(warning, WeakCheckWarning, stacklevel=4)
+        return Result(outcome.ir or "", list(outcome.ops), outcome.outputs)
+
+    def _outcome(self, case: Case, name: str | None) -> Outcome:
+        """Raises unless the check passes."""
+        test = self._test
         if not case.unverified:
-            self._ledger.require_targets()
-        judge = Judge(self._ledger, name, case.unverified)
+            test.require_targets()
+        check = SnapshotCheck(test, name)
+        stored = check.slot.stored
+        may_skip = test.options.runs_changed_only and not (test.bugs or case.unverified)
 
         from pytest_tvmir.check.evaluate import evaluate  # Only now is TVM known to be there.
 
         case = replace(
             case,
-            seed=self._ledger.seed(f"check {name}"),
-            verified_text=judge.verified_text,
-            is_expected=judge.is_known,
+            frontends=test.frontends,
+            seed=test.seed(f"check {name}"),
+            verified_text=stored.verified_text if may_skip else None,
+            is_expected=lambda failure: any(bug.explains(failure) for bug in test.bugs),
         )
         try:
-            outcome = evaluate(case, options.settings)
+            outcome = evaluate(case, test.options.settings)
         except Unavailable as unavailable:
-            self._ledger.skip_check(str(unavailable))
-        judge.judge(outcome)
-        self._names.add(key)
-        for weakness in outcome.warnings:
-            warnings.warn(f"this check proves little: {weakness}", WeakCheckWarning, stacklevel=4)
-        return Result(outcome.ir or "", list(outcome.ops), outcome.outputs)
+            test.skip_check(str(unavailable))
+        check.conclude(decide(outcome, stored, test.bugs, check.policy), outcome)
+        return outcome
 
     def _free_name(self, name: str | None) -> str | None:
         if name is not None and (not isinstance(name, str) or not name):
@@ -186,5 +199,5 @@ def _validate(case: Case) -> None:
         raise UsageError(
             "with unverified= nothing runs, so reference= and more_inputs= have no use"
         )
-    if case.more_inputs and case.reference is not None and not callable(case.reference):
+    if case.more_inputs and case.has_fixed_reference:
         raise UsageError("with more_inputs=, reference= must be a callable: outputs fit one input")

@@ -1,4 +1,4 @@
-"""Declare the command line's flags and the ini settings."""
+"""Declare the flags and the ini settings. Each mode declares its own."""
 
 from __future__ import annotations
 
@@ -35,7 +35,6 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption(
         "--tvm-timeout",
         type=_seconds,
-        default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
         help=f"Time limit for one check; 0 for none. Default: {DEFAULT_TIMEOUT:g}.",
     )
@@ -55,25 +54,6 @@ def add_options(parser: pytest.Parser) -> None:
         "--tvm-no-speedups",
         action="store_true",
         help="Leave torch's decompositions and the garbage collector as they are.",
-    )
-    group.addoption(
-        "--tvm-sweep",
-        action="append",
-        default=[],
-        choices=("opinfo", "onnx"),
-        help="Add a test for each operator of torch's OpInfo, or each of ONNX's node cases.",
-    )
-    group.addoption(
-        "--tvm-sweep-samples",
-        type=_count,
-        default=3,
-        metavar="N",
-        help="The most samples that a sweep takes for one operator. Default: 3.",
-    )
-    group.addoption(
-        "--tvm-audit",
-        action="store_true",
-        help="Check numerically every module that a test gets from TVM's torch or ONNX importers.",
     )
     group.addoption(
         "--tvm-overlay",
@@ -108,9 +88,3 @@ def _seconds(text: str) -> float:
     if not 0 <= seconds < 1e9:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
     return seconds
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
-    return int(text)

@@ -1,24 +1,23 @@
-"""A pytest item as the store names it."""
+"""A pytest item as its snapshots are named."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import pytest
 
-from pytest_tvmir.snapshots.paths import SWEEPS, TestIdentity, module_folder
+from pytest_tvmir.snapshots.paths import TestIdentity, module_folder
 
 _FOLDED_NAMES = pytest.StashKey[Counter[str]]()
 
 
 class GeneratedItem(pytest.Item):
-    """A test of a sweep, which has no module."""
+    """A test that a mode has made, and that has no module."""
 
-    def __init__(self, *, suite: str, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self.suite = suite
+    snapshot_folder: tuple[str, ...]
+    selecting_arguments: tuple[str, ...]
+    """The command-line arguments that run it."""
 
 
 def note_children(
@@ -33,7 +32,7 @@ def identify(item: pytest.Item) -> TestIdentity:
     chain = [node for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
     function, bracket, parameters = item.name.partition("[")
     return TestIdentity(
-        folder=(SWEEPS, item.suite)
+        folder=item.snapshot_folder
         if isinstance(item, GeneratedItem)
         else module_folder(item.path, item.config.rootpath),
         test=".".join([*(node.name for node in chain[:-1]), function]),

@@ -1,29 +1,31 @@
-"""The hooks that follow one test: its seeds, its ledger, and the writing of its snapshots."""
+"""The hooks that follow one test: its seeds, its checks, and the writing of its snapshots."""
 
 from __future__ import annotations
 
+import importlib.util
+import sys
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_tvmir.session import run_end as tally
+from pytest_tvmir.session import run_end
 
 if TYPE_CHECKING:
-    from pytest_tvmir.session.pending import Ledger
+    from pytest_tvmir.session.pending import PendingTest
 
 __tracebackhide__ = True
 
-_LEDGER: pytest.StashKey[Ledger] = pytest.StashKey()
+_PENDING: pytest.StashKey[PendingTest] = pytest.StashKey()
 _SEEDED = pytest.StashKey[ExitStack]()
 
 
-def open_ledger(item: pytest.Item, seeds: bool = True) -> Ledger:
-    if _LEDGER not in item.stash:
-        from pytest_tvmir.session.pending import Ledger
+def pending_test(item: pytest.Item, seeds: bool = True) -> PendingTest:
+    if _PENDING not in item.stash:
+        from pytest_tvmir.session.pending import PendingTest
 
-        item.stash[_LEDGER] = Ledger(item)
+        item.stash[_PENDING] = PendingTest(item)
     if seeds and _SEEDED not in item.stash:
         from pytest_tvmir.check.quiet import tamed_warnings
 
@@ -31,14 +33,14 @@ def open_ledger(item: pytest.Item, seeds: bool = True) -> Ledger:
             from pytest_tvmir.tensors.seeding import seeded
 
         item.stash[_SEEDED] = ExitStack()
-        item.stash[_SEEDED].enter_context(seeded(item.stash[_LEDGER].seed("setup")))
-    return item.stash[_LEDGER]
+        item.stash[_SEEDED].enter_context(seeded(item.stash[_PENDING].seed("setup")))
+    return item.stash[_PENDING]
 
 
 # After the skip markers have had their say, and before the fixtures, which may make models.
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if "tvmir" in getattr(item, "fixturenames", ()) or item.get_closest_marker("tvm_known_bug"):
-        open_ledger(item)
+        pending_test(item)
 
 
 # Each fixture and the body get a seed of their own just before they run: pytest-randomly seeds
@@ -57,14 +59,26 @@ def _reseed(node: pytest.Item, purpose: str) -> None:
     if _SEEDED in node.stash:
         from pytest_tvmir.tensors.seeding import reseed
 
-        reseed(node.stash[_LEDGER].seed(purpose))
+        reseed(node.stash[_PENDING].seed(purpose))
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    yield
-    if _LEDGER in item.stash:
-        item.stash[_LEDGER].conclude()
+    with _for_the_extension(item):
+        yield
+    if _PENDING in item.stash:
+        item.stash[_PENDING].conclude()
+
+
+def _for_the_extension(item: pytest.Item) -> AbstractContextManager[None]:
+    extension = sys.modules.get("pytest_tvmir.session.extension")
+    if "snapshot" not in getattr(item, "fixturenames", ()):
+        return nullcontext()
+    if "tvm" in sys.modules or (extension and importlib.util.find_spec("tvm")):
+        from pytest_tvmir.session.extension import ir_on_the_left
+
+        return ir_on_the_left()
+    return nullcontext()
 
 
 # Outermost, to see each phase's outcome as xfail markers and other plugins have left it.
@@ -74,15 +88,15 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if not report.passed:
-        tally.attach_claim(report, item)
-    if ledger := item.stash.get(_LEDGER, None):
-        ledger.observe(report, call)
+        run_end.attach_claim(report, item)
+    if pending := item.stash.get(_PENDING, None):
+        pending.observe(report, call)
         if call.when == "teardown":
-            del item.stash[_LEDGER]
+            del item.stash[_PENDING]
             if _SEEDED in item.stash:
                 item.stash[_SEEDED].close()
                 del item.stash[_SEEDED]
-            if errors := ledger.close():
+            if errors := pending.close():
                 report.outcome, report.longrepr = "failed", "SnapshotError: " + "\n".join(errors)
-            tally.attach_checks(report, ledger)
+            run_end.attach_checks(report, pending)
     return report

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_tvmir.core.case import Settings
+from pytest_tvmir.core.decision import Update
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.records import Settings, Target, Versions
-
-if TYPE_CHECKING:
-    from pytest_tvmir.snapshots.slots import Store
+from pytest_tvmir.core.records import Versions
+from pytest_tvmir.core.targets import Target
+from pytest_tvmir.session.flags import DEFAULT_TIMEOUT
 
 
 @contextmanager
-def _blaming(option: str) -> Iterator[None]:
+def blaming(option: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
@@ -32,7 +32,7 @@ def install_overlay(config: pytest.Config) -> None:
     if (checkout := getattr(config.option, "tvm_overlay", None) or checkout) is not None:
         from pytest_tvmir.ir import overlay
 
-        with _blaming("--tvm-overlay"):
+        with blaming("--tvm-overlay"):
             overlay.install(
                 Path(config.invocation_params.dir, Path(checkout).expanduser()).resolve()
             )
@@ -47,12 +47,11 @@ class Options:
         self.snapshot_folder = Path(config.rootpath, config.getini("tvm_snapshot_dir"))
         self.base_release = _release(config.getini("tvm_base_release"))
         self.runs_changed_only: bool = config.getoption("tvm_run") == "changed"
-        self.sweep_samples: int = config.getoption("tvm_sweep_samples")
         here = config.invocation_params.dir
         self.reports = [here / Path(path).expanduser() for path in config.getoption("tvm_report")]
-        # syrupy's flags. The second is missing from older versions.
-        self.update_all: bool = config.getoption("update_snapshots", False)
-        self.update_new: bool = config.getoption("update_new_snapshots_only", False)
+        self.update = _update(config)
+        self.timeout: float | None = config.getoption("tvm_timeout")
+        """None if the flag is not given."""
 
     def check_early(self) -> None:
         """Reject bad options before any test starts."""
@@ -65,11 +64,11 @@ class Options:
         for path in () if hasattr(self._config, "workerinput") else self.reports:
             from pytest_tvmir.reporting.files import require_writable
 
-            with _blaming("--tvm-report"):
+            with blaming("--tvm-report"):
                 require_writable(path)
-        for name in ("overlay", "target", "sweep", "audit"):
+        for name in ("overlay", "target"):
             if option(f"tvm_{name}"):
-                with _blaming(f"--tvm-{name}"):
+                with blaming(f"--tvm-{name}"):
                     _ = self.versions if name == "overlay" else self.settings
 
     @cached_property
@@ -97,19 +96,21 @@ class Options:
     def settings(self) -> Settings:
         option = self._config.getoption
         debugging = option("usepdb", False) or option("trace", False)
+        timeout = DEFAULT_TIMEOUT if self.timeout is None else self.timeout
         return Settings(
             targets=tuple(self._targets[0]),
             isolate="none" if debugging else option("tvm_isolate"),
-            timeout=None if debugging else option("tvm_timeout") or None,
+            timeout=None if debugging else timeout or None,
             speedups=not option("tvm_no_speedups"),
             probe=option("tvm_probe"),
         )
 
-    @cached_property
-    def store(self) -> Store:
-        from pytest_tvmir.snapshots.slots import Store
 
-        return Store(self.snapshot_folder, self.base_release)
+def _update(config: pytest.Config) -> Update:
+    """From syrupy's flags. The first is missing from its older versions."""
+    if config.getoption("update_new_snapshots_only", False):
+        return Update.NEW
+    return Update.ALL if config.getoption("update_snapshots", False) else Update.NONE
 
 
 def _release(text: str) -> tuple[int, int] | None:

@@ -8,34 +8,45 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from pytest_tvmir.core.raising import short_path
-from pytest_tvmir.core.records import CheckRecord, Target
+from pytest_tvmir.core.decision import State, gone_bug
+from pytest_tvmir.core.errors import SnapshotError
+from pytest_tvmir.core.known_bugs import KnownBug
+from pytest_tvmir.core.locations import short_path
+from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.core.targets import Target
+from pytest_tvmir.reporting.verdicts import gone
 from pytest_tvmir.session.identity import GeneratedItem, identify
-from pytest_tvmir.session.marker import KnownBug, known_bugs
+from pytest_tvmir.session.marker import known_bugs
 from pytest_tvmir.session.options import OPTIONS
-from pytest_tvmir.snapshots import files as extension
+from pytest_tvmir.snapshots import files
+
+if TYPE_CHECKING:
+    from pytest_tvmir.frontends.interface import Frontend
 
 __tracebackhide__ = True
 
 
 @dataclass
-class Entry:
+class PendingCheck:
     record: CheckRecord
     staged: tuple[Path, str] | None = None
     change: tuple[str, ...] = ()
     """The diff from the stored snapshot, ready to show."""
 
+    def update(self, **changes: Any) -> None:
+        self.record = self.record.but(**changes)
 
-class Ledger:
+
+class PendingTest:
     def __init__(self, item: pytest.Item) -> None:
         self.item = item
         self.options = item.config.stash[OPTIONS]
         self.identity = identify(item)
-        self.entries: list[Entry] = []
+        self.checks: list[PendingCheck] = []
         self.matched: list[Target] = []
         self.not_run: list[str] = []
         self.bug_showed = False
@@ -55,10 +66,15 @@ class Ledger:
             *([f"--tvm-overlay={overlay}"] if overlay else []),
         ]
         if isinstance(item, GeneratedItem):
-            return shlex.join([*command, f"--tvm-sweep={item.suite}", "-k", item.name])
+            return shlex.join([*command, *item.selecting_arguments])
         module = os.path.relpath(item.path, item.config.invocation_params.dir)
         classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
         return shlex.join([*command, "::".join([module, *classes, item.name])])
+
+    @cached_property
+    def frontends(self) -> list[type[Frontend]]:
+        _ = self.options.versions  # Says what is wrong, if TVM cannot be imported.
+        return frontends_for(self.item)
 
     def seed(self, purpose: str) -> str:
         return f"{self.identity.path().as_posix()} {purpose}"
@@ -69,8 +85,10 @@ class Ledger:
         raise exit
 
     def skip_check(self, reason: str, notes: Sequence[str] = ()) -> NoReturn:
-        self.entries.append(
-            Entry(CheckRecord(self.item.nodeid, "", "skipped", reason=reason, notes=notes))
+        self.checks.append(
+            PendingCheck(
+                CheckRecord(self.item.nodeid, "", State.SKIPPED.value, reason=reason, notes=notes)
+            )
         )
         raise _skipped(reason)
 
@@ -85,24 +103,22 @@ class Ledger:
             reasons = "; ".join(dict.fromkeys(self.not_run))
             pytest.fail(f"--tvm-require-device: {reasons}", pytrace=False)
         if self.item.get_closest_marker("tvm_known_bug") and not self.bug_showed:
-            self._require_no_vanished_bug()
+            self._require_no_gone_bug()
         if self.not_run:
             done = "IR compared with its snapshot"
             if self.matched:
                 done += ", matched on " + ", ".join(dict.fromkeys(t.name for t in self.matched))
             self.end_well(_skipped(f"{done}. {'; '.join(dict.fromkeys(self.not_run))}"))
 
-    def _require_no_vanished_bug(self) -> None:
-        for bug in self.bugs:
-            had_a_chance = any(map(bug.is_on, self.matched))
-            if had_a_chance or (bug.target is None and not self.not_run):
-                changes = [line for entry in self.entries for line in entry.change]
-                lines = [gone(bug), *(["The IR changes:", *changes] if changes else [])]
-                for entry in self.entries[-1:]:
-                    entry.record = entry.record.but(
-                        verdict="failed", error="SnapshotError", message=gone(bug)
-                    )
-                pytest.fail("\n  ".join(lines), pytrace=False)
+    def _require_no_gone_bug(self) -> None:
+        if bug := gone_bug(self.bugs, self.matched, bool(self.not_run)):
+            changes = [line for check in self.checks for line in check.change]
+            for check in self.checks[-1:]:
+                check.update(
+                    verdict=State.FAILED.value, error=SnapshotError.__name__, message=gone(bug)
+                )
+            lines = [gone(bug), *(["The IR changes:", *changes] if changes else [])]
+            pytest.fail("\n  ".join(lines), pytrace=False)
 
     def observe(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         raised = call.excinfo.value if call.excinfo else None
@@ -116,25 +132,27 @@ class Ledger:
     def close(self) -> list[str]:
         """Write what is staged if the test ended well. Gives what went wrong in that."""
         errors = []
-        for entry in self.entries if self._ended_well else ():
-            if entry.staged:
-                path, text = entry.staged
+        for check in self.checks if self._ended_well else ():
+            if check.staged:
+                path, text = check.staged
                 try:
-                    extension.write(path, text)
+                    files.write(path, text)
                 except OSError as error:
                     errors.append(f"cannot write {short_path(path)}: {error.strerror}")
                 else:
-                    entry.record = entry.record.but(written=True)
+                    check.update(written=True)
         return errors
+
+
+def frontends_for(node: pytest.Item | pytest.Collector) -> list[type[Frontend]]:
+    from pytest_tvmir.check.quiet import tamed_warnings
+
+    with tamed_warnings():
+        from pytest_tvmir.frontends.choosing import registered
+
+        return registered(node.ihook.pytest_tvmir_frontends())
 
 
 def _skipped(reason: str) -> BaseException:
     # As a skip marker does, so that the reason points at the test and not at this file.
     return pytest.skip.Exception(reason, _use_item_location=True)
-
-
-def gone(bug: KnownBug) -> str:
-    return (
-        f"The known bug is gone, or this test does not show it: {bug.description}. Remove the "
-        "tvm_known_bug marker or limit it with release=, then bless with --snapshot-update."
-    )

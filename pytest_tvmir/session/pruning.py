@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_tvmir.core.raising import short_path
-from pytest_tvmir.core.records import Run
+from pytest_tvmir.core.locations import short_path
+from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.reporting.summary import listed
 from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.snapshots import document
@@ -32,14 +32,18 @@ _SELECTING_OPTIONS = {
 
 class Pruner:
     def __init__(
-        self, config: pytest.Config, run: Run, claims: Collection[str], modules: Collection[str]
+        self,
+        config: pytest.Config,
+        run: RunRecord,
+        claims: Collection[str],
+        modules: Collection[str],
     ) -> None:
         self._config, self._run, self._claims = config, run, claims
         self._options = config.stash[OPTIONS]
         self._folder = self._options.snapshot_folder
         root = config.rootpath
         self._ran = {module_folder(root / name, root) for name in modules if name.endswith(".py")}
-        self._ran |= {(SWEEPS, suite) for suite in config.getoption("tvm_sweep")}
+        self._ran |= {(SWEEPS, check.sweep) for check in run.checks if check.sweep}
 
     def finish(self, exitstatus: int) -> list[str]:
         """Gives the lines for the summary."""

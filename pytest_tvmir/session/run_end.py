@@ -8,29 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_tvmir.core.records import CheckRecord, Run, Versions
+from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
 from pytest_tvmir.session.identity import identify
 from pytest_tvmir.session.options import OPTIONS
 
 if TYPE_CHECKING:
-    from pytest_tvmir.session.pending import Ledger
+    from pytest_tvmir.session.pending import PendingTest
 
 # xdist carries a report's own attributes over, if they are plain data.
 _CHECKS, _CLAIM = "tvmir_checks", "tvmir_claim"
 
 
-def attach_checks(report: pytest.TestReport, ledger: Ledger) -> None:
-    if ledger.entries:
-        records = [asdict(entry.record) for entry in ledger.entries]
-        setattr(report, _CHECKS, {"checks": records, "versions": asdict(ledger.options.versions)})
+def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
+    if pending.checks:
+        records = [asdict(check.record) for check in pending.checks]
+        setattr(report, _CHECKS, {"checks": records, "versions": asdict(pending.options.versions)})
 
 
 def attach_claim(report: pytest.TestReport, item: pytest.Item) -> None:
     """A test that did not run to its end may own any snapshot under its name."""
-    setattr(report, _CLAIM, identify(item).claim())
+    if item.config.stash[OPTIONS].snapshot_folder.is_dir():
+        setattr(report, _CLAIM, identify(item).claim())
 
 
-class Tally:
+class RunEnd:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._options = config, config.stash[OPTIONS]
         self._records: list[CheckRecord] = []
@@ -65,7 +66,7 @@ class Tally:
             return
         is_cut_short = self._was_interrupted or bool(session.shouldfail or session.shouldstop)
         records = sorted(self._records, key=lambda record: record.test)
-        run = Run(records, self._versions, is_cut_short)
+        run = RunRecord(records, self._versions, is_cut_short)
         if self._versions is not None or self._config.getoption("tvm_prune"):
             from pytest_tvmir.session.pruning import Pruner
 

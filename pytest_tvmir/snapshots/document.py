@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import codecs
 import re
+from dataclasses import replace
+
+from pytest_tvmir.core.entries import Entry, one_line
 
 FORMAT = 1
-KNOWN_BUG, UNVERIFIED = "# known bug: ", "# unverified: "
+_KNOWN_BUG, _UNVERIFIED = "# known bug: ", "# unverified: "
 _FORMAT_LINE = re.compile(r"# pytest-tvmir format (\d+)")
 _CONFLICT_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
 
@@ -17,13 +20,26 @@ class UnusableSnapshot(ValueError):
 
 def header(prefix: str, reason: str) -> str:
     """A header line. The reason stays on it, whatever it holds."""
-    words = " ".join(reason.split())
-    return prefix + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in words) + "\n"
+    return f"{prefix}{one_line(reason)}\n"
 
 
-def without_headers(text: str) -> str:
-    lines = text.splitlines(keepends=True)
-    return "".join(line for line in lines if not line.startswith((KNOWN_BUG, UNVERIFIED)))
+def text_of(entry: Entry) -> str:
+    lines = [header(_KNOWN_BUG, bug) for bug in entry.bugs]
+    if entry.unverified is not None:
+        lines.append(header(_UNVERIFIED, entry.unverified))
+    return "".join(lines) + entry.ir
+
+
+def entry_of(text: str) -> Entry:
+    entry = Entry(text)
+    while True:
+        line, _, rest = entry.ir.partition("\n")
+        if line.startswith(_KNOWN_BUG):
+            entry = replace(entry, ir=rest, bugs=(*entry.bugs, line.removeprefix(_KNOWN_BUG)))
+        elif line.startswith(_UNVERIFIED):
+            entry = replace(entry, ir=rest, unverified=line.removeprefix(_UNVERIFIED))
+        else:
+            return entry
 
 
 def is_ours(data: bytes) -> bool:

@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_tvmir.core.raising import short_path
+from pytest_tvmir.core.entries import Stored
+from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import Versions
-from pytest_tvmir.snapshots import files as extension
-from pytest_tvmir.snapshots.document import UnusableSnapshot
-from pytest_tvmir.snapshots.paths import TestIdentity
+from pytest_tvmir.snapshots import files
+from pytest_tvmir.snapshots.document import UnusableSnapshot, entry_of
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,16 @@ class Slot:
     compared: Path
     written: Path
     base: Path
-    stored: str | None = None
+    text: str | None = None
     problem: str | None = None
     """Why the stored file cannot be used."""
     repeats_base: bool = False
     """Whether the stored file is a variant that no longer differs from the base file."""
+
+    @property
+    def stored(self) -> Stored:
+        entry = None if self.text is None else entry_of(self.text)
+        return Stored(entry, self.problem, is_another_releases=self.compared != self.written)
 
     def why_unwritable(self) -> str | None:
         existing = next(path for path in self.written.parents if os.path.lexists(path))
@@ -32,40 +37,31 @@ class Slot:
         return f"cannot write {short_path(self.written)}: {short_path(existing)} {cause}"
 
 
-@dataclass(frozen=True)
-class Store:
-    folder: Path
-    base_release: tuple[int, int] | None = None
+def writes_variant(
+    versions: Versions, base_release: tuple[int, int] | None, has_reason: bool
+) -> bool:
+    """`has_reason`: the check has a variant already, or a known bug of some releases."""
+    if versions.is_main or versions.overlay:
+        return False
+    return has_reason if base_release is None else versions.release < base_release
 
-    def slot(
-        self, test: TestIdentity, name: str | None, versions: Versions, release_has_bug: bool
-    ) -> Slot:
-        """`release_has_bug` says that a known bug limited by `release=` applies."""
-        base = self.folder / test.path(name)
-        variant = self.folder / test.path(name, "{}.{}".format(*versions.release))
-        has_variant = os.path.exists(variant)
-        if versions.is_main or versions.overlay:
-            writes_variant = False
-        elif self.base_release is not None:
-            writes_variant = versions.release < self.base_release
-        else:
-            writes_variant = release_has_bug or has_variant
-        written = variant if writes_variant else base
-        compared = variant if writes_variant and has_variant else base
-        try:
-            stored = extension.read(compared)
-        except UnusableSnapshot as error:
-            return Slot(compared, written, base, problem=f"{short_path(compared)} {error}")
-        except OSError as error:
-            problem = f"cannot read {short_path(compared)}: {error.strerror}"
-            return Slot(compared, written, base, problem=problem)
-        return Slot(
-            compared, written, base, stored, None, compared == variant and _holds(base, stored)
-        )
+
+def open_slot(base: Path, variant: Path | None) -> Slot:
+    """`variant` is the file of this release, if that is the one to write."""
+    written = variant or base
+    compared = written if os.path.exists(written) else base
+    try:
+        text = files.read(compared)
+    except UnusableSnapshot as error:
+        return Slot(compared, written, base, problem=f"{short_path(compared)} {error}")
+    except OSError as error:
+        problem = f"cannot read {short_path(compared)}: {error.strerror}"
+        return Slot(compared, written, base, problem=problem)
+    return Slot(compared, written, base, text, repeats_base=compared != base and _holds(base, text))
 
 
 def _holds(path: Path, text: str | None) -> bool:
     try:
-        return extension.read(path) == text
+        return files.read(path) == text
     except (OSError, UnusableSnapshot):
         return False

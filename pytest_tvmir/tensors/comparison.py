@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_tvmir.core.failure import Aspect, Mismatch
+from pytest_tvmir.tensors.dtypes import is_inexact
+
 Array = NDArray[Any]
 
 # (rtol, atol). float32's pass pretrained ResNet-50, where 1e-5 for both does not. The narrow
@@ -32,15 +35,6 @@ class Shape(tuple[int, ...]):
 
 
 @dataclass(frozen=True)
-class Mismatch:
-    subject: str
-    """What differs, such as "output 0"."""
-    details: tuple[str, ...]
-    picture: tuple[str, ...] = ()
-    """Where the wrong values lie, if only values are wrong."""
-
-
-@dataclass(frozen=True)
 class Tolerance:
     """The user's tolerances. None stands for the default of each output's dtype."""
 
@@ -50,11 +44,6 @@ class Tolerance:
     def for_dtype(self, dtype: np.dtype[Any]) -> tuple[float, float]:
         rtol, atol = _TOLERANCES.get(dtype.name, _EIGHT_BIT_TOLERANCE)
         return (rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol)
-
-
-def is_inexact(dtype: np.dtype[Any]) -> bool:
-    # By name, because the dtypes that ml_dtypes adds are outside numpy's hierarchy.
-    return "float" in dtype.name or "complex" in dtype.name
 
 
 def as_array(leaf: Any) -> Array | None:
@@ -71,18 +60,18 @@ def compare(
         # A framework may return a shape as its sizes where TVM returns it whole.
         if len(_spread_shapes(actual)) != len(_spread_shapes(expected)):
             count = f"{len(actual)} outputs, expected {len(expected)}"
-            return Mismatch("the number of outputs", (count, *_signatures(actual, expected)))
+            return Mismatch((), (count, *_signatures(actual, expected)))
         actual, expected = _spread_shapes(actual), _spread_shapes(expected)
 
-    problems = {}
-    mistyped = False
+    problems: dict[int, str] = {}
+    wrong: list[tuple[int, Aspect]] = []
     for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        problem = _type_problem(got, wanted)
-        mistyped = mistyped or problem is not None
-        if problem := problem or _value_problem(got, wanted, tolerance):
-            problems[index] = problem
+        if found := _type_problems(got, wanted) or _value_problem(got, wanted, tolerance):
+            problems[index] = "; ".join(found.values())
+            wrong += ((index, aspect) for aspect in found)
     if not problems:
         return None
+    mistyped = any(aspect is not Aspect.VALUES for _, aspect in wrong)
     (first, problem), *others = problems.items()
     details = [problem, *(f"output {i}: {text}" for i, text in others[:_LISTED_OUTPUTS])]
     if len(others) > _LISTED_OUTPUTS:
@@ -90,27 +79,27 @@ def compare(
     if mistyped and len(actual) > 1:
         details += _signatures(actual, expected)
     picture = () if mistyped else _picture(_wrong(actual[first], expected[first], tolerance))
-    return Mismatch(f"output {first}", tuple(details), picture)
+    return Mismatch(tuple(wrong), tuple(details), picture)
 
 
 def differ_in_type(actual: Sequence[Any], expected: Sequence[Any]) -> bool:
     """Whether the count, a shape or a dtype differs."""
     if len(actual) != len(expected):
         actual, expected = _spread_shapes(actual), _spread_shapes(expected)
-    return len(actual) != len(expected) or any(map(_type_problem, actual, expected))
+    return len(actual) != len(expected) or any(map(_type_problems, actual, expected))
 
 
-def passing_tolerance(
+def passing_atol(
     actual: Sequence[Any], expected: Sequence[Any], tolerance: Tolerance
-) -> str | None:
-    """The least round atol under which these outputs match, as an argument; None if none does."""
+) -> float | None:
+    """The least round atol under which these outputs match, if there is one."""
 
     def passes(atol: float) -> bool:
         return compare(actual, expected, Tolerance(tolerance.rtol, atol)) is None
 
     atols = [float(f"{digit}e{exponent}") for exponent in range(-16, 39) for digit in (1, 2, 5)]
     place = bisect.bisect_left(atols, True, key=passes)
-    return f"atol={_short(atols[place])}" if place < len(atols) else None
+    return atols[place] if place < len(atols) else None
 
 
 def shortest_float(number: Any) -> str:
@@ -169,20 +158,21 @@ def _family(dtype: np.dtype[Any]) -> str:
     return "inexact" if is_inexact(dtype) else "bool" if dtype.kind == "b" else "integer"
 
 
-def _type_problem(actual: Any, expected: Any) -> str | None:
+def _type_problems(actual: Any, expected: Any) -> dict[Aspect, str]:
     got, wanted = as_array(actual), as_array(expected)
     if got is None or wanted is None:
-        return None if got is wanted else f"{_describe(actual)}, expected {_describe(expected)}"
-    problems = []
+        text = f"{_describe(actual)}, expected {_describe(expected)}"
+        return {} if got is wanted else {Aspect.SHAPE: text}
+    problems = {}
     if got.shape != wanted.shape:
-        problems.append(f"shape {got.shape}, expected {wanted.shape}")
+        problems[Aspect.SHAPE] = f"shape {got.shape}, expected {wanted.shape}"
     if _is_python_scalar(expected):  # It has no width to hold TVM to.
         same_dtype = _family(got.dtype) == _family(wanted.dtype)
     else:
         same_dtype = got.dtype.name == wanted.dtype.name
     if not same_dtype:
-        problems.append(f"dtype {got.dtype.name}, expected {wanted.dtype.name}")
-    return "; ".join(problems) or None
+        problems[Aspect.DTYPE] = f"dtype {got.dtype.name}, expected {wanted.dtype.name}"
+    return problems
 
 
 def _widened(array: Array) -> Array:
@@ -207,13 +197,13 @@ def _picture(wrong: Array) -> tuple[str, ...]:
     return tuple("".join(".#"[bool(cell)] for cell in row) for row in grid)
 
 
-def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
+def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> dict[Aspect, str]:
     got, wanted = as_array(actual), as_array(expected)
     if got is None or wanted is None:
-        return None
+        return {}
     places = np.flatnonzero(_wrong(got, wanted, tolerance))
     if not places.size:
-        return None
+        return {}
     if is_inexact(got.dtype):
         rtol, atol = tolerance.for_dtype(got.dtype)
         rule = f"rtol {_short(rtol)}, atol {_short(atol)}"
@@ -224,10 +214,10 @@ def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | No
         excess = np.abs(got_wrong - wanted_wrong) / (atol + rtol * np.abs(wanted_wrong) + 1e-300)
     worst = places[np.argmax(np.where(np.isnan(excess), np.inf, excess))]
     place = [int(i) for i in np.unravel_index(worst, got.shape)]
-    return (
-        f"{places.size} of {got.size} values differ; worst at {place}: "
+    return {
+        Aspect.VALUES: f"{places.size} of {got.size} values differ; worst at {place}: "
         f"{got.flat[worst]!s}, expected {wanted.flat[worst]!s} ({rule})"
-    )
+    }
 
 
 def _short(number: float) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.tensors.comparison import Array, is_inexact, shortest_float
+from pytest_tvmir.tensors.comparison import Array, shortest_float
+from pytest_tvmir.tensors.dtypes import is_inexact
 
 _WIDTH = 92
 

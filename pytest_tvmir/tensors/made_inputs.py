@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.frontends.interface import Sample
-from pytest_tvmir.ir import arrays, releases
-from pytest_tvmir.ir.programs.base import Parameter
-from pytest_tvmir.ir.programs.sizes import evaluate_size
-from pytest_tvmir.tensors.comparison import is_inexact
-
-Bounds = Mapping[str, tuple[int | None, int | None]]
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.signature import Bounds, Parameter, Symbol, evaluate_size
+from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
 
 _MAY_INDEX = re.compile(
     r"take|gather|scatter|index|hot|embed|nll|slice|reverse|call_", re.IGNORECASE
@@ -61,18 +57,14 @@ class _Maker:
     def _input(self, parameter: Parameter) -> Any:
         if parameter.kind == "tuple":
             return self.inputs(parameter.fields)
-        dtype = (
-            arrays.numpy_dtype(parameter.dtype or "float32")
-            if parameter.dtype != "handle"
-            else None
-        )
+        dtype = numpy_dtype(parameter.dtype or "float32")
         if dtype is None or (parameter.sizes is None and parameter.kind != "scalar"):
             raise SourceError(
                 f"cannot make the input {parameter.name} from its type; pass the inputs"
             )
         if parameter.kind == "scalar":
-            size = [releases.identity(var) for var in parameter.sizes or ()]
-            return self.made_sizes.get(size[0] if size else None) or self._array([], dtype).item()
+            (symbol,) = parameter.sizes or (None,)
+            return self.made_sizes.get(symbol) or self._array([], dtype).item()
         shape = [evaluate_size(size, self._size) for size in parameter.sizes or ()]
         return tuple(shape) if parameter.kind == "shape" else self._array(shape, dtype)
 
@@ -87,13 +79,10 @@ class _Maker:
             values = self._random.randint(self._low, self._high + 1, shape)
         return np.asarray(values).astype(dtype)
 
-    def _size(self, symbol: Any) -> int:
-        is_var = releases.is_node(symbol)
-        key = releases.identity(symbol) if is_var else symbol or object()
+    def _size(self, symbol: Symbol | None) -> int:
+        key = symbol or object()
         if key not in self.made_sizes:
-            least, most = self._bounds.get(
-                releases.name_of(symbol) if is_var else symbol, (0, None)
-            )
+            least, most = self._bounds.get(symbol.name if symbol else "", (0, None))
             taken = self.made_sizes.values() if self._distinct else ()
             sizes = itertools.count(max(least or 0, _SMALLEST_SYMBOLIC_SIZE))
             size = next(size for size in sizes if size not in taken)

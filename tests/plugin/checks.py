@@ -1,20 +1,65 @@
-"""Checks without snapshots, and faults planted in TVM's real converters."""
+"""Checks in this process, and faults planted in TVM's real converters."""
+
+from pathlib import Path
 
 import onnx.parser
+import pytest
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
-from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.core.records import Case, Settings
-from pytest_tvmir.reporting.failure import message
+from pytest_tvmir.core.errors import CheckError
+from pytest_tvmir.session.lifecycle import pending_test
+from pytest_tvmir.session.options import Options
 
 
-def check(model, *inputs, settings=None, **arguments):
-    """Raise as the fixture does, or give the Outcome."""
-    outcome = evaluate(Case(model, inputs, **arguments), settings or Settings(timeout=120))
-    if outcome.failures:
-        raise outcome.failures[0].error(message(outcome.failures))
-    return outcome
+class Check:
+    """Calls the real fixture, which blesses into a scratch folder.
+
+    An argument such as `tvm_isolate="all"` stands for that flag on the command line.
+    """
+
+    def __init__(self, tvmir, item, folder):
+        self._tvmir, self._config, self._folder = tvmir, item.config, folder
+        self._test = pending_test(item)
+
+    def __call__(self, model, *inputs, **arguments):
+        flags = {name: arguments.pop(name) for name in list(arguments) if name.startswith("tvm_")}
+        arguments["name"] = str(len(self._test.checks))
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in {"update_snapshots": True, **flags}.items():
+                patch.setattr(self._config.option, name, value)
+            self._test.options = Options(self._config)
+            self._test.options.snapshot_folder = self._folder
+            if "passes" in arguments:
+                return self._tvmir.check_pass(model, arguments.pop("passes"), *inputs, **arguments)
+            return self._tvmir.check(model, *inputs, **arguments)
+
+    @property
+    def record(self):
+        """What the reports get of the last check."""
+        return self._test.checks[-1].record
+
+    @property
+    def snapshot(self):
+        """The text that the last check would write."""
+        return self._test.checks[-1].staged[1]
+
+    @property
+    def repro(self):
+        return Path(self.record.repro).read_text(encoding="utf-8")
+
+    def passes(self, *arguments, **keywords):
+        self(*arguments, **keywords)
+        return self.record.verdict == "passed"
+
+    def failure(self, *arguments, **keywords):
+        with pytest.raises(CheckError):
+            self(*arguments, **keywords)
+        return self.record
+
+    def forget(self):
+        """Keeps these checks out of this run's own summary."""
+        self._test.checks.clear()
 
 
 def plant(monkeypatch, op, emit, frontend="export"):

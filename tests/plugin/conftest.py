@@ -13,13 +13,24 @@ def release():
     return VERSIONS.release
 
 
+@pytest.fixture
+def check(tvmir, request, tmp_path_factory):
+    from checks import Check
+
+    check = Check(tvmir, request.node, tmp_path_factory.mktemp("snapshots"))
+    yield check
+    check.forget()
+
+
 @pytest.fixture(scope="session")
 def _warm_torch():
-    """Projects run in forks, which would each load torch's exporter anew."""
-    import torch
-    from checks import check
+    """Projects run in forks, which would each load torch's exporter and TVM's importers anew."""
+    with tamed_warnings():
+        import tvm.relax.frontend.torch  # noqa: F401
 
-    check(torch.relu, torch.ones(2))
+        from pytest_tvmir.frontends.torch.internals import warm_up_decompositions
+
+        warm_up_decompositions()
 
 
 @pytest.fixture

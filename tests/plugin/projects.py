@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -32,8 +33,12 @@ class Run(pytest.RunResult):
         print(output)  # For when an assertion on it fails.
 
     def expect(self, *texts, changed=(), **outcomes):
+        """A pytest that dies changes no file either, so it must have come to its end."""
+        assert self.ret in set(pytest.ExitCode) - {pytest.ExitCode.INTERNAL_ERROR}
         if outcomes:
             self.assert_outcomes(**outcomes)
+        else:
+            assert texts, "say what the run should have done"
         assert [text for text in texts if text not in self.output] == []
         assert self.changed == set(changed)
         return self
@@ -90,6 +95,8 @@ class Project:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            # A shell starts background jobs with SIGINT ignored, and Python would leave it so.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     @staticmethod

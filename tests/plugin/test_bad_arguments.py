@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from checks import check
 from torch import nn
 from torch.export import Dim
 
@@ -58,12 +57,12 @@ def test_misuse(tvmir, arguments, cause):
         (nn.ReLU(), [x], {"reference": object()}, "of type object cannot be compared"),
     ],
 )
-def test_the_tests_own_fault(frontend, model, inputs, arguments, cause):
+def test_the_tests_own_fault(check, frontend, model, inputs, arguments, cause):
     with pytest.raises(SourceError, match=cause):
         check(model, *inputs, frontend=frontend, **arguments)
 
 
-def test_a_size_outside_the_dynamic_range():
+def test_a_size_outside_the_dynamic_range(check):
     with pytest.raises(SourceError, match="size 9 of input is outside the dynamic range 0 to 8"):
         check(nn.ReLU(), x, dynamic_shapes=({0: Dim("n", max=8)},), more_inputs=[(torch.ones(9),)])
 
@@ -72,7 +71,7 @@ def test_a_size_outside_the_dynamic_range():
     ("name", "content", "cause"),
     [("a.pt2", None, "no model file"), ("a.pt2", b"junk", "cannot read"), ("a.h5", b"", "ends in")],
 )
-def test_a_bad_model_file(tmp_path, name, content, cause):
+def test_a_bad_model_file(check, tmp_path, name, content, cause):
     if content is not None:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(SourceError, match=cause):
@@ -80,7 +79,7 @@ def test_a_bad_model_file(tmp_path, name, content, cause):
 
 
 @pytest.mark.parametrize("frontend", ["export", "fx"])
-def test_an_op_that_tvm_lacks_is_named(frontend):
+def test_an_op_that_tvm_lacks_is_named(check, frontend):
     with pytest.raises(ConversionError, match="lgamma"):
         check(torch.lgamma, x, frontend=frontend)
 

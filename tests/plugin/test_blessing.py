@@ -13,6 +13,7 @@ def test_a(tvmir):
 def test_b(tvmir):
     tvmir.check(torch.abs, x, frontend="fx")
 """
+WITHHELD = f"not written, as its test did not end well: {A}"
 CHANGED = 'tvmir.check(torch.exp, x, frontend="fx")'
 
 
@@ -54,50 +55,62 @@ def test_a_change_is_a_diff_until_it_is_blessed(blessed):
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("argument", "ending"),
     [
-        "test_a.py::test_b",
-        "--ignore=test_a.py",
-        "--deselect=test_a.py::test_a",
-        "-knot(test_b)",
-        "--setup-only",
-        "--collect-only",
-        "--sw",
-        "--lf",
+        ("test_a.py::test_b", "1 passed"),
+        ("--ignore=test_a.py", "no tests ran"),
+        ("--deselect=test_a.py::test_a", "1 passed, 1 deselected"),
+        ("-knot(test_b)", "1 passed, 1 deselected"),
+        ("--setup-only", "no tests ran"),
+        ("--collect-only", "2 tests collected"),
+        ("--sw", "2 passed"),
+        ("--lf", "2 passed"),
     ],
 )
-def test_a_partial_run_deletes_nothing(blessed, arguments):
-    assert blessed.bless(arguments).changed == set()
+def test_a_partial_run_deletes_nothing(blessed, argument, ending):
+    blessed.bless(argument).expect(f"= {ending} in ")
 
 
 @pytest.mark.parametrize(
-    "code",
+    ("code", "ending"),
     [
-        "pytest.importorskip('no_such_module')",
-        "import no_such_module",
-        "def test_a(tvmir): assert False",
-        "def test_a(tvmir): pass",
-        "def test_a(tvmir): pytest.skip()",
-        "def test_a(tvmir): tvmir.check(torch.exp, x, reference=x)",
-        f"def test_a(tvmir): {CHANGED}; assert False",
-        f"def test_a(tvmir): {CHANGED}; pytest.skip()",
-        f"def test_a(tvmir): {CHANGED}; pytest.xfail()",
-        f"def test_a(tvmir): {CHANGED}; pytest.exit('stop')",
-        f"def test_a(tvmir): {CHANGED}; raise KeyboardInterrupt",
-        f"def test_a(tvmir): {CHANGED}; tvmir.check(torch.exp, x, reference=x, name='wrong')",
-        f"def test_a(tvmir, request): {CHANGED}; request.addfinalizer(lambda: 1 / 0)",
-        f"def test_a(request, tvmir): request.node.addfinalizer(lambda: 1 / 0); {CHANGED}",
-        f"@pytest.mark.xfail\ndef test_a(tvmir): {CHANGED}",
-        f"@pytest.mark.xfail\ndef test_a(tvmir): {CHANGED}; assert False",
-        f"@pytest.mark.xfail(strict=True)\ndef test_a(tvmir): {CHANGED}",
-        f"def test_a(tvmir, subtests):\n {CHANGED}\n with subtests.test(): assert False",
-        "def test_a(tvmir):\n with pytest.raises(NumericsError):\n"
-        "  tvmir.check(torch.exp, x, reference=x)",
+        ("pytest.importorskip('no_such_module')", "= 1 skipped"),
+        ("import no_such_module", "= 1 error"),
+        ("def test_a(tvmir): assert False", "= 1 failed"),
+        ("def test_a(tvmir): pass", "= 1 passed"),
+        ("def test_a(tvmir): pytest.skip()", "= 1 skipped"),
+        ("def test_a(tvmir): tvmir.check(torch.exp, x, reference=x)", "NumericsError: output 0"),
+        (f"def test_a(tvmir): {CHANGED}; assert False", WITHHELD),
+        (f"def test_a(tvmir): {CHANGED}; pytest.skip()", WITHHELD),
+        (f"def test_a(tvmir): {CHANGED}; pytest.xfail()", WITHHELD),
+        (f"def test_a(tvmir): {CHANGED}; pytest.exit('stop')", "Exit: stop"),
+        (f"def test_a(tvmir): {CHANGED}; raise KeyboardInterrupt", "! KeyboardInterrupt !"),
+        (
+            f"def test_a(tvmir): {CHANGED}; tvmir.check(torch.exp, x, reference=x, name='wrong')",
+            WITHHELD,
+        ),
+        (f"def test_a(tvmir, request): {CHANGED}; request.addfinalizer(lambda: 1 / 0)", WITHHELD),
+        (
+            f"def test_a(request, tvmir): request.node.addfinalizer(lambda: 1 / 0); {CHANGED}",
+            WITHHELD,
+        ),
+        (f"@pytest.mark.xfail\ndef test_a(tvmir): {CHANGED}", WITHHELD),
+        (f"@pytest.mark.xfail\ndef test_a(tvmir): {CHANGED}; assert False", WITHHELD),
+        (f"@pytest.mark.xfail(strict=True)\ndef test_a(tvmir): {CHANGED}", WITHHELD),
+        (
+            f"def test_a(tvmir, subtests):\n {CHANGED}\n with subtests.test(): assert False",
+            WITHHELD,
+        ),
+        (
+            "def test_a(tvmir):\n with pytest.raises(NumericsError):\n"
+            "  tvmir.check(torch.exp, x, reference=x)",
+            "= 1 passed",
+        ),
     ],
 )
-def test_a_test_that_does_not_end_well_changes_nothing(blessed, code):
+def test_a_test_that_does_not_end_well_changes_nothing(blessed, code, ending):
     blessed.test(code)
-    assert blessed.bless("-x").changed == set()
+    blessed.bless("-x").expect(ending)
 
 
 def test_under_xdist_a_crashed_worker_loses_nothing(blessed):

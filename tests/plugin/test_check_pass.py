@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import tvm
 from building import Tensor, const, module_of, size, structural_equal
-from checks import check
 from tvm import relax, te
 from tvm.ir.transform import PassContext, Sequential
 from tvm.relax import op
@@ -52,32 +51,38 @@ def test_the_snapshot_shows_before_and_after(project):
     assert ("R.multiply" in before, "R.add(x, const(6.0, f32))" in after) == (True, True)
 
 
-def test_a_pass_that_changes_nothing_says_so():
-    outcome = check(exp, passes=tidy)
-    assert outcome.text.startswith("# CanonicalizeBindings changed nothing\n")
-    assert outcome.text.count("def main") == 1
+def test_a_pass_that_changes_nothing_says_so(check):
+    check(exp, passes=tidy)
+    assert check.snapshot.startswith("# CanonicalizeBindings changed nothing\n")
+    assert check.snapshot.count("def main") == 1
 
 
 @pytest.mark.parametrize(
     "group", [list, Sequential, lambda p: [p[0], Sequential([Sequential(p[1:])])]]
 )
-def test_the_first_wrong_pass_is_named(group):
+def test_the_first_wrong_pass_is_named(check, group):
     also_wrong = replacing(lambda _, x: op.cos(x), "AlsoWrong")
     copy = exp.clone()
     with pytest.raises(NumericsError, match=r"(?s)module before.*wrong pass: Wrong \(pass 2 of 3"):
         check(exp, passes=group([fold, wrong, also_wrong]))
     assert structural_equal(exp, copy)
+    assert (check.record.first_wrong_pass, check.record.first_wrong_op) == (
+        "Wrong (pass 2 of 3)",
+        None,
+    )
 
 
-def test_opt_levels_count_only_inside_a_sequential():
+def test_opt_levels_count_only_inside_a_sequential(check):
     late = replacing(lambda _, x: op.sin(x), "Late", opt_level=3)
     with pytest.raises(NumericsError):
         check(exp, passes=late)
-    assert "# skipped: Late (its opt level is 3" in check(exp, passes=Sequential([late])).text
+    check(exp, passes=Sequential([late]))
+    assert "# skipped: Late (its opt level is 3" in check.snapshot
     with PassContext(opt_level=3), pytest.raises(NumericsError):
         check(exp, passes=Sequential([late]))
     with PassContext(opt_level=3, disabled_pass=["Late"]):
-        assert "the PassContext disables it" in check(exp, passes=Sequential([late])).text
+        check(exp, passes=Sequential([late]))
+    assert "the PassContext disables it" in check.snapshot
 
 
 @pytest.mark.usefixtures("exp_legalized_as_sin")
@@ -91,21 +96,21 @@ def test_opt_levels_count_only_inside_a_sequential():
     ],
     ids=["pass", "sequential", "callable", "pipeline"],
 )
-def test_a_wrong_legalization_cannot_agree_with_itself(legalize):
+def test_a_wrong_legalization_cannot_agree_with_itself(check, legalize):
     with pytest.raises(SourceError, match=r"(?s)cannot do without .*LegalizeOps.*reference="):
         check(exp, passes=legalize)
     with pytest.raises(NumericsError, match="first wrong pass"):
         check(exp, passes=legalize, reference=lambda x: np.exp(x) + 6)
 
 
-def test_a_module_that_cannot_run_is_the_inputs_fault():
+def test_a_module_that_cannot_run_is_the_inputs_fault(check):
     missing = module_of(lambda _, x: op.call_pure_packed("no.such", x, ty_args=x.ty), [4])
     with pytest.raises(SourceError, match=r"(?s)the input's fault.*no\.such.*unverified="):
         check(missing, passes=fold)
     assert check(missing, passes=fold, unverified="it calls out").outputs is None
 
 
-def test_ill_formed_ir_is_laid_at_the_right_door():
+def test_ill_formed_ir_is_laid_at_the_right_door(check):
     stray = replacing(lambda _, x: op.add(x, relax.Var("stray", x.ty)), "Stray")
     with pytest.raises(ConversionError, match="first wrong pass: Stray"):
         check(exp, passes=[fold, stray, tidy])
@@ -123,19 +128,19 @@ def test_ill_formed_ir_is_laid_at_the_right_door():
         ([], ValueError, "at least one pass"),
     ],
 )
-def test_bad_passes(passes, error, cause):
+def test_bad_passes(check, passes, error, cause):
     with pytest.raises(error, match=cause):
         check(exp, passes=passes)
 
 
-def test_made_inputs_have_distinct_sizes_and_safe_indices():
+def test_made_inputs_have_distinct_sizes_and_safe_indices(check):
     table = relax.Var("table", Tensor([size("n"), size("m")], "float32"))
     indices = relax.Var("indices", Tensor([50], "int64"))
     outcome = check(relax.Tuple([op.take(table, indices, axis=0), table, indices]), passes=tidy)
     assert (outcome.outputs[1].shape, set(outcome.outputs[2])) == ((3, 4), {0, 1})
 
 
-def test_a_tir_pass_that_drops_an_initialisation():
+def test_a_tir_pass_that_drops_an_initialisation(check):
     def row_sums(initialised):
         a, k = te.placeholder((2, 3), name="a"), te.reduce_axis((0, 3))
         function = te.create_prim_func([a, te.compute((2,), lambda i: te.sum(a[i, k], k))])
@@ -148,7 +153,7 @@ def test_a_tir_pass_that_drops_an_initialisation():
         check(row_sums(True), passes=lambda module: row_sums(False))
 
 
-def test_every_stage_of_lowering_prints_and_runs():
+def test_every_stage_of_lowering_prints_and_runs(check):
     legalized = relax.transform.LegalizeOps()(module_of(lambda _, x: op.nn.softmax(x), [size(), 4]))
     (function,) = (f for f in legalized.functions.values() if not isinstance(f, relax.Function))
     with tvm.target.Target("llvm", host="llvm") as target:

@@ -1,5 +1,6 @@
 """The first wrong op, and the repro."""
 
+import collections
 import os
 import re
 import subprocess
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from checks import check, onnx_model, plant
+from checks import onnx_model, plant
 from projects import release_folder
 from torch import nn
 from tvm import relax
@@ -18,8 +19,6 @@ from tvm.relax import op
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from pytest_tvmir import BuildError, ConversionError, CrashError, ExecutionError, NumericsError
-from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.core.records import Case, Settings
 from pytest_tvmir.frontends.torch.export_graph import ExportGraph
 from pytest_tvmir.tensors.literals import literal
 
@@ -40,21 +39,16 @@ def line_of(text):
         return next(number for number, line in enumerate(file, 1) if text in line)
 
 
-def failure_of(model, *inputs, **arguments):
-    (failure,) = evaluate(Case(model, inputs, **arguments), Settings(timeout=120)).failures
-    return failure
-
-
 @pytest.mark.parametrize("frontend", ["export", "fx"])
 @pytest.mark.parametrize("name", ["sin", "tanh", "exp"], ids=["first", "middle", "last"])
-def test_a_planted_fault_is_named(monkeypatch, frontend, name):
+def test_a_planted_fault_is_named(check, monkeypatch, frontend, name):
     key = f"{name}.default" if frontend == "export" else name
     plant(monkeypatch, key, op.cos, frontend)
-    failure = failure_of(chain, x, frontend=frontend)
+    failure = check.failure(chain, x, frontend=frontend)
     place = rf"from \S*test_diagnosis.py:{line_of(f'torch.{name}(')}"
-    pattern = rf"first wrong op: (aten\.)?{key}, {place}, converted by planted \(\S*checks.py:\d+\)"
-    assert re.fullmatch(pattern, failure.details[1])
-    assert re.findall(r"= torch\.(?:ops\.aten\.)?(\w+)[.(]", failure.repro.split("model =")[0]) == [
+    pattern = rf"(aten\.)?{key}, {place}, converted by planted \(\S*checks.py:\d+\)"
+    assert re.fullmatch(pattern, failure.first_wrong_op)
+    assert re.findall(r"= torch\.(?:ops\.aten\.)?(\w+)[.(]", check.repro.split("model =")[0]) == [
         name
     ]
 
@@ -68,14 +62,14 @@ def test_a_planted_fault_is_named(monkeypatch, frontend, name):
         (lambda a: op.take(a, relax.const([2**40] * 3, "int64"), 0), CrashError),
     ],
 )
-def test_so_is_one_that_stops_the_import_or_the_run(monkeypatch, emit, error):
+def test_so_is_one_that_stops_the_import_or_the_run(check, monkeypatch, emit, error):
     plant(monkeypatch, "tanh.default", emit)
     with pytest.raises(error, match=r"first wrong op: aten\.tanh\.default"):
         check(chain, x)
 
 
-def test_real_bugs_with_their_real_converters():
-    details = "\n".join(failure_of(lambda a: F.selu(a + 1) * 2, x).details)
+def test_real_bugs_with_their_real_converters(check):
+    details = check.failure(lambda a: F.selu(a + 1) * 2, x).message
     assert re.search(
         r"aten.elu.default \(decomposed from aten.selu.default\), from .*, "
         r"converted by _elu \(\S*base_fx_graph_translator.py:\d+\)",
@@ -88,13 +82,30 @@ def test_real_bugs_with_their_real_converters():
         check(lambda a: torch.lgamma(a + 2).sin(), x)
 
 
-def test_an_item_of_a_tuple_is_blamed_on_the_op_that_made_it(monkeypatch):
+@pytest.mark.parametrize("name", ["normalize", "operand", "empty"])
+def test_a_layers_name_does_not_move_the_blame(check, name):
+    layers = {name: nn.AvgPool2d(2, divisor_override=1), "relu": nn.ReLU()}
+    model = nn.Sequential(collections.OrderedDict(layers))
+    failure = check.failure(model, x.reshape(1, 1, 3, 4) + 2, frontend="fx")
+    assert failure.first_wrong_op.startswith(f"nn.AvgPool2d ({name})")
+
+
+def test_the_sample_that_failed_is_the_one_that_is_searched(check):
+    numbers, more = torch.tensor([4, 6]), [(torch.tensor([2, 3]),)] * 10 + [(torch.tensor([2, 0]),)]
+    failure = check.failure(
+        lambda a: (numbers + 0) / a, numbers, more_inputs=more, reference=lambda a: a * 0 + 1
+    )
+    assert (failure.error, "for more_inputs[10]" in failure.message) == ("CrashError", True)
+    assert failure.first_wrong_op.startswith("aten.div")
+
+
+def test_an_item_of_a_tuple_is_blamed_on_the_op_that_made_it(check, monkeypatch):
     plant(monkeypatch, "split_with_sizes.default", lambda a, *_: op.split(op.negative(a), 2, 1))
-    assert "first wrong op: aten.split_with_sizes" in failure_of(chain, x).details[1]
+    assert "first wrong op: aten.split_with_sizes" in check.failure(chain, x).message
 
 
 @pytest.mark.parametrize("name", ["Sin", "Tanh", "Exp"])
-def test_onnx(monkeypatch, name):
+def test_onnx(check, monkeypatch, name):
     model = onnx_model("""(float[n, 4] x) => (float[n, 2, 2] y) <int64[3] sizes = {0, 2, 2}> {
         a = Sin(x) b = Reshape(a, sizes) c = Tanh(b) d = Add(b, c) y = Exp(d)
     }""")
@@ -102,25 +113,25 @@ def test_onnx(monkeypatch, name):
     converter = getattr(onnx_frontend, name)
     for version in [attribute for attribute in dir(converter) if attribute.startswith("_impl_v")]:
         monkeypatch.setattr(converter, version, fault)
-    failure = failure_of(model, x)
-    assert re.match(rf"first wrong op: {name}, from node \d.*test_diagnosis.py", failure.details[1])
-    assert re.findall(r"make_node\('(\w+)'", failure.repro) == [name]
+    failure = check.failure(model, x)
+    assert re.match(rf"{name}, from node \d.*test_diagnosis.py", failure.first_wrong_op)
+    assert re.findall(r"make_node\('(\w+)'", check.repro) == [name]
 
 
-def test_drift_is_told_from_a_fault():
+def test_drift_is_told_from_a_fault(check):
     def chaotic(a):
         for _ in range(16):
             a = torch.sin(a * 7)
         return a
 
-    advice = failure_of(chaotic, x / 3).details[-1]
+    advice = check.failure(chaotic, x / 3).message
     assert "Every op is right alone" in advice
-    assert check(chaotic, x / 3, atol=float(re.search(r"atol=(\S+)\.$", advice)[1])).matched
+    assert check.passes(chaotic, x / 3, atol=float(re.search(r"atol=(\S+)\.(\n|$)", advice)[1]))
 
 
-def test_a_wrong_reference_blames_no_op():
-    failure = failure_of(chain, x, reference=lambda a: chain(a) + 1)
-    assert ("look at reference=" in failure.details[-1], failure.repro) == (True, None)
+def test_a_wrong_reference_blames_no_op(check):
+    failure = check.failure(chain, x, reference=lambda a: chain(a) + 1)
+    assert ("look at reference=" in failure.message, failure.repro) == (True, None)
 
 
 @pytest.mark.parametrize(
@@ -131,16 +142,17 @@ def test_a_wrong_reference_blames_no_op():
         (lambda: time.sleep(600), "time limit"),
     ],
 )
-def test_trouble_in_the_search_does_not_hide_the_failure(monkeypatch, trouble, cause):
+def test_trouble_in_the_search_does_not_hide_the_failure(check, monkeypatch, trouble, cause):
     monkeypatch.setattr(ExportGraph, "replay", lambda *_: trouble())
     with pytest.raises(NumericsError, match=f"(?s)values differ.*search .* stopped.*{cause}"):
-        check(F.selu, x, settings=Settings(timeout=5))
+        check(F.selu, x, tvm_timeout=5)
 
 
 @pytest.mark.parametrize("frontend", ["export", "fx"])
-def test_large_inputs_become_small_ones(frontend):
+def test_large_inputs_become_small_ones(check, frontend):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AvgPool2d(2, divisor_override=3))
-    repro = failure_of(model, torch.rand(2, 3, 40, 40), frontend=frontend).repro
+    check.failure(model, torch.rand(2, 3, 40, 40), frontend=frontend)
+    repro = check.repro
     assert (bool(re.search(r"aten.conv|Conv2d", repro)), "torch.tensor([[[[" in repro) == (
         False,
         True,
@@ -190,12 +202,13 @@ def test_literals_are_exact():
         np.testing.assert_array_equal(eval(literal(array, "torch")).numpy(), array, strict=True)
 
 
-def test_a_fault_in_no_op_still_gets_a_repro():
-    complex_input = failure_of(torch.neg, x.cfloat(), unverified="a test")
-    assert "it fails with the inputs alone" in complex_input.details[-1]
-    assert "linalg_inv" in failure_of(torch.linalg.inv, torch.eye(2)).repro
+def test_a_fault_in_no_op_still_gets_a_repro(check):
+    complex_input = check.failure(torch.neg, x.cfloat(), unverified="a test")
+    assert "it fails with the inputs alone" in complex_input.message
+    check.failure(torch.linalg.inv, torch.eye(2))
+    assert "linalg_inv" in check.repro
 
 
-def test_a_decomposition_that_raises_is_torchs_fault():
-    failure = failure_of(torch.take, x[0, 0], torch.tensor(0))
-    assert (failure.kind, failure.headline[:22]) == ("SourceError", "torch cannot decompose")
+def test_a_decomposition_that_raises_is_torchs_fault(check):
+    failure = check.failure(torch.take, x[0, 0], torch.tensor(0))
+    assert (failure.error, failure.message[:22]) == ("SourceError", "torch cannot decompose")

@@ -2,7 +2,7 @@ import difflib
 import random
 
 from pytest_tvmir.reporting.diff import diff_lines
-from pytest_tvmir.reporting.failure import DIFF_LIMIT
+from pytest_tvmir.reporting.style import DIFF_LIMIT
 
 
 def patched(before, diff):

@@ -9,17 +9,29 @@ from pytest_tvmir.reporting.files import _JSON_FIELDS
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
-EXAMPLES = {
-    f"{page.stem}-{number}": code
+BLOCKS = {
+    page.stem: [code for _, code in re.findall(r"(?ms)^( *)```python\n(.*?)^\1```", text)]
     for page, text in TEXTS.items()
-    for number, (_, code) in enumerate(re.findall(r"(?ms)^( *)```python\n(.*?)^\1```", text))
+}
+CONFTESTS = {
+    page: [code for code in blocks if code.startswith("# conftest.py")]
+    for page, blocks in BLOCKS.items()
+}
+EXAMPLES = {
+    f"{page}-{number}": code
+    for page, blocks in BLOCKS.items()
+    for number, code in enumerate(blocks)
+    if code not in CONFTESTS[page]
 }
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example(project, name):
     project.write("test_example.py", EXAMPLES[name])
-    assert project.bless().changed
+    for conftest in CONFTESTS.get(name.rpartition("-")[0], ()):
+        project.write("conftest.py", conftest)
+    blessing = project.bless()
+    assert (blessing.ret, bool(blessing.changed)) == (pytest.ExitCode.OK, True)
     assert project.run().ret == pytest.ExitCode.OK
 
 

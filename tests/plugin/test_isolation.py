@@ -11,13 +11,12 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from checks import check, plant
+from checks import plant
 from tvm import relax
 
 from pytest_tvmir import CrashError, ExecutionError, NumericsError
-from pytest_tvmir.check import supervisor as guard
+from pytest_tvmir.check import supervisor
 from pytest_tvmir.check.targets import select_targets
-from pytest_tvmir.core.records import Settings
 from pytest_tvmir.isolation import forking
 
 x = torch.arange(4.0)
@@ -62,32 +61,32 @@ def wait_until(condition):
 
 
 @pytest.mark.parametrize("isolate", ["run", "all"])
-def test_a_segfault_in_generated_code(isolate):
-    arguments = {"reference": x[:1], "settings": Settings(isolate=isolate)}
+def test_a_segfault_in_generated_code(check, isolate):
+    arguments = {"reference": x[:1], "tvm_isolate": isolate}
     with pytest.raises(CrashError, match="died of SIGSEGV while running on llvm"):
         check(lambda a, i: a.index_select(0, i), x, torch.tensor([2**40]), **arguments)
 
 
-def test_an_abort_comes_with_stderr(at_run_time):
+def test_an_abort_comes_with_stderr(check, at_run_time):
     at_run_time(lambda a: (os.write(2, b"last words\n"), os.abort()))
     with pytest.raises(CrashError, match=r"(?s)SIGABRT while running on llvm.*last words"):
         check(torch.relu, x)
 
 
-def test_an_exit(at_run_time):
+def test_an_exit(check, at_run_time):
     at_run_time(lambda a: os._exit(3))
     with pytest.raises(CrashError, match="exited with status 3 while running"):
         check(torch.relu, x)
 
 
-def test_a_signal_with_no_name(at_run_time):
+def test_a_signal_with_no_name(check, at_run_time):
     number = signal.SIGRTMIN + 2
     at_run_time(lambda a: signal.raise_signal(number))
     with pytest.raises(CrashError, match=f"died of signal {number} while running"):
         check(torch.relu, x)
 
 
-def test_an_error_at_run_time(at_run_time):
+def test_an_error_at_run_time(check, at_run_time):
     at_run_time(lambda a: 1 / 0)
     with pytest.raises(ExecutionError, match=r"running on llvm failed: .*division by zero"):
         check(torch.relu, x)
@@ -95,7 +94,7 @@ def test_an_error_at_run_time(at_run_time):
 
 @pytest.mark.parametrize("isolate", ["run", "none"])
 @pytest.mark.parametrize("size", [3, 10_000_000])
-def test_an_unwritten_output_does_not_pass_as_zeros(monkeypatch, isolate, size):
+def test_an_unwritten_output_does_not_pass_as_zeros(check, monkeypatch, isolate, size):
     def unwritten(a):
         return relax.op.builtin.alloc_tensor(a.ty.shape, "float32", 0)
 
@@ -111,37 +110,37 @@ def test_an_unwritten_output_does_not_pass_as_zeros(monkeypatch, isolate, size):
     with pytest.raises(
         NumericsError, match=rf"{size} of {size} values differ.*: 3.39\d*e\+38, exp"
     ):
-        check(torch.relu, -torch.ones(size), frontend="fx", settings=Settings(isolate=isolate))
+        check(torch.relu, -torch.ones(size), frontend="fx", tvm_isolate=isolate)
 
 
-def test_a_hang_is_killed_with_what_it_started(at_run_time, tmp_path):
+def test_a_hang_is_killed_with_what_it_started(check, at_run_time, tmp_path):
     def hang(a):
         (tmp_path / "pid").write_text(str(os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "600")))
         time.sleep(600)
 
     at_run_time(hang)
     with pytest.raises(CrashError, match="timed out while running on llvm"):
-        check(torch.relu, x, settings=Settings(timeout=4))
+        check(torch.relu, x, tvm_timeout=4)
     wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
 
 
-def test_isolating_all_covers_the_importer(monkeypatch):
+def test_isolating_all_covers_the_importer(check, monkeypatch):
     plant(
         monkeypatch, "relu.default", lambda a: os.kill(os.getpid(), signal.SIGSEGV) or time.sleep(9)
     )
     with pytest.raises(CrashError, match="SIGSEGV while importing through the export frontend"):
-        check(torch.relu, x, settings=Settings(isolate="all"))
+        check(torch.relu, x, tvm_isolate="all")
 
 
 @pytest.mark.parametrize("isolate", ["run", "all"])
-def test_a_large_output_comes_back(isolate):
+def test_a_large_output_comes_back(check, isolate):
     big = torch.arange(8_000_000)
-    outcome = check(torch.neg, big, frontend="fx", settings=Settings(isolate=isolate))
+    outcome = check(torch.neg, big, frontend="fx", tvm_isolate=isolate)
     assert np.array_equal(outcome.outputs[0], -big.numpy())
 
 
 @pytest.mark.parametrize("isolate", ["run", "all"])
-def test_the_child_sees_the_ambient_scopes(at_run_time, isolate):
+def test_the_child_sees_the_ambient_scopes(check, at_run_time, isolate):
     def only_in_scope(a):
         assert tvm.transform.PassContext.current().opt_level == 1
         assert tvm.target.Target.current().kind.name == "llvm"
@@ -150,10 +149,10 @@ def test_the_child_sees_the_ambient_scopes(at_run_time, isolate):
 
     at_run_time(only_in_scope)
     with tvm.transform.PassContext(opt_level=1), tvm.target.Target("llvm"), torch.no_grad():
-        assert check(torch.relu, x, settings=Settings(isolate=isolate)).matched
+        assert check.passes(torch.relu, x, tvm_isolate=isolate)
 
 
-def test_a_crash_is_seen_while_a_fork_of_the_child_lives_on(at_run_time, tmp_path):
+def test_a_crash_is_seen_while_a_fork_of_the_child_lives_on(check, at_run_time, tmp_path):
     def fork_and_abort(a):
         if (pid := os.fork()) == 0:
             time.sleep(600)
@@ -166,7 +165,7 @@ def test_a_crash_is_seen_while_a_fork_of_the_child_lives_on(at_run_time, tmp_pat
     wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
 
 
-def test_checks_leave_no_child_and_no_open_file(at_run_time):
+def test_checks_leave_no_child_and_no_open_file(check, at_run_time):
     def held():
         children = Path(f"/proc/self/task/{threading.get_native_id()}/children")
         return len(os.listdir("/proc/self/fd")), children.exists() and children.read_text()
@@ -180,37 +179,36 @@ def test_checks_leave_no_child_and_no_open_file(at_run_time):
     assert held() == before
 
 
-def test_without_fork_it_says_so(monkeypatch):
-    monkeypatch.setattr(guard, "CAN_FORK", False)
-    assert check(torch.relu, x).notes == ("isolation is off: it needs Linux's fork",)
+def test_without_fork_it_says_so(check, monkeypatch):
+    monkeypatch.setattr(supervisor, "CAN_FORK", False)
+    assert check.passes(torch.relu, x)
+    assert check.record.notes == ["isolation is off: it needs Linux's fork"]
 
 
 @pytest.mark.parametrize("isolate", ["run", "all"])
-def test_when_the_system_refuses_a_fork_it_says_so(monkeypatch, isolate):
+def test_when_the_system_refuses_a_fork_it_says_so(check, monkeypatch, isolate):
     def refuse():
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
     monkeypatch.setattr(os, "fork", refuse)
-    outcome = check(torch.relu, x, settings=Settings(isolate=isolate))
-    assert outcome.matched
-    assert outcome.notes == (
+    assert check.passes(torch.relu, x, tvm_isolate=isolate)
+    assert check.record.notes == [
         "isolation is off where no child process could start: Cannot allocate memory",
-    )
+    ]
     assert select_targets(["cuda"], keep_all=True)[0][0].kind == "cuda"
 
 
-def test_a_child_that_gets_no_thread_is_no_crash_of_tvms(monkeypatch):
+def test_a_child_that_gets_no_thread_is_no_crash_of_tvms(check, monkeypatch):
     monkeypatch.setattr(forking, "_STACK_BYTES", 2**60)
-    outcome = check(torch.relu, x)
-    assert outcome.matched
-    assert "could start: can't start new thread" in outcome.notes[0]
+    assert check.passes(torch.relu, x)
+    assert "could start: can't start new thread" in check.record.notes[0]
 
 
-def test_with_sigchld_ignored(at_run_time):
+def test_with_sigchld_ignored(check, at_run_time):
     at_run_time(lambda a: os.abort())
     earlier = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
-        assert check(torch.neg, x).matched
+        assert check.passes(torch.neg, x)
         with pytest.raises(CrashError, match=r"(?s)ended while running on llvm.*Aborted"):
             check(torch.relu, x)
     finally:
@@ -251,6 +249,7 @@ def test_no_child_outlives_pytest(project, number):
         wait_until((project.path / "pid").exists)
         process.send_signal(number)
         process.communicate(timeout=60)
+    assert process.returncode in (pytest.ExitCode.INTERRUPTED, -signal.SIGKILL)
     wait_until(lambda: not is_running(int(project.read("pid"))))
 
 

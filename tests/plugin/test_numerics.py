@@ -13,7 +13,7 @@ def f32(*values):
 
 def problem(actual, expected, **tolerance):
     mismatch = compare(actual, expected, Tolerance(**tolerance))
-    return mismatch and "\n".join([mismatch.subject, *mismatch.details])
+    return mismatch and "\n".join([str([i for i, _ in mismatch.wrong]), *mismatch.details])
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def problem(actual, expected, **tolerance):
         ([f32(3e38)], [f32(INF)], "3e+38, expected inf"),
         ([np.array([2**62])], [np.array([2**62 + 1])], "int64 must match exactly"),
         ([Shape((2, 3))], [np.array([2, 4])], "worst at [1]: 3, expected 4"),
-        ([f32(1), f32(2)], [f32(1), f32(3)], "output 1\n"),
+        ([f32(1), f32(2)], [f32(1), f32(3)], "[1]\n"),
         (
             [f32(1, 2.5, 100.5).reshape(1, 3)],
             [f32(1, 2, 100).reshape(1, 3)],

@@ -52,7 +52,10 @@ def test_a_checkout_that_does_not_fit(project, checkout, edit, cause):
     checkout(edit)
     project.test("@pytest.mark.tvm_known_bug('a', raises=ConversionError)\n" + SPLIT)
     run = project.bless("--tvm-overlay=tvm-src", release="0.26")
-    assert run.expect(cause, "base_fx_graph_translator.py").ret != 0
+    assert run.expect(cause, "base_fx_graph_translator.py").ret in (
+        pytest.ExitCode.TESTS_FAILED,
+        pytest.ExitCode.USAGE_ERROR,
+    )
 
 
 def test_any_other_path_is_a_usage_error(project):

@@ -3,24 +3,23 @@ import re
 import numpy as np
 import pytest
 import torch
-from checks import check, onnx_model, plant
+from checks import onnx_model, plant
 from torch import nn
 from torch.export import Dim
 from tvm import relax
 from tvm.relax import op
 
 from pytest_tvmir import CrashError, NumericsError
-from pytest_tvmir.core.records import Settings
 
-EDGES, NONFINITE = Settings(probe="edges"), Settings(probe="nonfinite")
+EDGES, NONFINITE = "edges", "nonfinite"
 x = torch.tensor([0.3, 0.7, 1.1, 1.9])
 
 
-def found(model, *inputs, settings=EDGES, error=NumericsError, **arguments):
+def found(check, model, *inputs, probe=EDGES, error=NumericsError, **arguments):
     """The input that a probe prints. The plain check misses the bug, and finds it with that."""
-    assert check(model, *inputs, **arguments).matched
+    assert check.passes(model, *inputs, **arguments)
     with pytest.raises(error, match="for a probe") as raised:
-        check(model, *inputs, settings=settings, **arguments)
+        check(model, *inputs, tvm_probe=probe, **arguments)
     more_inputs = eval(
         re.search(r"more_inputs=(.*)", str(raised.value))[1], {"torch": torch, "np": np}
     )
@@ -29,45 +28,48 @@ def found(model, *inputs, settings=EDGES, error=NumericsError, **arguments):
     return more_inputs[0]
 
 
-def test_a_constant_that_is_wrong_at_one_integer():
-    (smallest,) = found(lambda a: a < 41.5, torch.tensor([3, 90, 7]))
+def test_a_constant_that_is_wrong_at_one_integer(check):
+    (smallest,) = found(check, lambda a: a < 41.5, torch.tensor([3, 90, 7]))
     assert sorted(smallest.tolist()) == [0, 0, 41]
 
 
-def test_a_tie(monkeypatch):
+def test_a_tie(check, monkeypatch):
     plant(monkeypatch, "lt.Tensor", op.less_equal)
-    first, second = found(torch.lt, x, -x)
+    first, second = found(check, torch.lt, x, -x)
     assert first.tolist() == second.tolist()
 
 
-def test_a_float_constant(monkeypatch):
+def test_a_float_constant(check, monkeypatch):
     plant(monkeypatch, "gt.Scalar", lambda a, bound: op.greater_equal(a, relax.const(bound)))
-    assert np.float32(0.123) in found(lambda a: a > 0.123, x)[0].numpy()
+    assert np.float32(0.123) in found(check, lambda a: a > 0.123, x)[0].numpy()
 
 
-def test_negative_indices():
-    assert min(found(lambda a, i: a[:, i], x.reshape(2, 2), torch.tensor([1, 0]))[1]) < 0
+def test_negative_indices(check):
+    assert min(found(check, lambda a, i: a[:, i], x.reshape(2, 2), torch.tensor([1, 0]))[1]) < 0
 
 
-def test_onnx():
+def test_onnx(check):
     model = onnx_model("(float[4] x) => (float[4] y) { y = Sign(x) }")
-    assert np.isnan(found(model, x.numpy(), settings=NONFINITE)[0]).sum() == 1
+    assert np.isnan(found(check, model, x.numpy(), probe=NONFINITE)[0]).sum() == 1
 
 
-def test_another_size(monkeypatch):
+def test_another_size(check, monkeypatch):
     plant(monkeypatch, "mean.default", lambda a, *_: op.divide(op.sum(a), relax.const(4.0)))
     plant(monkeypatch, "mean.dim", lambda a, *_: op.divide(op.sum(a), relax.const(4.0)))
-    assert len(found(torch.mean, x, dynamic_shapes=({0: Dim("n", min=3, max=9)},))[0]) == 3
+    assert len(found(check, torch.mean, x, dynamic_shapes=({0: Dim("n", min=3, max=9)},))[0]) == 3
 
 
-def test_nan_is_only_for_nonfinite():
-    assert check(torch.relu, x, settings=EDGES).matched
-    assert found(torch.relu, x, settings=NONFINITE)[0].isnan().sum() == 1
+def test_nan_is_only_for_nonfinite(check):
+    assert check.passes(torch.relu, x, tvm_probe=EDGES)
+    assert found(check, torch.relu, x, probe=NONFINITE)[0].isnan().sum() == 1
 
 
-def test_a_crash_prints_its_input(monkeypatch):
+def test_a_crash_prints_its_input(check, monkeypatch):
     plant(monkeypatch, "mul.Tensor", lambda a, b: op.divide(op.multiply(op.multiply(a, b), b), b))
-    assert 0 in found(torch.mul, torch.tensor([2, 3]), torch.tensor([4, 5]), error=CrashError)[1]
+    assert (
+        0
+        in found(check, torch.mul, torch.tensor([2, 3]), torch.tensor([4, 5]), error=CrashError)[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,8 +83,8 @@ def test_a_crash_prints_its_input(monkeypatch):
         (nn.Embedding(3, 2), [torch.tensor([2, 0])]),
     ],
 )
-def test_no_false_alarm(model, inputs):
-    assert check(model, *inputs, settings=EDGES).matched
+def test_no_false_alarm(check, model, inputs):
+    assert check.passes(model, *inputs, tvm_probe=EDGES)
 
 
 def test_one_build_and_no_change_to_the_snapshot(project):
@@ -94,5 +96,5 @@ def test_one_build_and_no_change_to_the_snapshot(project):
             tvmir.check(lambda x: (x + 0.25).abs(), x)
             assert len(builds) == 1
     """)
-    project.bless("--tvm-isolate=none")
+    project.bless("--tvm-isolate=none").assert_outcomes(passed=1)
     project.bless("--tvm-isolate=none", "--tvm-probe=edges").expect(passed=1)

@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-from checks import check
 from torch.export import Dim
 
 from pytest_tvmir import BuildError, ConversionError, CrashError, NumericsError
-from pytest_tvmir.core.records import Settings
 
 x = torch.arange(6.0).reshape(2, 3) - 2
 ALWAYS = (99, 0)
@@ -88,17 +86,16 @@ BUGS = {
 
 
 @pytest.mark.parametrize("kind", BUGS)
-def test_verdict(kind, release):
+def test_verdict(check, kind, release):
     fixed_in, error, text, model, inputs, arguments = BUGS[kind]
     if release >= fixed_in:
-        assert check(model, *inputs, **arguments).matched
+        assert check.passes(model, *inputs, **arguments)
     else:
         with pytest.raises(error, match=text):
             check(model, *inputs, **arguments)
 
 
 @pytest.mark.parametrize("isolate", ["run", "all", "none"])
-def test_an_importer_that_never_ends(isolate):
-    settings = Settings(isolate=isolate, timeout=1)
+def test_an_importer_that_never_ends(check, isolate):
     with pytest.raises(CrashError, match=r"timed out while importing.*time limit of 1 s"):
-        check(lambda x: x**2_000_000_001, x.long().sign(), settings=settings)
+        check(lambda x: x**2_000_000_001, x.long().sign(), tvm_isolate=isolate, tvm_timeout=1)

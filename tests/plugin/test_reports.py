@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pytest_tvmir.core.records import CheckRecord, Run
+from pytest_tvmir.core.records import CheckRecord, RunRecord
 from pytest_tvmir.reporting.files import write_report
 
 HOSTILE = "</code><script>document.title='x'</script>``` $(a)'"
@@ -93,7 +93,7 @@ def large_run():
         )
         for n in range(2500)
     ]
-    return Run(checks, None)
+    return RunRecord(checks, None)
 
 
 def test_markdown_stays_under_githubs_limit_and_says_what_was_cut(tmp_path):

@@ -7,6 +7,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
+from pytest_tvmir.core.entries import Entry
 from pytest_tvmir.snapshots import document
 from pytest_tvmir.snapshots.paths import TestIdentity
 
@@ -103,7 +104,7 @@ def test_different_identities_never_share_a_path():
 )
 def test_a_resaved_snapshot_is_equal_and_left_alone(project, resave):
     project.test(NEG)
-    project.bless()
+    project.bless().expect(passed=1, changed=[A])
     project.write(A, resave(project.read(A)))
     project.bless().expect(passed=1)
 
@@ -155,7 +156,7 @@ def test_a_folder_without_permission(project, mode, cause):
 
 def test_a_reason_stays_on_its_header_line():
     for reason in ["a\nb", "a\r\n=======\n", "a\u2028b\x85c\x0b", "\udc80 \x1b[0m", " größe "]:
-        text = document.header(document.KNOWN_BUG, reason)
+        text = document.text_of(Entry(bugs=(reason,)))
         assert len(text.splitlines()) == 1
         assert document.decode(document.encode(text)) == text
 

@@ -4,11 +4,9 @@ import gc
 
 import pytest
 import torch
-from checks import check
 from torch.export import exported_program
 
-from pytest_tvmir.core.records import Settings
-from pytest_tvmir.frontends.torch import internals as torch_internals
+from pytest_tvmir.frontends.torch import internals
 
 x = torch.arange(4.0)
 TESTS = """
@@ -43,7 +41,7 @@ def test_changed_goes_with_neither_probes_nor_other_targets(project, other):
     assert run.ret == pytest.ExitCode.USAGE_ERROR
 
 
-def test_torch_and_the_collector_are_left_as_they_were():
+def test_torch_and_the_collector_are_left_as_they_were(check):
     def state():
         linear = torch.ops.aten.linear.default
         hooks = dict(vars(exported_program)), dict(vars(type(linear)))
@@ -55,27 +53,27 @@ def test_torch_and_the_collector_are_left_as_they_were():
             gc.get_threshold(),
         )
 
-    check(torch.nn.Linear(4, 2), x, settings=Settings(speedups=False))
+    check(torch.nn.Linear(4, 2), x, tvm_no_speedups=True)
     before = state()
     check(torch.nn.Linear(4, 2), x)
     assert state() == before
 
 
-def test_an_operator_that_is_registered_later_is_decomposed():
+def test_an_operator_that_is_registered_later_is_decomposed(check):
     check(torch.neg, x)
     library = torch.library.Library("tvmir_test", "FRAGMENT")
     library.define("thrice(Tensor x) -> Tensor")
     library.impl("thrice", lambda x: x * 3, "CompositeImplicitAutograd")
-    assert check(lambda x: torch.ops.tvmir_test.thrice(x), x).ops == ("relax.multiply",)
+    assert check(lambda x: torch.ops.tvmir_test.thrice(x), x).ops == ["relax.multiply"]
 
 
-def test_on_a_torch_that_is_built_otherwise_they_fall_back(monkeypatch):
+def test_on_a_torch_that_is_built_otherwise_they_fall_back(check, monkeypatch):
     expected = check(torch.nn.SiLU(), x).ir
     with monkeypatch.context() as patch:
         patch.delattr(exported_program, "_get_decomp_for_cia")
-        torch_internals._decomposer.cache_clear()
-        assert torch_internals._decomposer() is None
+        internals._decomposer.cache_clear()
+        assert internals._decomposer() is None
     try:
         assert check(torch.nn.SiLU(), x).ir == expected
     finally:
-        torch_internals._decomposer.cache_clear()
+        internals._decomposer.cache_clear()

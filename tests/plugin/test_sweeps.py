@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from pytest_tvmir.core.outcome import Doubt
 from pytest_tvmir.modes.sweep.plugin import load_suite
-from pytest_tvmir.modes.sweep.states import State
 
 FOLDER = "snapshots/sweeps/opinfo/"
 ONLY = """
@@ -77,16 +77,6 @@ def test_probes_and_targets_change_no_snapshot(project):
     project.bless(*sweep, "--tvm-target=vulkan").expect(skipped=1)
 
 
-def test_a_crash_and_a_wrong_value_stand_for_each_other():
-    crash, wrong, unbuilt = (
-        State(f"# known bug: {kind}\n", "ir")
-        for kind in ("CrashError", "NumericsError", "BuildError")
-    )
-    assert crash.stands_for(wrong)
-    assert not crash.stands_for(unbuilt)
-    assert not crash.stands_for(State(wrong.verdict, "other ir"))
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "pattern"),
@@ -95,7 +85,7 @@ def test_a_crash_and_a_wrong_value_stand_for_each_other():
 def test_samples_cover_the_arguments(opinfo, name, pattern):
     operators = opinfo.operators()
     assert len(operators) >= 600
-    assert any(pattern in sample.label for sample in opinfo.samples_of(operators[name], 3, False))
+    assert any(pattern in label for label, _ in opinfo.samples_of(operators[name], 3, False))
 
 
 def test_onnx_cases_under_xdist(project):
@@ -111,3 +101,27 @@ def test_samples_do_not_follow_the_hash_seed(project):
     arguments = ("--tvm-sweep=opinfo", "-k", "meshgrid")
     project.bless(*arguments, env={"PYTHONHASHSEED": "4"}, fresh=True).assert_outcomes(passed=2)
     project.run(*arguments, env={"PYTHONHASHSEED": "1"}, fresh=True).expect(passed=2)
+
+
+def test_drift_is_not_recorded_as_a_bug(project):
+    chaotic = """
+import functools, torch
+from pytest_tvmir.modes.sweep import opinfo
+cos = opinfo.operators()["cos"]
+cos.op = lambda a: functools.reduce(lambda a, _: torch.sin(a * 7), range(16), a)
+"""
+    only(project, "cos", extra=chaotic)
+    project.bless("--tvm-sweep=opinfo", "--tvm-sweep-samples=1").assert_outcomes(passed=1)
+    assert verdicts(project, "cos") == {f"unverified: {Doubt.DRIFT.value}"}
+
+
+@pytest.mark.parametrize(("flags", "limit"), [((), 30), (("--tvm-timeout=300",), 300)])
+def test_an_explicit_time_limit_holds(project, flags, limit):
+    spy = """
+from pytest_tvmir.modes.sweep import operators
+evaluate = operators.evaluate
+operators.evaluate = lambda case, settings: print("limit", settings.timeout) or evaluate(case, settings)
+"""
+    only(project, "cos", extra=spy)
+    run = project.bless("--tvm-sweep=opinfo", "--tvm-sweep-samples=1", "-s", *flags)
+    run.expect(f"limit {limit}.0", passed=1, changed=[f"{FOLDER}cos.txt"])

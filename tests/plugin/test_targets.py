@@ -6,14 +6,13 @@ import shutil
 import pytest
 import torch
 import tvm
-from checks import check
 from projects import release_folder
 from torch import nn
 from tvm import relax
 
 from pytest_tvmir import BuildError, NumericsError
 from pytest_tvmir.check.targets import select_targets
-from pytest_tvmir.core.records import LLVM, Settings
+from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.ir.targets import cuda_driver
 
 A = "snapshots/test_a/test_a.txt"
@@ -40,11 +39,10 @@ def wrong_on(monkeypatch, is_wrong):
     monkeypatch.setattr(relax, "build", faulty_build)
 
 
-def test_a_failure_names_its_target_and_the_one_that_is_right(monkeypatch):
+def test_a_failure_names_its_target_and_the_one_that_is_right(check, monkeypatch):
     wrong_on(monkeypatch, lambda target: "opt-level" in target.attrs)
-    targets, _ = select_targets(["llvm", OTHER_CPU], keep_all=False)
     with pytest.raises(NumericsError, match=r'(?s)on {"kind".* differs.*llvm is right'):
-        check(torch.exp, x, settings=Settings(tuple(targets)))
+        check(torch.exp, x, tvm_target=["llvm", OTHER_CPU])
 
 
 @pytest.mark.parametrize(
@@ -88,11 +86,15 @@ def test_a_cuda_runtime_that_does_not_load_gives_its_cause(tmp_path):
     assert "libtvm_runtime_cuda.so: file too short" in cuda_driver.load_runtime(tmp_path)
 
 
-def test_a_computation_with_no_kernels_is_a_build_error(monkeypatch):
+def test_a_computation_with_no_kernels_is_a_build_error(check, monkeypatch):
     monkeypatch.setattr(relax, "get_default_pipeline", lambda _: relax.get_pipeline("default"))
     with pytest.raises(BuildError, match=r"building for cuda failed.*no cuda kernels: tir_exp"):
-        check(torch.exp, x, settings=Settings((CUDA,)))
-    assert not check(lambda a: a.reshape(2, 2), x, settings=Settings((CUDA,))).failures
+        check(torch.exp, x, tvm_target=["cuda"])
+
+
+def test_a_reshape_needs_no_kernels(project):
+    project.test("def test_a(tvmir): tvmir.check(lambda a: a.reshape(2, 2), x)")
+    assert project.bless("--tvm-target=cuda", fresh=True).ret == pytest.ExitCode.OK
 
 
 @no_device
@@ -156,7 +158,7 @@ class TestWithoutADevice:
         project.bless("--tvm-target=cuda").expect(skipped=1)
 
     @with_nvcc
-    def test_invalid_cuda_is_a_build_error(self, monkeypatch):
+    def test_invalid_cuda_is_a_build_error(self, check, monkeypatch):
         def undeclared(builder, call):
             def compute(a):
                 return tvm.te.compute(
@@ -168,7 +170,7 @@ class TestWithoutADevice:
         build, legalize = relax.build, relax.transform.LegalizeOps({"relax.exp": undeclared})
         monkeypatch.setattr(relax, "build", lambda m, *a, **k: build(legalize(m), *a, **k))
         with pytest.raises(BuildError, match=r'(?s)nvcc rejects.*identifier "nope" is undefined'):
-            check(torch.exp, x, settings=Settings((CUDA,)))
+            check(torch.exp, x, tvm_target=["cuda"])
 
 
 @on_device
@@ -178,16 +180,15 @@ class TestOnADevice:
         assert select_targets([], keep_all=False) == ([LLVM, CUDA], [])
 
     @pytest.mark.parametrize("as_parameters", [False, True])
-    def test_inputs_and_weights_are_copied_over(self, as_parameters):
+    def test_inputs_and_weights_are_copied_over(self, check, as_parameters):
         model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Flatten(), nn.Linear(12, 5), nn.Softmax(1))
         options = {"keep_params_as_input": as_parameters}
-        outcome = check(model, torch.rand(2, 2, 4, 4), options=options, settings=Settings((CUDA,)))
-        assert outcome.matched == (CUDA,)
+        assert check.passes(model, torch.rand(2, 2, 4, 4), options=options, tvm_target=["cuda"])
 
-    def test_a_wrong_kernel(self, monkeypatch):
+    def test_a_wrong_kernel(self, check, monkeypatch):
         wrong_on(monkeypatch, lambda target: target.kind.name == "cuda")
         with pytest.raises(NumericsError, match=r"(?s)on cuda differs.*llvm is right"):
-            check(torch.exp, x, settings=Settings((LLVM, CUDA)))
+            check(torch.exp, x, tvm_target=["llvm", "cuda"])
 
     def test_one_snapshot_serves_both_targets(self, project):
         project.test(EXP)

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from checks import check, plant
+from checks import plant
 from torch import nn
 from torch.export import Dim
 from tvm import relax
@@ -61,52 +61,52 @@ def first_output(outcome):
         (lambda a: (a + 1, (a * 2, (a - 3,))), [x], {}),
     ],
 )
-def test_forms_of_input_and_output(frontend, model, inputs, kwargs):
-    assert check(model, *inputs, kwargs=kwargs, frontend=frontend).matched
+def test_forms_of_input_and_output(check, frontend, model, inputs, kwargs):
+    assert check.passes(model, *inputs, kwargs=kwargs, frontend=frontend)
 
 
-def test_a_dict_comes_back_in_insertion_order():
+def test_a_dict_comes_back_in_insertion_order(check):
     outcome = check(lambda a: {"z": a + 1, "a": [a * 2, (a - 3,)]}, x[:1])
     assert [output.item() for output in outcome.outputs] == [1, 0, -3]
 
 
 @both
-def test_the_model_and_inputs_come_back_unchanged(frontend):
+def test_the_model_and_inputs_come_back_unchanged(check, frontend):
     model, given = Counter(), x.clone()
     outcome = check(model, given, frontend=frontend, more_inputs=[(given,)])
     assert first_output(outcome) == [6, 8, 10, 12]
     assert (given.tolist(), model.total.tolist(), model.calls) == ([0, 1, 2, 3], [1] * 4, 0)
 
 
-def test_so_does_a_module_that_a_callable_refers_to():
+def test_so_does_a_module_that_a_callable_refers_to(check):
     model = Counter()
     assert 'weight("model.total"' in check(lambda a: model(a) + 1, x).ir
     assert first_output(check(model.halved, x)) == [0, 0.5, 1, 1.5]
     assert (model.total.tolist(), model.calls) == ([1] * 4, 0)
 
 
-def test_a_reference_may_mutate_its_inputs():
+def test_a_reference_may_mutate_its_inputs(check):
     given = x.clone()
     check(lambda a: a + 1, given, reference=lambda a: a.add_(1))
     assert given.tolist() == [0, 1, 2, 3]
 
 
 @both
-def test_a_model_that_cannot_be_deep_copied(frontend):
+def test_a_model_that_cannot_be_deep_copied(check, frontend):
     model = nn.Sequential(nn.Linear(4, 2))
     model.lock, model.cached = threading.Lock(), model[0].weight * 2
-    assert check(model, x, frontend=frontend).matched
+    assert check.passes(model, x, frontend=frontend)
 
 
-def test_a_graph_module_goes_through_fx():
+def test_a_graph_module_goes_through_fx(check):
     traced = torch.fx.symbolic_trace(lambda a, b: a - b)
     assert "inp_0" in check(traced, x, kwargs={"b": y}).ir
     assert "inp_0" not in check(traced, x, y, frontend="export").ir
 
 
-def test_a_layer_that_fx_cannot_trace_into():
+def test_a_layer_that_fx_cannot_trace_into(check):
     outcome = check(nn.BatchNorm2d(2), torch.ones(1, 2, 2, 2), frontend="fx", unverified="a test")
-    assert outcome.ops == ("relax.nn.batch_norm",)
+    assert outcome.ops == ["relax.nn.batch_norm"]
 
 
 class Difference(nn.Module):
@@ -114,7 +114,7 @@ class Difference(nn.Module):
         return a - b * c
 
 
-def test_an_exported_program_and_its_file(tmp_path):
+def test_an_exported_program_and_its_file(check, tmp_path):
     exported = torch.export.export(Difference(), (x,), {"b": y, "c": x + 1})
     torch.export.save(exported, tmp_path / "model.pt2")
     for model in (exported, tmp_path / "model.pt2", str(tmp_path / "model.pt2")):
@@ -127,45 +127,45 @@ def test_an_exported_program_and_its_file(tmp_path):
 
 
 @pytest.mark.parametrize("shapes", [{"a": {0: Dim("n")}, "k": None}, ({0: Dim("n")}, None)])
-def test_dynamic_shapes_beside_a_scalar(shapes):
+def test_dynamic_shapes_beside_a_scalar(check, shapes):
     outcome = check(lambda a, k: a * k, x, 2.0, dynamic_shapes=shapes, more_inputs=[(y[:3], 2.0)])
     assert "def main(a: f32[s0])" in outcome.ir
 
 
-def test_sizes_and_none_among_the_outputs():
+def test_sizes_and_none_among_the_outputs(check):
     outcome = check(lambda a: (a.shape[0], None, -a), x, dynamic_shapes=({0: Dim("n")},))
     assert [o if o is None else o.tolist() for o in outcome.outputs] == [4, None, [0, -1, -2, -3]]
-    assert check(lambda a: (a.shape, -a), torch.ones(2, 3), frontend="fx").matched
+    assert check.passes(lambda a: (a.shape, -a), torch.ones(2, 3), frontend="fx")
 
 
 @both
-def test_weights_left_as_parameters_are_supplied(frontend):
+def test_weights_left_as_parameters_are_supplied(check, frontend):
     model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
     outcome = check(model, x, frontend=frontend, options={"keep_params_as_input": True})
     assert 'weight("1.bias"' in outcome.ir.partition("def main")[0]
 
 
-def test_more_inputs_find_what_the_first_miss(monkeypatch):
+def test_more_inputs_find_what_the_first_miss(check, monkeypatch):
     plant(monkeypatch, "relu.default", relax.op.abs)
     check(torch.relu, x)
     with pytest.raises(NumericsError, match=r"output 0 on llvm for more_inputs\[1\] differs"):
         check(torch.relu, x, more_inputs=[(x,), (y,)])
 
 
-def test_a_reference_replaces_the_framework():
+def test_a_reference_replaces_the_framework(check):
     check(torch.neg, x, reference=-x.numpy())
     check(torch.neg, x.numpy(), reference=np.negative)
     with pytest.raises(NumericsError, match="differs from the reference"):
         check(torch.neg, x, reference=[x])
 
 
-def test_ill_formed_ir_is_a_conversion_error(monkeypatch):
+def test_ill_formed_ir_is_a_conversion_error(check, monkeypatch):
     plant(monkeypatch, "add.Tensor", lambda a, b: relax.op.add(a, relax.Var("stray", b.ty)))
     with pytest.raises(ConversionError, match="well formed"):
         check(torch.add, x, y, unverified="even so")
 
 
 @pytest.mark.parametrize("model", [nn.Dropout(), lambda a: a + torch.randn(4)])
-def test_a_random_model_is_not_tvms_fault(model):
+def test_a_random_model_is_not_tvms_fault(check, model):
     with pytest.raises(SourceError, match=r"(?s)differs from itself.*\.eval\(\)"):
         check(model, x + 1, options={"run_ep_decomposition": False})

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.check.diagnosis.wrong_op import Suspect
-from pytest_tvmir.check.supervisor import Guard
+from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.core.errors import CrashError, NumericsError
-from pytest_tvmir.core.records import LLVM
-from pytest_tvmir.frontends.graph import Part, Script, SourceGraph
+from pytest_tvmir.core.failure import Failed
+from pytest_tvmir.core.targets import LLVM
+from pytest_tvmir.frontends.graph import Graph, Part, Script
 
 _SMALL, _LARGE = 64, 4096  # Elements of one tensor that a script spells out.
 _CROPS = (3, 8)
 
 
 def smallest_script(
-    graph: SourceGraph, op: int | None, suspect: Suspect, guard: Guard
+    graph: Graph, op: int | None, suspect: Suspect, supervisor: Supervisor
 ) -> str | None:
     how = suspect.failure.target or LLVM, suspect.tolerance
     for part in map(graph.part, dict.fromkeys([op, None])):
@@ -27,7 +28,7 @@ def smallest_script(
                 script = part.write(inputs, most, *how)
             except Exception:  # Cropped inputs that the op does not take.
                 continue
-            if _fails_alike(script, suspect, guard):
+            if _fails_alike(script, suspect, supervisor):
                 return script.setup + script.tvm + script.comparison
     return None
 
@@ -41,7 +42,7 @@ def _variants(part: Part) -> Iterator[tuple[Any, int]]:
         yield part.inputs, _LARGE
 
 
-def _fails_alike(script: Script, suspect: Suspect, guard: Guard) -> bool:
+def _fails_alike(script: Script, suspect: Suspect, supervisor: Supervisor) -> bool:
     def failing_part() -> str | None:
         scope = {"__name__": "repro"}
         for name in ("setup", "tvm", "comparison"):
@@ -51,9 +52,9 @@ def _fails_alike(script: Script, suspect: Suspect, guard: Guard) -> bool:
                 return name if name != "comparison" or isinstance(error, AssertionError) else None
         return None
 
-    error = suspect.failure.error
+    error = suspect.failure.kind
     try:
-        part = guard.running(failing_part, suspect.failure.target or LLVM)
-    except CrashError:
+        part = supervisor.running(failing_part, suspect.failure.target or LLVM)
+    except Failed:
         return error is CrashError
     return part == ("comparison" if error is NumericsError else "tvm")

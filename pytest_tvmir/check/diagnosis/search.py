@@ -3,49 +3,52 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from pytest_tvmir.check.diagnosis.repro import smallest_script
-from pytest_tvmir.check.diagnosis.wrong_op import Blame, Investigation, Suspect
-from pytest_tvmir.check.supervisor import Guard
+from pytest_tvmir.check.diagnosis.wrong_op import Investigation, Suspect
+from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.core.errors import CheckError, SourceError, UsageError
+from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Repro
 from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.records import Failure
-from pytest_tvmir.frontends.interface import Sample, Source
+from pytest_tvmir.reporting.failure import headline
 
 
-def diagnosed(source: Source, sample: Sample, suspect: Suspect, guard: Guard) -> Failure:
-    failure = suspect.failure
-    if not source.has_graph or guard.is_overdue:
+def diagnose(
+    frontend: Any, suspect: Suspect, supervisor: Supervisor, with_repro: bool = True
+) -> Failure:
+    """`frontend` is Diagnosable."""
+    failure, sample = suspect.failure, suspect.sample
+    if supervisor.is_overdue:
         return failure
 
     def investigate() -> None:
         graph = None
         try:
             with failing_as(SourceError, "it raised"):
-                graph = source.graph(sample)
-                arguments = None if source.case.unverified else source.arguments(sample)
-                blame = Investigation(graph, arguments, suspect, guard).blame()
+                graph = frontend.graph(sample)
+                arguments = None if frontend.case.unverified else frontend.arguments(sample)
+                culprit, op = Investigation(graph, arguments, suspect, supervisor).culprit()
         except SourceError as error:
-            blame = _stopped(error)
-        if guard.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
+            culprit, op = _stopped(error), None
+        if supervisor.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
             raise SourceError("the time limit ran out")
-        guard.keep((blame, None))
+        supervisor.keep(replace(failure, culprit=culprit))
+        if not with_repro or culprit.blame is Blame.CAPTURE:
+            return
         with failing_as(SourceError, "it raised"):
-            if blame.is_tvms:
-                script = smallest_script(graph, blame.op, suspect, guard) if graph else None
-                if script is None and (captured := source.captured_graph(sample)):
-                    script = smallest_script(captured, None, suspect, guard)
-                guard.keep((blame, script))
+            script = smallest_script(graph, op, suspect, supervisor) if graph else None
+            if script is None and (captured := frontend.captured_graph(sample)):
+                script = smallest_script(captured, None, suspect, supervisor)
+        supervisor.keep(replace(failure, culprit=culprit, repro=Repro(script) if script else None))
 
     try:
-        guard.aside(investigate)
-    except (CheckError, UsageError) as error:
-        if guard.kept is None:
-            guard.keep((_stopped(error), None))
-    blame: Blame
-    blame, script = guard.kept
-    return replace(failure.with_details(*blame.lines), repro=script, is_drift=blame.is_drift)
+        supervisor.aside(investigate)
+    except (Failed, CheckError, UsageError) as error:
+        return supervisor.kept or replace(failure, culprit=_stopped(error))
+    return supervisor.kept
 
 
-def _stopped(error: Exception) -> Blame:
-    return Blame((f"The search for the wrong op stopped: {str(error).splitlines()[0]}",))
+def _stopped(error: Exception) -> Culprit:
+    reason = headline(error.failure) if isinstance(error, Failed) else str(error).splitlines()[0]
+    return Culprit(Blame.UNKNOWN, reason)

@@ -16,13 +16,17 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.check.execution import execute
-from pytest_tvmir.check.supervisor import Guard
+from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.core.errors import CheckError, ConversionError, NumericsError
-from pytest_tvmir.core.records import LLVM, Failure
-from pytest_tvmir.frontends.graph import Observed, Replayed, SourceGraph
-from pytest_tvmir.ir.programs.base import Parameter
+from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Stage, Step
+from pytest_tvmir.core.samples import FIRST, Sample
+from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.core.targets import LLVM
+from pytest_tvmir.frontends.graph import Graph, Observed, Replayed
+from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Tolerance
+from pytest_tvmir.tensors.dtypes import is_inexact
 
 # A long sum may differ by this share of its largest result, whatever the size of the others.
 _ROUNDING = {"float64": 1e-14, "float32": 4e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -30,39 +34,37 @@ _ROUNDING = {"float64": 1e-14, "float32": 4e-6, "float16": 2e-3, "bfloat16": 1.6
 
 @dataclass(frozen=True)
 class Suspect:
-    """A failure, and the outputs with which it happened."""
+    """A failure, and the inputs and outputs with which it happened."""
 
     failure: Failure
+    sample: Sample
     actual: Sequence[Any]
     expected: Sequence[Any]
     tolerance: Tolerance
 
 
-@dataclass(frozen=True)
-class Blame:
-    lines: tuple[str, ...]
-    op: int | None = None
-    is_drift: bool = False
-    is_tvms: bool = True
-
-
 class Investigation:
     def __init__(
-        self, graph: SourceGraph, arguments: Sequence[Any] | None, suspect: Suspect, guard: Guard
+        self,
+        graph: Graph,
+        arguments: Sequence[Any] | None,
+        suspect: Suspect,
+        supervisor: Supervisor,
     ) -> None:
         """With no `arguments`, parts are only built."""
-        self._samples = [] if arguments is None else [arguments]
-        self._graph, self._suspect, self._guard = graph, suspect, guard
+        self._samples = {} if arguments is None else {FIRST: arguments}
+        self._graph, self._suspect, self._supervisor = graph, suspect, supervisor
         self._observe = functools.cache(self._observed)
 
-    def blame(self) -> Blame:
-        count, error = len(self._graph), self._suspect.failure.error
+    def culprit(self) -> tuple[Culprit, int | None]:
+        """With the position of the op, if it is one."""
+        count, error = len(self._graph), self._suspect.failure.kind
         fails = self._cannot_convert if error is ConversionError else self._cannot_run
         broken = None
         if fails(count):
             broken = count = bisect.bisect_left(range(count), True, key=fails) - 1
             if broken < 0:
-                return Blame(("No single op is at fault: it fails with the inputs alone.",))
+                return Culprit(Blame.INPUTS_ALONE), None
         observed = self._observe(count) if count else {}
         replays = [] if observed is None else list(self._graph.replay(observed))
         if error is not NumericsError:
@@ -70,23 +72,19 @@ class Investigation:
             mistyped = (r for r in replays if comparison.differ_in_type(r.actual, r.expected))
             culprit = next(mistyped, None)
             if culprit is None and broken is not None:
-                return self._naming(broken)
+                return Culprit(Blame.OP, self._graph.describe(broken)), broken
         else:
             culprit = self._first_wrong(replays)
         if culprit is not None:
             mismatch = comparison.compare(culprit.actual, culprit.expected, Tolerance())
-            return self._naming(culprit.op, *(mismatch.details[:1] if mismatch else ()))
+            return Culprit(Blame.OP, self._graph.describe(culprit.op), mismatch), culprit.op
         if error is NumericsError and observed is not None and broken is None:
-            return self._with_every_op_right(observed)
-        return Blame(("No single op is at fault.",))
-
-    def _naming(self, op: int, *details: str) -> Blame:
-        named = f"first wrong op: {self._graph.describe(op)}"
-        return Blame((named, *(f"  by itself: {detail}" for detail in details)), op)
+            return self._with_every_op_right(observed), None
+        return Culprit(Blame.NO_SINGLE_OP), None
 
     def _cannot_convert(self, count: int) -> bool:
         try:
-            self._graph.convert(count)[0].check()
+            RelaxProgram(self._graph.convert(count)[0]).check()
         except Exception:
             return True
         return False
@@ -96,15 +94,16 @@ class Investigation:
 
     def _observed(self, count: int) -> Observed | None:
         try:
-            with self._guard.stage("importing a part", ConversionError):
-                program, names = self._graph.convert(count)
-        except CheckError:
+            with self._supervisor.doing(Step(Stage.IMPORT, "same"), ConversionError):
+                module, names = self._graph.convert(count)
+        except (Failed, CheckError):
             return None
+        program = RelaxProgram(module)
         target = self._suspect.failure.target or LLVM
-        execution = execute(program, target, self._samples, self._guard)
+        execution = execute(program, target, self._samples, self._supervisor)
         if not execution.outputs:
             return None if execution.failure else {}
-        results, leaves = program.results(), iter(execution.outputs[0])
+        results, leaves = program.results(), iter(execution.outputs[FIRST])
         fields = results.fields if len(results.fields) == len(names) else [results]
         return {
             name: [next(leaves) for _ in range(_leaf_count(field))]
@@ -125,34 +124,20 @@ class Investigation:
                     return replayed
         return None
 
-    def _with_every_op_right(self, observed: Observed) -> Blame:
+    def _with_every_op_right(self, observed: Observed) -> Culprit:
         suspect = self._suspect
 
         def differs(outputs: Sequence[Any]) -> bool:
             return comparison.compare(outputs, suspect.expected, suspect.tolerance) is not None
 
         if comparison.compare(self._graph.outputs({}), suspect.expected, Tolerance()):
-            line = (
-                "Every op agrees with the captured graph, and that differs from the reference: "
-                "look at reference=, or at side effects that tracing lost."
-            )
-            return Blame((line,), is_tvms=False)
+            return Culprit(Blame.CAPTURE)
         if not differs(self._graph.outputs(observed)):
-            line = (
-                "Every op is right, and so is the whole once their results are kept: "
-                "look at how the importer returns outputs, or at the build's passes."
-            )
-            return Blame((line,))
+            return Culprit(Blame.OUTPUTS_OR_BUILD)
         if comparison.differ_in_type(suspect.actual, suspect.expected):
-            return Blame(("No single op is at fault.",))
-        passing = comparison.passing_tolerance(suspect.actual, suspect.expected, suspect.tolerance)
-        advice = (
-            f"It passes with {passing}."
-            if passing
-            else "No tolerance covers it; change the inputs."
-        )
-        line = f"Every op is right alone, so this is drift: rounding that adds up. {advice}"
-        return Blame((line,), is_drift=True)
+            return Culprit(Blame.NO_SINGLE_OP)
+        atol = comparison.passing_atol(suspect.actual, suspect.expected, suspect.tolerance)
+        return Culprit(Blame.DRIFT, passing_atol=atol)
 
 
 def _leaf_count(result: Parameter) -> int:
@@ -168,7 +153,7 @@ def _is_wrong(replayed: Replayed, tolerance: Tolerance, with_dtype: bool) -> boo
             if not with_dtype and actual.dtype != expected.dtype:
                 with np.errstate(all="ignore"):
                     actual = actual.astype(expected.dtype)
-            if comparison.is_inexact(expected.dtype):
+            if is_inexact(expected.dtype):
                 rtol, atol = map(
                     max, tolerance.for_dtype(expected.dtype), local.for_dtype(expected.dtype)
                 )

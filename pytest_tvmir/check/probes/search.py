@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.probes import inputs as probe_inputs
-from pytest_tvmir.check.probes.inputs import Inputs
-from pytest_tvmir.check.supervisor import Guard
-from pytest_tvmir.check.ties import has_ties, orders_ties
-from pytest_tvmir.core.errors import CheckError, ExecutionError, SourceError
+from pytest_tvmir.check.doubts import has_ties, orders_ties
+from pytest_tvmir.check.execution import Run
+from pytest_tvmir.check.probes import edges
+from pytest_tvmir.check.probes.edges import Inputs
+from pytest_tvmir.check.reference import Reference
+from pytest_tvmir.check.supervisor import Supervisor
+from pytest_tvmir.core.errors import CheckError, SourceError
+from pytest_tvmir.core.failure import Failed, Mismatch
+from pytest_tvmir.core.samples import FIRST, PROBE, Sample
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.interface import Sample, Source
-from pytest_tvmir.ir.programs.base import Program, Run
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors import comparison
-from pytest_tvmir.tensors.comparison import Mismatch, Tolerance, is_inexact
+from pytest_tvmir.tensors.dtypes import is_inexact
 
-_IR_SCALAR = re.compile(r"(?:const|f\d\d)\((-?[\d.]+(?:e[-+]\d+)?)[,)]")
 _LEAST_SECONDS, _SHARE_OF_THE_CHECK = 1.0, 0.4
 _MOST_SHRINKS = 120
 _NUDGE_ULPS, _SENSITIVITY_MARGIN = 4, 4
@@ -40,33 +42,29 @@ class Finding:
 
 class Prober:
     def __init__(
-        self,
-        source: Source,
-        program: Program,
-        ir: str,
-        mode: str,
-        tolerance: Tolerance,
-        guard: Guard,
+        self, reference: Reference, program: Program, printed: NormalForm, supervisor: Supervisor
     ) -> None:
-        self._source, self._program, self._guard = source, program, guard
-        self._tolerance, self._nonfinite = tolerance, mode == "nonfinite"
-        self._given = values.arrays_in((source.samples[0].args, dict(source.samples[0].kwargs)))
-        numbers = [*source.constants(), *map(float, _IR_SCALAR.findall(ir))]
-        self._constants = probe_inputs.usable_constants(numbers)
-        self._avoids_ties = orders_ties(ir)
+        self._reference, self._frontend = reference, reference.frontend
+        self._program, self._supervisor = program, supervisor
+        self._tolerance = reference.tolerance
+        self._nonfinite = supervisor.settings.probe == "nonfinite"
+        first = reference.samples[FIRST]
+        self._first = first.args, dict(first.kwargs)
+        self._given = values.arrays_in(self._first)
+        self._constants = edges.usable_constants([*self._frontend.constants(), *printed.numbers])
+        self._avoids_ties = orders_ties(printed.ops)
 
     def sample(self, inputs: Inputs) -> Sample:
-        first = self._source.samples[0]
-        return Sample(*values.with_arrays((first.args, dict(first.kwargs)), inputs))
+        return Sample(*values.with_arrays(self._first, inputs))
 
     def _candidates(self) -> Iterator[Inputs]:
         given, seen = self._given, set[int]()
         least_size = 0 if self._nonfinite else 1
         for inputs in itertools.chain(
             [given],
-            probe_inputs.edge_sizes(given, self._program, self._constants, least_size),
-            probe_inputs.edge_values(given, self._constants),
-            probe_inputs.nonfinite_values(given) if self._nonfinite else (),
+            edges.edge_sizes(given, self._program, self._constants, least_size),
+            edges.edge_values(given, self._constants),
+            edges.nonfinite_values(given) if self._nonfinite else (),
         ):
             inputs = [np.asarray(array) for array in inputs]
             key = hash(tuple((array.shape, array.tobytes()) for array in inputs))
@@ -74,38 +72,37 @@ class Prober:
                 yield inputs
             seen.add(key)
 
-    def search(self, run: Run, target: str) -> Finding | None:
-        """`guard.kept` is always the input being run, in case that kills the process."""
-        budget = max(_LEAST_SECONDS, _SHARE_OF_THE_CHECK * self._guard.elapsed)
+    def search(self, run: Run) -> Finding | None:
+        """`supervisor.kept` is always the input being run, in case that kills the process."""
+        budget = max(_LEAST_SECONDS, _SHARE_OF_THE_CHECK * self._supervisor.elapsed)
         deadline = time.monotonic() + budget
         for inputs in self._candidates():
-            if finding := self._try(run, inputs, target):
-                return self._shrunk(run, finding, target)
+            if finding := self._try(run, inputs):
+                return self._shrunk(run, finding)
             if time.monotonic() > deadline:
-                self._guard.note("some slow models ran out of time for all their probes")
+                self._supervisor.note("some slow models ran out of time for all their probes")
                 break
-        self._guard.keep(None)
+        self._supervisor.keep(None)
         return None
 
     def _expected(self, inputs: Inputs) -> list[Any] | None:
-        self._guard.keep(None)
+        self._supervisor.keep(None)
         try:
-            return self._source.expected([self.sample(inputs)])[0]
+            return self._reference.outputs({PROBE: self.sample(inputs)})[PROBE]
         except SourceError:
             return None
 
-    def _try(self, run: Run, inputs: Inputs, target: str) -> Finding | None:
+    def _try(self, run: Run, inputs: Inputs) -> Finding | None:
         if self._avoids_ties and has_ties(a for a in inputs if is_inexact(a.dtype)):
             return None
         if (expected := self._expected(inputs)) is None:
             return None
         sample = self.sample(inputs)
-        self._guard.keep(Finding(inputs, expected=expected))
+        self._supervisor.keep(Finding(inputs, expected=expected))
         try:
-            with self._guard.stage(f"running on {target} for a probe", ExecutionError):
-                actual = run(self._source.arguments(sample))
-        except CheckError:
-            if self._source.was_captured_for(sample, expected):
+            actual = run(PROBE, self._frontend.arguments(sample))
+        except (Failed, CheckError):
+            if self._frontend.was_captured_for(sample, expected):
                 raise
             return None
         if not self._nonfinite:  # TVM does not promise NaN and infinities.
@@ -114,7 +111,7 @@ class Prober:
             return None
         actual = _excused(actual, expected, self._ill_conditioned(inputs, actual, expected))
         mismatch = comparison.compare(actual, expected, self._tolerance)
-        if mismatch is None or not self._source.was_captured_for(sample, expected):
+        if mismatch is None or not self._frontend.was_captured_for(sample, expected):
             return None
         return Finding(inputs, mismatch, actual, expected)
 
@@ -144,7 +141,7 @@ class Prober:
                 )
         return masks
 
-    def _shrunk(self, run: Run, finding: Finding, target: str) -> Finding:
+    def _shrunk(self, run: Run, finding: Finding) -> Finding:
         """Zero ever smaller runs of elements for as long as the result stays wrong."""
         trials = itertools.count()
         for index in range(len(finding.inputs)):
@@ -158,16 +155,9 @@ class Prober:
                         return finding
                     array.flat[start : start + width] = 0
                     inputs = [array if i == index else a for i, a in enumerate(finding.inputs)]
-                    finding = self._try(run, inputs, target) or finding
+                    finding = self._try(run, inputs) or finding
                 width //= 2
         return finding
-
-    def pasteable(self, inputs: Inputs) -> list[str]:
-        sample = self.sample(inputs)
-        lines = [f"more_inputs=[{values.source_of(tuple(sample.args))}]"]
-        if values.arrays_in(dict(sample.kwargs)):
-            lines.append(f"kwargs={values.source_of(dict(sample.kwargs))}")
-        return ["To keep this input in the test:", *(f"  {line}" for line in lines)]
 
 
 def _not_finite(leaf: Any) -> Any:

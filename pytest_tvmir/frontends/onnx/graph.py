@@ -13,22 +13,21 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import Observed, Part, Replayed, SourceGraph, converted_by
-from pytest_tvmir.frontends.onnx import script as onnx_script
+from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, converted_by
+from pytest_tvmir.frontends.onnx import script
 from pytest_tvmir.frontends.onnx.model import graphs_under
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
-from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.tensors.comparison import as_array
 
 _SIZES_ONLY = ("Shape", "Size")
 
 
-class OnnxGraph(SourceGraph):
+class OnnxGraph(Graph):
     def __init__(
         self,
         model: Any,
         feeds: Mapping[str, Any],
-        importer: Callable[[Any], RelaxProgram],
+        importer: Callable[[Any], Any],
         options: Mapping[str, Any],
     ) -> None:
         self._model, self._importer, self._options = model, importer, options
@@ -86,7 +85,7 @@ class OnnxGraph(SourceGraph):
                 value.CopyFrom(_value_info(value.name, array, [None] * array.ndim))
         return model
 
-    def convert(self, count: int) -> tuple[RelaxProgram, list[str]]:
+    def convert(self, count: int) -> tuple[Any, list[str]]:
         names = [
             name
             for name, maker in self._makers.items()
@@ -167,9 +166,17 @@ class OnnxGraph(SourceGraph):
                 for name, array in zip(names, arrays, strict=True)
             ]
             model = self._typed(self._with(nodes, inputs, outputs))
-            return onnx_script.write(model, self._options, expected, arrays, *how)
+            return script.write(model, self._options, expected, arrays, *how)
 
         return Part([self._reference[name] for name in names], write)
+
+
+def ops_without_converter(model: Any) -> set[str]:
+    built_in = {"Constant", "If"}
+    return {node.op_type for node in model.graph.node} - {
+        *onnx_frontend._get_convert_map(),
+        *built_in,
+    }
 
 
 def _operands(node: Any) -> list[str]:

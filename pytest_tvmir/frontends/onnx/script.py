@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from pytest_tvmir.core.records import Target
+from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import script_parts
 from pytest_tvmir.frontends.graph import Script
 from pytest_tvmir.frontends.onnx.reference import OnnxReference

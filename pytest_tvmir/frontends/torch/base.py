@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,30 +10,31 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.outcome import Doubt
 from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.interface import Sample, Source
+from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.copies import private_module
+from pytest_tvmir.frontends.torch.randomness import why_unspecified
 
 
-class TorchSource(Source):
+class TorchFrontend(Frontend):
+    """`model` is the user's own, and is never traced or run: copies are."""
+
     framework = "PyTorch"
-    model: Callable[..., Any]
-    """The user's own. Never traced or run: copies are."""
 
-    def prepare(
-        self, model: Any, any_size: bool = False, share_parameters: bool = True
-    ) -> tuple[nn.Module, FlatCall]:
+    def prepare(self, share_parameters: bool = True) -> tuple[nn.Module, FlatCall]:
         """Check the model against all its inputs, and give a copy of it and a call to trace."""
+        model, any_size = self.model, self.case.dynamic_shapes is not None
         if isinstance(model, type):
             raise SourceError(f"the model is the class {model.__name__}; pass an instance of it")
         if not callable(model):
             raise SourceError(
-                f"the {self.frontend} frontend cannot take a {type(model).__name__} as the model; "
+                f"the {self.name} frontend cannot take a {type(model).__name__} as the model; "
                 "pass an nn.Module or a callable, and then its inputs"
             )
-        self.model = model
         with failing_as(SourceError, "the model cannot be copied"):
             module = private_module(model, share_parameters)
         first, *others = (FlatCall(sample, module.forward) for sample in self.samples)
@@ -57,8 +58,19 @@ class TorchSource(Source):
     def arguments(self, sample: Sample) -> list[Any]:
         return [values.numpy_view(tensor) for tensor in FlatCall(sample).tensors]
 
-    def run_framework(self, sample: Sample) -> Any:
-        call = FlatCall(sample)
+    def made_inputs(self) -> list[Sample]:
+        return self.samples[:1]  # A torch model has no signature, and may take nothing.
+
+    def run(self, /, *inputs: Any, **keywords: Any) -> Any:
+        call = FlatCall(Sample(inputs, keywords))
         args, kwargs = call.rebuilt(call.tensors)
         with torch.no_grad():
             return private_module(self.model)(*args, **kwargs)
+
+    def why_unspecified(self) -> Doubt | None:
+        def outputs() -> list[Any]:
+            first = self.samples[0]
+            args, kwargs = values.copied((first.args, dict(first.kwargs)))
+            return values.flat_outputs(self.run(*args, **kwargs))
+
+        return why_unspecified(outputs)

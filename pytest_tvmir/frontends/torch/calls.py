@@ -17,8 +17,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.interface import Sample
 
 _CONSTANTS = (
     *values.SCALARS,
@@ -34,7 +34,7 @@ _CONSTANTS = (
 
 class FlatCall:
     def __init__(self, sample: Sample, forward: Callable[..., Any] | None = None) -> None:
-        """Copies the tensors. Checks the call against `forward`, where that has a signature."""
+        """Checks the call against `forward`, where that has a signature."""
         self._signature = _signature(forward)
         self._positional = _positional_names(self._signature, sample)
         paths, self._structure = pytree.tree_flatten_with_path((sample.args, dict(sample.kwargs)))
@@ -104,7 +104,7 @@ class FlatCall:
         if isinstance(leaf, np.generic):
             return leaf.item()
         if values.is_array(leaf):
-            return values.to_torch(leaf)
+            return values.as_torch(leaf)
         if isinstance(leaf, _CONSTANTS):
             return leaf
         raise SourceError(

@@ -14,46 +14,55 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 from tvm.relax.frontend import torch as importers
 
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, UsageError
 from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.records import Case
+from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import SourceGraph
-from pytest_tvmir.frontends.interface import Converted, Sample
-from pytest_tvmir.frontends.torch.base import TorchSource
+from pytest_tvmir.frontends.graph import Diagnosable, Graph
+from pytest_tvmir.frontends.torch.base import TorchFrontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.copies import private_module, weights_of
-from pytest_tvmir.frontends.torch.export_graph import ExportGraph
+from pytest_tvmir.frontends.torch.export_graph import ExportGraph, as_imported, converters
 from pytest_tvmir.frontends.torch.internals import recording_user_lines, warm_up_decompositions
-from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.tensors import comparison
+from pytest_tvmir.tensors.comparison import Array
 
 
-class ExportSource(TorchSource):
-    frontend = "export"
-    has_graph = True
+class TorchExport(TorchFrontend, Diagnosable):
+    name = "export"
+    importer = "tvm.relax.frontend.torch.from_exported_program"
+    takes_dynamic_shapes = True
+    shares_storage = True
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.check_options(importers.from_exported_program, positional=1)
-        model = _load(case.model) if isinstance(case.model, str | os.PathLike) else case.model
-        if isinstance(model, ExportedProgram):
-            self.exported = model
-            self._adopt(model)
-        else:
-            self.exported = self._export(model)
+        if isinstance(self.model, str | os.PathLike):
+            self.model = _load(self.model, by_suffix=case.frontend is None)
+        if isinstance(self.model, ExportedProgram):
+            self.exported = self.model
+            self._adopt(self.exported)
 
-    def _export(self, model: Any) -> ExportedProgram:
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return True  # It is asked last, and says what is wrong with a model that none can take.
+
+    def capture(self) -> None:
+        if not hasattr(self, "exported"):
+            self.exported = self._export()
+
+    def _export(self) -> ExportedProgram:
         shapes = self.case.dynamic_shapes
-        module, call = self.prepare(model, any_size=shapes is not None)
+        module, call = self.prepare()
+        tensors = values.copied(call.tensors)  # Export would notice strides and aliases.
         with (
             failing_as(SourceError, "torch.export cannot capture the model"),
             recording_user_lines(),
         ):
             if call.is_all_tensors:
-                args, kwargs = call.rebuilt(call.tensors)
+                args, kwargs = call.rebuilt(tensors)
             else:
-                args, kwargs, shapes = tuple(call.tensors), {}, call.flat_dynamic_shapes(shapes)
+                args, kwargs, shapes = tuple(tensors), {}, call.flat_dynamic_shapes(shapes)
                 module.forward = call.flat_function(module.forward)
             exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
         for index, sample in enumerate(self.samples[1:]):
@@ -78,9 +87,9 @@ class ExportSource(TorchSource):
         with failing_as(SourceError, "PyTorch cannot run the exported program"):
             self.model = exported.module()
 
-    def convert(self) -> Converted:
+    def convert(self) -> Any:
         try:
-            module = importers.from_exported_program(self.exported, **self.case.options)
+            return importers.from_exported_program(self.exported, **self.options)
         except Exception as error:
             # The importer begins by asking torch to decompose, and that failing is not TVM's fault.
             if any(
@@ -89,7 +98,21 @@ class ExportSource(TorchSource):
                 with failing_as(SourceError, "torch cannot decompose the exported program"):
                     raise
             raise
-        return Converted(RelaxProgram(module), weights_of(self.exported), shares_storage=True)
+
+    def weights(self) -> dict[str, Array]:
+        return weights_of(self.exported)
+
+    def missing_ops(self, error: Exception) -> set[str]:
+        if not isinstance(error, AssertionError):
+            return set()
+        table = converters(self.options)
+        graphs = as_imported(self.exported, self.options).graph_module.modules()
+        calls = (
+            {node.target.__name__ for node in owner.graph.nodes if node.op == "call_function"}
+            for owner in graphs
+            if isinstance(owner, torch.fx.GraphModule)
+        )
+        return next(filter(None, (names - table.keys() for names in calls)), set())
 
     def warm_up(self) -> None:
         warm_up_decompositions()
@@ -97,13 +120,11 @@ class ExportSource(TorchSource):
     def graph_module(self) -> Any:
         return self.exported.graph_module
 
-    def graph(self, sample: Sample) -> SourceGraph:
-        return ExportGraph(self.exported, FlatCall(sample).tensors, self.case.options)
+    def graph(self, sample: Sample) -> Graph:
+        return ExportGraph(self.exported, FlatCall(sample).tensors, self.options)
 
-    def captured_graph(self, sample: Sample) -> SourceGraph:
-        return ExportGraph(
-            self.exported, FlatCall(sample).tensors, self.case.options, decomposed=False
-        )
+    def captured_graph(self, sample: Sample) -> Graph:
+        return ExportGraph(self.exported, FlatCall(sample).tensors, self.options, decomposed=False)
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
         """An export may hold only for sizes above 1, or on one side of a branch."""
@@ -125,7 +146,9 @@ class ExportSource(TorchSource):
         )
 
 
-def _load(path: str | os.PathLike[str]) -> ExportedProgram:
+def _load(path: str | os.PathLike[str], by_suffix: bool) -> ExportedProgram:
+    if by_suffix and Path(path).suffix.lower() != ".pt2":
+        raise SourceError(f"cannot read {path}: a model file ends in .pt2 or .onnx")
     if not Path(path).is_file():
         raise SourceError(f"there is no model file {path}")
     with failing_as(SourceError, f"torch.export.load cannot read {path}"):

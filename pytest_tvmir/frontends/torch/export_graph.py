@@ -28,11 +28,9 @@ class ExportGraph(FxGraph):
         decomposed: bool = True,
     ) -> None:
         self._options = without_output_options(options)
-        if _DECOMPOSE in inspect.signature(translator.from_exported_program).parameters:
-            if decomposed and options.get(_DECOMPOSE, True):
-                exported = exported.run_decompositions()
+        if _can_decompose():
             self._options[_DECOMPOSE] = False
-        self._exported = exported
+        self._exported = exported = as_imported(exported, options) if decomposed else exported
         given, held = iter(tensors), {**exported.constants, **exported.state_dict}
         inputs = [
             getattr(spec.arg, "value", None)
@@ -53,7 +51,20 @@ class ExportGraph(FxGraph):
         return translator.from_exported_program(part, **self._options)
 
     def converter(self, node: fx.Node) -> Any:
-        table = translator.ExportedProgramImporter().convert_map
-        return {**table, **(self._options.get("custom_convert_map") or {})}.get(
-            node.target.__name__
-        )
+        return converters(self._options).get(node.target.__name__)
+
+
+def as_imported(exported: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
+    """The program whose ops the importer converts."""
+    decomposes = _can_decompose() and options.get(_DECOMPOSE, True)
+    return exported.run_decompositions() if decomposes else exported
+
+
+def converters(options: Mapping[str, Any]) -> dict[str, Any]:
+    table = translator.ExportedProgramImporter().convert_map
+    return {**table, **(options.get("custom_convert_map") or {})}
+
+
+def _can_decompose() -> bool:
+    """Older importers never decompose, and have no option for it."""
+    return _DECOMPOSE in inspect.signature(translator.from_exported_program).parameters

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import fx, nn
@@ -11,59 +11,76 @@ from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.records import Case
+from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import SourceGraph
-from pytest_tvmir.frontends.interface import Converted, Sample
-from pytest_tvmir.frontends.torch.base import TorchSource
+from pytest_tvmir.frontends.graph import Diagnosable, Graph
+from pytest_tvmir.frontends.torch.base import TorchFrontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.copies import private_module, weights_of
 from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
 from pytest_tvmir.frontends.torch.internals import recording_user_lines
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
-from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.tensors.comparison import Array
 
 
-class FxSource(TorchSource):
-    frontend = "fx"
-    has_graph = True
+class TorchFx(TorchFrontend, Diagnosable):
+    name = "fx"
+    importer = "tvm.relax.frontend.torch.from_fx"
+    model_parameters = 2
 
-    def __init__(self, case: Case) -> None:
-        super().__init__(case)
-        self.refuse("dynamic_shapes")
-        self.check_options(importers.from_fx, positional=2)
-        self._module, call = self.prepare(case.model)
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return isinstance(model, fx.GraphModule)
+
+    def capture(self) -> None:
+        self._module, call = self.prepare()
         self.input_info = [(tuple(t.shape), values.dtype_name(t)) for t in call.tensors]
         with failing_as(SourceError, "torch.fx cannot trace the model"), recording_user_lines():
             self.traced = _trace(self._module, call)
 
-    def convert(self) -> Converted:
-        module = importers.from_fx(self.traced, self.input_info, **self.case.options)
-        return Converted(RelaxProgram(module), weights_of(self._module))
+    def convert(self) -> Any:
+        return importers.from_fx(self.traced, self.input_info, **self.options)
+
+    def weights(self) -> dict[str, Array]:
+        return weights_of(self._module)
+
+    def missing_ops(self, error: Exception) -> set[str]:
+        if not isinstance(error, AssertionError):
+            return set()
+        calls = [node for node in self.traced.graph.nodes if node.op.startswith("call_")]
+        keys = {_converter_key(self.traced, node) for node in calls}
+        return {getattr(key, "__name__", key) for key in keys - _converters(self.options).keys()}
 
     def graph_module(self) -> Any:
         return self.traced
 
-    def graph(self, sample: Sample) -> SourceGraph:
+    def graph(self, sample: Sample) -> Graph:
         return _TracedGraph(self, FlatCall(sample).tensors)
 
 
 class _TracedGraph(FxGraph):
-    def __init__(self, source: FxSource, tensors: Sequence[Any]) -> None:
-        self._source, self._options = source, without_output_options(source.case.options)
+    def __init__(self, frontend: TorchFx, tensors: Sequence[Any]) -> None:
+        self._frontend, self._options = frontend, without_output_options(frontend.options)
         # Replaying a layer in training mode would change its buffers under the importer.
-        module = private_module(source.traced, share_parameters=True)
-        super().__init__(module, tensors, FxScriptWriter("fx", source.case.options))
+        module = private_module(frontend.traced, share_parameters=True)
+        super().__init__(module, tensors, FxScriptWriter("fx", frontend.options))
 
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
-        part = fx.GraphModule(self._source.traced, graph)
-        return importers.from_fx(part, self._source.input_info, **self._options)
+        part = fx.GraphModule(self._frontend.traced, graph)
+        return importers.from_fx(part, self._frontend.input_info, **self._options)
 
     def converter(self, node: fx.Node) -> Any:
-        table = {**TorchFXImporter().convert_map, **(self._options.get("custom_convert_map") or {})}
-        if node.op == "call_module":
-            return table.get(type(self.module.get_submodule(node.target)))
-        return table.get(getattr(node.target, "__name__", node.target))
+        return _converters(self._options).get(_converter_key(self.module, node))
+
+
+def _converters(options: Mapping[str, Any]) -> dict[Any, Any]:
+    return {**TorchFXImporter().convert_map, **(options.get("custom_convert_map") or {})}
+
+
+def _converter_key(module: nn.Module, node: fx.Node) -> Any:
+    if node.op == "call_module":
+        return type(module.get_submodule(node.target))
+    return getattr(node.target, "__name__", node.target)
 
 
 class _FlatTracer(fx.Tracer):

@@ -14,19 +14,17 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from pytest_tvmir.core.raising import is_of_interest, short_path
+from pytest_tvmir.core.locations import is_of_interest, short_path
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import Observed, Part, Replayed, SourceGraph, converted_by
+from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, converted_by
+from pytest_tvmir.frontends.torch.randomness import why_unspecified
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
-from pytest_tvmir.ir.programs.relax import RelaxProgram
 
-# Their results are not meant to repeat.
-_UNSPECIFIED = re.compile(r"empty|rand|bernoulli|normal|uniform")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PICKS = (operator.getitem, getattr)
 
 
-class FxGraph(SourceGraph):
+class FxGraph(Graph):
     def __init__(
         self, module: fx.GraphModule, inputs: Sequence[Any], writer: FxScriptWriter
     ) -> None:
@@ -40,6 +38,7 @@ class FxGraph(SourceGraph):
             if node not in self._reference:
                 self._reference[node] = self._evaluate(node, self._reference)
         self._live = _ancestors(self.result_nodes(), lambda node: True)
+        self._unspecified = set(filter(self._is_unspecified, self._ops))
 
     @abstractmethod
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
@@ -72,16 +71,22 @@ class FxGraph(SourceGraph):
     def _interpreter(self) -> fx.Interpreter:
         return fx.Interpreter(self.module, garbage_collect_values=False)
 
+    def _is_unspecified(self, node: fx.Node) -> bool:
+        """Whether its result is not meant to repeat."""
+        return bool(
+            why_unspecified(lambda: values.flat_outputs(self._evaluate(node, self._reference)))
+        )
+
     def _is_observable(self, node: fx.Node) -> bool:
         """A tuple is seen through the items that are picked from it, where there are such."""
         value = self._reference[node]
-        if node not in self._live or _UNSPECIFIED.search(str(node.target)):
+        if node not in self._live or node in self._unspecified:
             return False
         if isinstance(value, tuple | list) and not all(u.target in _PICKS for u in node.users):
             return all(isinstance(item, torch.Tensor) for item in value)
         return isinstance(value, torch.Tensor)
 
-    def convert(self, count: int) -> tuple[RelaxProgram, list[str]]:
+    def convert(self, count: int) -> tuple[Any, list[str]]:
         graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
         left_out = set(self._ops[count:])
         for node in self.nodes[:-1]:
@@ -91,7 +96,7 @@ class FxGraph(SourceGraph):
         observed = list(filter(self._is_observable, self._ops[:count])) or self.nodes[:1]
         outputs = tuple(copies[node] for node in observed)
         graph.output(outputs)
-        return RelaxProgram(self.import_graph(graph, outputs)), [node.name for node in observed]
+        return self.import_graph(graph, outputs), [node.name for node in observed]
 
     def _as_observed(self, node: fx.Node, leaves: list[Any]) -> Any:
         """TVM's value in the framework's types, so that the next op can take it."""

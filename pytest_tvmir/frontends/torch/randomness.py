@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pytest_tvmir.core.outcome import Doubt
 from pytest_tvmir.tensors import comparison
 
 _ALLOCATORS = {
@@ -38,18 +39,18 @@ class _Watch(TorchDispatchMode):
         return result
 
 
-def why_unspecified(run: Callable[[], list[Any]]) -> str | None:
+def why_unspecified(run: Callable[[], list[Any]]) -> Doubt | None:
     """`run` gives the model's flat outputs. Running it twice would not do: junk can repeat."""
     try:
         with _Watch(junk=0) as watch:
             first = run()
         if watch.drew:
-            return "random"
+            return Doubt.RANDOM
         if watch.allocated:
             with _Watch(junk=1):
                 differs = comparison.compare(run(), first, comparison.Tolerance())
             if differs or not any(getattr(output, "size", 1) for output in first):
-                return "uninitialised memory"
+                return Doubt.UNINITIALISED
     except Exception:  # The check itself will say what is wrong.
         pass
     return None

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-import torch
-from tvm import relay
+from typing import Any
 
+import torch
+
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.records import Case
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.interface import Converted
-from pytest_tvmir.frontends.torch.base import TorchSource
+from pytest_tvmir.frontends.interface import check_options, require_relay
+from pytest_tvmir.frontends.torch.base import TorchFrontend
 from pytest_tvmir.frontends.torch.copies import weights_of
-from pytest_tvmir.ir.programs.relay import RelayProgram
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.comparison import Array
 
 
-class RelayTorchSource(TorchSource):
-    frontend = "relay-torch"
+class RelayTorch(TorchFrontend):
+    name = "relay-torch"
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.refuse("dynamic_shapes")
-        self.check_options(relay.frontend.from_pytorch, positional=2)
+        self._importer = require_relay(self.name).frontend.from_pytorch
+        check_options(self.options, self._importer, skipped=2)
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+
+    def capture(self) -> None:
         # Tracing for TorchScript runs the model for real, so its copy shares nothing.
-        self._module, self._call = self.prepare(case.model, share_parameters=False)
+        self._module, self._call = self.prepare(share_parameters=False)
         self._script = self._module
         if not isinstance(self._module, torch.jit.ScriptModule):
             self._module.forward = self._call.flat_function(self._module.forward)
@@ -36,11 +44,16 @@ class RelayTorchSource(TorchSource):
                 for buffer, initial in buffers:
                     buffer.copy_(initial)
 
-    def convert(self) -> Converted:
+    def convert(self) -> Program:
+        from pytest_tvmir.ir.programs.relay import RelayProgram
+
         names = self._call.names
         inputs = [
             (name, (tuple(tensor.shape), values.dtype_name(tensor)))
             for name, tensor in zip(names, self._call.tensors, strict=True)
         ]
-        module, weights = relay.frontend.from_pytorch(self._script, inputs, **self.case.options)
-        return Converted(RelayProgram(module, weights, names), weights_of(self._module))
+        module, weights = self._importer(self._script, inputs, **self.options)
+        return RelayProgram(module, weights, names)
+
+    def weights(self) -> dict[str, Array]:
+        return weights_of(self._module)

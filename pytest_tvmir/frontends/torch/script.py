@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from pytest_tvmir.core.records import Target
+from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import script_parts
 from pytest_tvmir.frontends.graph import Script
 from pytest_tvmir.frontends.values import to_numpy

@@ -4,26 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.ir.releases import kind_of
 
-Run = Callable[[Sequence[Any]], list[Any]]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    kind: str
-    """One of: tensor, scalar, shape, tuple, other."""
-    dtype: str | None = None
-    sizes: tuple[Any, ...] | None = None
-    """Ints, names or TVM's expressions for symbolic sizes, and None for unknown ones."""
-    fields: tuple[Parameter, ...] = ()
-    is_optional: bool = False
-    """Whether it is a buffer for an output, which is allocated if the caller leaves it out."""
+LoadedFunction = Callable[[Sequence[Any]], list[Any]]
+"""From arguments on the host to flat outputs on the host."""
 
 
 class Program(ABC):
@@ -46,15 +34,13 @@ class Program(ABC):
     def build(self, target: Any) -> Any: ...
 
     @abstractmethod
-    def load(self, built: Any, device: Any) -> Run:
-        """A function from arguments on the host to flat outputs on the host."""
+    def load(self, built: Any, device: Any) -> LoadedFunction: ...
 
     @abstractmethod
     def transformed(self, module: Any) -> Program:
         """The program that a pass has made of this one, to be called in the same way."""
 
-    def size_bounds(self) -> dict[str, tuple[int | None, int | None]]:
-        """The least and greatest value of each named size that has one."""
+    def size_bounds(self) -> Bounds:
         return {}
 
     def entry_name(self) -> str:
@@ -75,12 +61,3 @@ class Program(ABC):
         name, module = self.entry_name(), self.module.clone()
         module[name] = module[name].with_attr("global_symbol", name)
         return module
-
-
-def sizes_of(values: Any, rank: int = -1) -> tuple[Any, ...] | None:
-    if values is None:
-        return None if rank < 0 else (None,) * rank
-    return tuple(
-        int(size.value) if kind_of(size) == "IntImm" else None if kind_of(size) == "Any" else size
-        for size in values
-    )

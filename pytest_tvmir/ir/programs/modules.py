@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,8 +24,21 @@ def is_ir(model: Any) -> bool:
     return releases.is_node(model) or hasattr(model, "astuple")
 
 
+def classes_that_compare() -> set[Any]:
+    """The classes whose `==` a module, a function or an expression uses."""
+    pending: list[Any] = [tvm.IRModule, tvm.ir.BaseFunc, relax.Expr]
+    found = set(pending)
+    while pending:
+        bases = (kind := pending.pop()).__mro__
+        found.update(base for base in bases if inspect.isfunction(vars(base).get("__eq__")))
+        pending += kind.__subclasses__()
+    return found
+
+
 def program_for(ir: Any, input_count: int = 0) -> Program:
     """Weights that come with a module are supplied, unless the inputs cover them too."""
+    if isinstance(ir, Program):
+        return ir
     module, weights = ir[:2] if isinstance(ir, tuple) and ir[1:] else (_as_module(ir), ())
     kinds = {kind_of(function) for function in module.functions.values()}
     if "relay.Function" in kinds:

@@ -7,8 +7,10 @@ from typing import Any
 
 from tvm import relax
 
+from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.ir import arrays, releases
-from pytest_tvmir.ir.programs.base import Parameter, Program, Run, sizes_of
+from pytest_tvmir.ir.programs.base import LoadedFunction, Program
+from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
 from pytest_tvmir.ir.targets import kernels
 
@@ -41,7 +43,7 @@ class RelaxProgram(Program):
     def results(self) -> Parameter:
         return _parameter("result", Node(self.module[self.entry_name()])["ret_ty"])
 
-    def size_bounds(self) -> dict[str, tuple[int | None, int | None]]:
+    def size_bounds(self) -> Bounds:
         lower, upper = (
             {name: int(bound) for name, bound in attrs_dict(self._attrs().get(key)).items()}
             for key in ("tir_var_lower_bound", "tir_var_upper_bound")
@@ -51,11 +53,12 @@ class RelaxProgram(Program):
     def build(self, target: Any) -> Any:
         name, module = self.entry_name(), self.callable_module()
         module[name] = module[name].without_attr("params")
-        executable = releases.build_relax(module, target)
-        kernels.require_kernels(module, executable, target)
+        executable, lowered = releases.build_relax(module, target)
+        if lowered is not None:
+            kernels.require_kernels(lowered, executable, target)
         return executable
 
-    def load(self, built: Any, device: Any) -> Run:
+    def load(self, built: Any, device: Any) -> LoadedFunction:
         function = relax.VirtualMachine(built, device)[self.entry_name()]
         weights = [arrays.to_runtime(weight, device) for weight in self._weights()]
 

@@ -13,8 +13,10 @@ import tvm
 from tvm import relay
 from tvm.contrib import graph_executor
 
+from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir import arrays, releases
-from pytest_tvmir.ir.programs.base import Parameter, Program, Run, sizes_of
+from pytest_tvmir.ir.programs.base import LoadedFunction, Program
+from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import kind_of
 from pytest_tvmir.ir.text.relay_graph import post_order
 
@@ -76,7 +78,7 @@ class RelayProgram(Program):
                 module["main"] = relay.Function(variables, entry(*variables))
             return relay.vm.compile(module, target)
 
-    def load(self, built: Any, device: Any) -> Run:
+    def load(self, built: Any, device: Any) -> LoadedFunction:
         names = [str(var.name_hint) for var in self._entry().params]
         is_vm = isinstance(built, tvm.runtime.vm.Executable)
         if is_vm:

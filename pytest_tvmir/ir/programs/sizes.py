@@ -1,4 +1,4 @@
-"""Work out symbolic sizes."""
+"""TVM's symbolic sizes as plain data."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.ir.releases import kind_of
+from pytest_tvmir.core.signature import Formula, Size, Symbol
+from pytest_tvmir.ir.releases import identity, kind_of, name_of
 
 _OPERATIONS: dict[str | None, Callable[[int, int], int]] = {
     "Add": operator.add,
@@ -22,15 +22,22 @@ _OPERATIONS: dict[str | None, Callable[[int, int], int]] = {
 }
 
 
-def evaluate_size(size: Any, value_of: Callable[[Any], int]) -> int:
-    """`value_of` gives the value of a variable, of a name, or of None for an unknown size."""
+def sizes_of(values: Any, rank: int = -1) -> tuple[Size, ...] | None:
+    if values is None:
+        return None if rank < 0 else (None,) * rank
+    return tuple(map(_size, values))
+
+
+def _size(size: Any) -> Size:
     kind = kind_of(size)
-    if isinstance(size, int) or kind == "IntImm":
+    if kind in (None, "IntImm"):
         return int(getattr(size, "value", size))
-    if kind in (None, "Var"):
-        return value_of(size)
+    if kind == "Any":
+        return None
+    if kind == "Var":
+        return Symbol(name_of(size), identity(size))
     if kind == "Cast":
-        return evaluate_size(size.value, value_of)
+        return _size(size.value)
     if kind not in _OPERATIONS:
-        raise SourceError(f"cannot work out the size {size}; pass all inputs")
-    return _OPERATIONS[kind](evaluate_size(size.a, value_of), evaluate_size(size.b, value_of))
+        return Formula(str(size))
+    return Formula(str(size), _OPERATIONS[kind], (_size(size.a), _size(size.b)))

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir import arrays, releases
-from pytest_tvmir.ir.programs.base import Parameter, Program, Run, sizes_of
-from pytest_tvmir.ir.programs.sizes import evaluate_size
-from pytest_tvmir.ir.releases import Node, identity, is_buffer, kind_of
+from pytest_tvmir.ir.programs.base import LoadedFunction, Program
+from pytest_tvmir.ir.programs.sizes import sizes_of
+from pytest_tvmir.ir.releases import Node, identity, is_buffer
+from pytest_tvmir.tensors.dtypes import numpy_dtype
 
 
 class TirProgram(Program):
@@ -48,13 +50,15 @@ class TirProgram(Program):
                 dtype, sizes = releases.dtype_name(fields["dtype"]), sizes_of(fields["shape"])
                 parameters.append(Parameter(name, "tensor", dtype, sizes, (), place in outputs))
             else:
-                parameters.append(Parameter(name, "scalar", releases.scalar_dtype(var), (var,)))
+                parameters.append(
+                    Parameter(name, "scalar", releases.scalar_dtype(var), sizes_of([var]))
+                )
         return parameters
 
     def build(self, target: Any) -> Any:
         return releases.build_tir(self.callable_module(), target)
 
-    def load(self, built: Any, device: Any) -> Run:
+    def load(self, built: Any, device: Any) -> LoadedFunction:
         function, parameters = built[self.entry_name()], self.parameters()
         outputs = [place for place, parameter in enumerate(parameters) if parameter.is_optional]
 
@@ -86,21 +90,22 @@ def _written_buffers(function: Any) -> set[int]:
 
 def _with_outputs(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any]:
     """Zeroed buffers in place of None."""
-    known = {}
+    known: dict[Symbol | None, int] = {}
     for parameter, argument in zip(parameters, arguments, strict=True):
         if argument is not None:
             given = [argument] if parameter.kind == "scalar" else argument.shape
             for size, value in zip(parameter.sizes or (), given, strict=True):
-                if kind_of(size) == "Var":
-                    known[identity(size)] = value
+                if isinstance(size, Symbol):
+                    known[size] = value
 
-    def value_of(var: Any) -> int:
-        if identity(var) not in known:
-            raise SourceError(f"no input gives the size {var}; pass the output buffers too")
-        return known[identity(var)]
+    def value_of(symbol: Symbol | None) -> int:
+        if symbol not in known:
+            name = symbol.name if symbol else "?"
+            raise SourceError(f"no input gives the size {name}; pass the output buffers too")
+        return known[symbol]
 
     def zeros(parameter: Parameter) -> Any:
         shape = [evaluate_size(size, value_of) for size in parameter.sizes or ()]
-        return np.zeros(shape, arrays.numpy_dtype(str(parameter.dtype)))
+        return np.zeros(shape, numpy_dtype(str(parameter.dtype)))
 
     return [zeros(p) if a is None else a for p, a in zip(parameters, arguments, strict=True)]

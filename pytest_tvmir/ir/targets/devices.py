@@ -11,7 +11,7 @@ from typing import Any
 import tvm
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.records import Target
+from pytest_tvmir.core.targets import Target
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.targets import cuda_driver
 

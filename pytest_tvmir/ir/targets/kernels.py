@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
-import tvm
+from tvm import relax
 
 from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.releases import attrs_dict, kind_of
 from pytest_tvmir.ir.targets import cuda_toolkit
 
-_CALLED_FUNCTION = re.compile(r"^@(\w+) (?:packed_func|vm_tir_func);", re.MULTILINE)
-_HOST_HELPER = re.compile(r"(shape_func|compute_symbolic_expr)\d*")
+_HOST_KINDS = {"relax.VMExecutable", "relax.Executable", "llvm", "c"}
 
 
-def require_kernels(module: Any, executable: Any, target: Any) -> None:
-    """Raise if a GPU build left its computation on the host, as the wrong pipeline does."""
-    kinds = {kind for kind, _ in releases.generated_sources(executable)}
-    if "gpu" not in target.keys or kinds - {"relax.VMExecutable", "relax.Executable", "llvm", "c"}:
-        return
-    for_host = {
-        var.name_hint
-        for var, function in module.functions.items()
-        if any("is_host_func" in name for name in (function.attrs or {}).keys())  # noqa: SIM118
+def called_kernels(lowered: Any) -> dict[str, Any]:
+    """The PrimFuncs that a lowered module calls, less those that are meant for the host."""
+    functions = {str(var.name_hint): function for var, function in lowered.functions.items()}
+    called = {
+        str(var.name_hint)
+        for function in functions.values()
+        if kind_of(function) == "Function"
+        for var in relax.analysis.all_global_vars(function)
     }
-    stranded = [
-        name
-        for name in _CALLED_FUNCTION.findall(executable.as_text())
-        if name not in for_host
-        and not _HOST_HELPER.fullmatch(name)
-        and tvm.get_global_func(name, allow_missing=True) is None
-    ]
+    return {
+        name: functions[name]
+        for name in sorted(called)
+        if kind_of(functions[name]) == "PrimFunc"
+        and "tir.is_host_func" not in map(releases.tir_name, attrs_dict(functions[name].attrs))
+    }
+
+
+def require_kernels(lowered: Any, executable: Any, target: Any) -> None:
+    """Raise if a GPU build left its computation on the host, as the wrong pipeline does."""
+    is_all_host = {kind for kind, _ in releases.generated_sources(executable)} <= _HOST_KINDS
+    stranded = called_kernels(lowered) if is_all_host else {}
     if stranded:
         raise ValueError(
             f"the build has no {target.kind.name} kernels: {', '.join(stranded)} got no GPU "

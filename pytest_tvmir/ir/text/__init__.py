@@ -27,6 +27,8 @@ _PRINTERS: dict[str | None, type[RelaxPrinter | RelayPrinter | TirPrinter]] = {
 class NormalForm:
     text: str
     ops: tuple[str, ...]
+    numbers: tuple[float, ...]
+    """The scalar constants."""
 
 
 def normal_form(
@@ -53,7 +55,11 @@ def normal_form(
                 pending |= printer.mentions - done
     printers = [_module_header(node, tensors), *(printed[key] for key in sorted(printed))]
     texts = filter(None, (printer.out.text() for printer in printers))
-    return NormalForm("\n".join(texts), tuple(op for printer in printers for op in printer.ops))
+    return NormalForm(
+        "\n".join(texts),
+        tuple(op for printer in printers for op in printer.ops),
+        (*tensors.numbers, *(number for printer in printers for number in printer.numbers)),
+    )
 
 
 def _definition(name: str, value: Any, is_type: bool, tensors: TensorPrinter) -> Printer:

@@ -23,6 +23,7 @@ class Printer:
         self.tensor = tensor
         self.out = Listing()
         self.ops: list[str] = []
+        self.numbers: list[float] = []
         self.mentions: set[str] = set()
         """The global functions and types that the text refers to."""
         self.names: dict[int, str] = {}

@@ -99,7 +99,8 @@ class ScalarPrinter(Printer):
         return str(value) if dtype == self.index_dtype else f"{short_dtype(dtype)}({value})"
 
     def print_FloatImm(self, node: Node) -> str:
-        text, dtype = repr(float(node["value"])), str(scalar_dtype(node.obj))
+        self.numbers.append(float(node["value"]))
+        text, dtype = repr(self.numbers[-1]), str(scalar_dtype(node.obj))
         return text if dtype == "float64" else f"{short_dtype(dtype)}({text})"
 
     def print_StringImm(self, node: Node) -> str:

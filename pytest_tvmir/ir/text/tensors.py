@@ -11,7 +11,8 @@ import numpy as np
 
 from pytest_tvmir.ir.arrays import host_view
 from pytest_tvmir.ir.text.syntax import call, listed, quoted, short_dtype
-from pytest_tvmir.tensors.comparison import Array, is_inexact, shortest_float
+from pytest_tvmir.tensors.comparison import Array, shortest_float
+from pytest_tvmir.tensors.dtypes import is_inexact
 
 _PRINTED_IN_FULL = 16
 _ALIGNMENT = 64  # TVM copies what is not, such as weights mapped from a safetensors file.
@@ -20,6 +21,7 @@ _ALIGNMENT = 64  # TVM copies what is not, such as weights mapped from a safeten
 class TensorPrinter:
     def __init__(self, weights: Mapping[str, Array], shares_storage: bool) -> None:
         """`shares_storage` says that the importer makes its constants without copying."""
+        self.numbers: list[float] = []
         self._shares_storage = shares_storage
         self._by_type: dict[Any, dict[str, Array]] = defaultdict(dict)
         self._by_address: dict[Any, list[str]] = defaultdict(list)
@@ -37,6 +39,8 @@ class TensorPrinter:
             return call("weight", " | ".join(map(quoted, sorted(names))), ty)
         if array.size > _PRINTED_IN_FULL or array.dtype.name != str(tensor.dtype):
             return call("const", ty, f"sha256={quoted(_digest(array)[:16])}")
+        if not array.ndim:
+            self.numbers.append(float(array))
         return call("const", _nested(array), ty if array.ndim else dtype)
 
     def _weight_names(self, array: Array) -> list[str]:

@@ -11,11 +11,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from pytest_tvmir.core.records import Case
-from pytest_tvmir.frontends.onnx.model import graphs_in
-from pytest_tvmir.modes.sweep.samples import SweepSample
-
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
+from pytest_tvmir.core.case import Case
 
 
 @functools.cache  # onnx makes them once, as it imports the modules that define them.
@@ -24,7 +20,7 @@ def operators() -> dict[str, Any]:
         return {case.name.removeprefix("test_"): case for case in collect_testcases(None)}
 
 
-def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SweepSample]:
+def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[tuple[str, Case]]:
     for index, pair in enumerate(test.data_sets[:most]):
         inputs, outputs = ([_array(value) for value in values] for values in pair)
         # The case's own tolerance is meant for float32; the narrow types keep ours.
@@ -35,16 +31,10 @@ def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SweepSample]:
         case = Case(
             test.model, tuple(inputs), reference=reference, rtol=test.rtol if is_wide else None
         )
-        yield SweepSample(str(index), case, functools.partial(_why_unspecified, test))
+        yield str(index), case
 
 
 def _array(value: Any) -> Any:
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
-
-
-def _why_unspecified(test: Any) -> str | None:
-    ops = [node.op_type for graph in graphs_in(test.model.graph) for node in graph.node]
-    drops = "training_dropout" in test.name and "zero_ratio" not in test.name
-    return "random" if drops or any(op.startswith(_RANDOM) for op in ops) else None

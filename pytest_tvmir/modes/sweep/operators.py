@@ -1,112 +1,69 @@
-"""Check one operator's samples against the states that its snapshot records."""
+"""Check one operator's samples against the entries that its snapshot has."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pytest
 
 from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.check.quiet import tamed_warnings
-from pytest_tvmir.check.ties import may_be_tie_order
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.decision import SWEEP, decide, decide_samples
+from pytest_tvmir.core.entries import Stored
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.raising import short_path
-from pytest_tvmir.core.records import Failure, Outcome
-from pytest_tvmir.modes.sweep import states
-from pytest_tvmir.modes.sweep.samples import SweepSample
-from pytest_tvmir.modes.sweep.states import RIGHT, State
-from pytest_tvmir.session.flags import DEFAULT_TIMEOUT
-from pytest_tvmir.session.pending import Ledger
-from pytest_tvmir.session.verdicts import Judge, described
-from pytest_tvmir.snapshots.document import KNOWN_BUG
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.reporting.verdicts import sweep_row, with_findings
+from pytest_tvmir.session.pending import PendingTest
+from pytest_tvmir.session.snapshot_check import SnapshotCheck
+from pytest_tvmir.snapshots.sweep_text import samples_in, text_of_samples
 
 __tracebackhide__ = True
 
 _DEFAULT_TIMEOUT = 30.0  # Samples are tiny, and some do hang.
 
 
-class SweepJudge(Judge):
-    def __init__(self, ledger: Ledger, suite: str) -> None:
-        super().__init__(ledger, None, None)
-        self._update(sweep=suite)
-        self._stored = states.from_text(self.slot.stored or "")
-        settings = self._options.settings
-        self._settings = replace(
-            settings,
-            isolate="all" if settings.isolate == "run" else settings.isolate,
-            timeout=_DEFAULT_TIMEOUT if settings.timeout == DEFAULT_TIMEOUT else settings.timeout,
-        )
-        self._regressions: list[Failure] = []
-        self._is_checked = True
+def check_operator(test: PendingTest, suite: str, cases: Mapping[str, Case]) -> None:
+    check = SnapshotCheck(test)
+    file, entries = check.slot.stored, samples_in(check.slot.text or "")
+    outcomes, verdicts = [], {}
+    for label, case in cases.items():
+        stored = replace(file, entry=entries.get(label))
+        outcomes.append(outcome := _evaluate(test, label, case, stored))
+        verdicts[label] = decide(outcome, stored, (), SWEEP)
+        check.record = with_findings(check.record, outcome)
+    rows = [sweep_row(verdict) for verdict in verdicts.values()]
+    check.update(sweep=suite, samples=rows)
 
-    def judge_samples(self, samples: Sequence[SweepSample]) -> None:
-        self._ledger.entries.append(self._entry)
-        found = {states.label_as_stored(sample.label): self._state(sample) for sample in samples}
-        text = states.to_text(found) or State.unverified("it has no samples").verdict
-        self._update(samples=[state.kind for state in found.values()])
-        if self._regressions:
-            self._fail(self._regressions, text)
-        self._ledger.not_run += self._compare(text, self._is_checked, ())
-        bugs = sorted(
-            {state.kind for state in found.values() if state.verdict.startswith(KNOWN_BUG)}
-        )
-        is_right = any(state.verdict == RIGHT for state in found.values())
-        self._update(verdict="known bug" if bugs else "passed" if is_right else "unverified")
-        if bugs and not self._ledger.not_run:
-            self._ledger.end_well(pytest.xfail.Exception(f"known bug: {', '.join(bugs)}"))
+    text = text_of_samples({label: verdict.entry for label, verdict in verdicts.items()})
+    whole = Outcome(
+        text,
+        matched=tuple(dict.fromkeys(target for o in outcomes for target in o.matched)),
+        not_run={name: done for o in outcomes for name, done in o.not_run.items()},
+        unverified=None if cases else "it has no samples",
+    )
+    check.conclude(decide_samples(verdicts, whole, file, test.options.update), whole)
+    bugs = sorted({bug for verdict in verdicts.values() for bug in verdict.entry.bugs})
+    if bugs and not test.not_run:
+        test.end_well(pytest.xfail.Exception(f"known bug: {', '.join(bugs)}"))
 
-    def _state(self, sample: SweepSample) -> State:
-        label = states.label_as_stored(sample.label)
-        stored = self._stored.get(label)
-        was_right = stored is not None and stored.verdict == RIGHT
-        with tamed_warnings():
-            if reason := sample.why_unspecified():
-                return State.unverified(reason)
-        # Another release's snapshot says nothing of what this one got right.
-        must_be_right = was_right and self.slot.compared == self.slot.written
-        case = replace(
-            sample.case,
-            seed=self._ledger.seed(label),
-            is_expected=lambda failure: not was_right,
-            verified_text=stored.ir
-            if stored and was_right and self._options.runs_changed_only
-            else None,
-        )
-        try:
-            outcome = evaluate(case, self._settings)
-        except UsageError as error:
-            raise error.with_traceback(None) from None
-        self._note(*outcome.notes, *self._options.targets_left_out)
-        self._entry.record = described(self._entry.record, outcome, ())
-        self._ledger.matched += outcome.matched
-        self._ledger.not_run += outcome.not_run.values()
-        if outcome.failures and may_be_tie_order(case, outcome):
-            return State.unverified("the order of ties is unspecified", outcome.ir)
 
-        state, extras = self._state_of(outcome, stored)
-        if must_be_right and state.verdict != RIGHT:
-            extras = list(outcome.failures)
-        self._regressions += (replace(f, headline=f"sample {label}: {f.headline}") for f in extras)
-        return stored if stored and stored.stands_for(state) else state
-
-    def _state_of(self, outcome: Outcome, stored: State | None) -> tuple[State, list[Failure]]:
-        """The snapshot is the same for all targets and probes, so what only they find fails."""
-        deciding = [failure for failure in outcome.failures if not failure.is_probes]
-        if outcome.matched or outcome.is_unchanged or (outcome.failures and not deciding):
-            return State(RIGHT, outcome.ir or ""), list(outcome.failures)
-        if deciding:
-            return State.of_failure(deciding[0], outcome.ir), []
-        self._is_checked = False  # No target has a device.
-        return State(stored.verdict if stored else RIGHT, outcome.ir or ""), []
-
-    def _comparable(self, stored: str) -> str:
-        return stored
-
-    def _advice(self, failure: Failure) -> list[str]:
-        if failure.is_probes:
-            return []
-        return [
-            "Not blessed: an update never turns a right sample into a known bug. "
-            f"To accept that, delete {short_path(self.slot.compared)} first."
-        ]
+def _evaluate(test: PendingTest, label: str, case: Case, stored: Stored) -> Outcome:
+    options = test.options
+    settings = options.settings
+    if settings.isolate == "run":
+        settings = replace(settings, isolate="all")
+    if settings.timeout and options.timeout is None:
+        settings = replace(settings, timeout=_DEFAULT_TIMEOUT)
+    case = replace(
+        case,
+        frontends=test.frontends,
+        seed=test.seed(label),
+        verified_text=stored.verified_text if options.runs_changed_only else None,
+        is_expected=lambda failure: not stored.is_right,
+        seeks_doubts=True,
+    )
+    try:
+        return replace(evaluate(case, settings), outputs=None)
+    except UsageError as error:
+        raise error.with_traceback(None) from None

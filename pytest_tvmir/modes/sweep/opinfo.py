@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,11 +10,9 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
-from pytest_tvmir.core.records import Case
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.torch.randomness import why_unspecified
 from pytest_tvmir.ir.text.syntax import short_dtype
-from pytest_tvmir.modes.sweep.samples import SweepSample
 
 _DTYPES = (torch.float32, torch.int64, torch.bool, torch.complex64)
 _CONSIDERED = 300
@@ -26,7 +23,8 @@ def operators() -> dict[str, Any]:
     return {op.full_name: op for op in op_db if set(_DTYPES) & op.supported_dtypes("cpu")}
 
 
-def samples_of(op: Any, most: int, is_probing: bool) -> Iterator[SweepSample]:
+def samples_of(op: Any, most: int, is_probing: bool) -> Iterator[tuple[str, Case]]:
+    """The label names the sample in the snapshot, so it holds no tensor's values."""
     dtype = next(dtype for dtype in _DTYPES if dtype in op.supported_dtypes("cpu"))
     offered = list(itertools.islice(op.sample_inputs("cpu", dtype), _CONSIDERED))
     # torch draws this keyword from a set of strings, whose order changes with each process.
@@ -35,18 +33,10 @@ def samples_of(op: Any, most: int, is_probing: bool) -> Iterator[SweepSample]:
     def model(input: Any, *args: Any, **kwargs: Any) -> Any:
         return op.op(input, *args, **kwargs)
 
-    def run(args: Any, kwargs: Any) -> list[Any]:
-        args, kwargs = values.copied((args, kwargs))
-        return values.flat_outputs(model(*args, **kwargs))
-
     for index in chosen(offered, most):
         args, kwargs = (offered[index].input, *offered[index].args), offered[index].kwargs
         shown = [*map(_show, args), *(f"{name}={_show(value)}" for name, value in kwargs.items())]
-        yield SweepSample(
-            f"{index}: {', '.join(shown)}",
-            Case(model, args, kwargs),
-            functools.partial(why_unspecified, functools.partial(run, args, kwargs)),
-        )
+        yield f"{index}: {', '.join(shown)}", Case(model, args, kwargs)
 
 
 def chosen(samples: Sequence[Any], most: int) -> list[int]:

@@ -10,10 +10,11 @@ from typing import Any
 
 import pytest
 
+from pytest_tvmir.core.entries import one_line
 from pytest_tvmir.core.errors import CheckError, UsageError
 from pytest_tvmir.session.identity import GeneratedItem
-from pytest_tvmir.session.lifecycle import open_ledger
-from pytest_tvmir.session.options import OPTIONS
+from pytest_tvmir.session.lifecycle import pending_test
+from pytest_tvmir.snapshots.paths import SWEEPS
 
 
 def load_suite(name: str) -> ModuleType:
@@ -38,21 +39,22 @@ class Suite(pytest.Collector):
 
 
 class Operator(GeneratedItem):
-    def __init__(self, *, operator: Any, **arguments: Any) -> None:
+    def __init__(self, *, suite: str, operator: Any, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._operator = operator
+        self.suite, self._operator = suite, operator
+        self.snapshot_folder = SWEEPS, suite
+        self.selecting_arguments = f"--tvm-sweep={suite}", "-k", self.name
 
     def runtest(self) -> None:
-        from pytest_tvmir.modes.sweep.operators import SweepJudge
+        from pytest_tvmir.modes.sweep.operators import check_operator
 
-        options, ledger = self.config.stash[OPTIONS], open_ledger(self)
-        ledger.require_targets()
+        test, most = pending_test(self), self.config.getoption("tvm_sweep_samples")
+        test.require_targets()
+        is_probing = test.options.settings.probe is not None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of the suite's own operators, by the hundred.
-            samples = load_suite(self.suite).samples_of(
-                self._operator, options.sweep_samples, options.settings.probe is not None
-            )
-            SweepJudge(ledger, self.suite).judge_samples(list(samples))
+            cases = load_suite(self.suite).samples_of(self._operator, most, is_probing)
+            check_operator(test, self.suite, {one_line(label): case for label, case in cases})
 
     def repr_failure(self, excinfo: Any, style: Any = None) -> Any:
         if isinstance(excinfo.value, CheckError | UsageError):

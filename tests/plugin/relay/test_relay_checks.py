@@ -7,11 +7,9 @@ import onnx.parser
 import pytest
 import torch
 import tvm
-from checks import check
 from torch import nn
 
 from pytest_tvmir import ConversionError, NumericsError, SourceError
-from pytest_tvmir.core.records import Settings
 
 relay = pytest.importorskip("tvm.relay")
 x = torch.arange(4.0)
@@ -42,15 +40,15 @@ def test_threshold_as_relu_is_caught_and_cannot_be_blessed(project):
     "script", [torch.jit.script, lambda model: torch.jit.trace(model, x[None])]
 )
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_torchscript_goes_to_relay(script):
+def test_torchscript_goes_to_relay(check, script):
     assert "relay.nn.dense" in check(script(nn.Linear(4, 2)), x[None]).ir
 
 
-def test_unused_and_reordered_inputs():
-    assert check(lambda a, b, c: (c - a, a), x, x, -x, frontend="relay-torch").matched
+def test_unused_and_reordered_inputs(check):
+    assert check.passes(lambda a, b, c: (c - a, a), x, x, -x, frontend="relay-torch")
 
 
-def test_onnx_weights_left_as_parameters_and_a_real_bug():
+def test_onnx_weights_left_as_parameters_and_a_real_bug(check):
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 18]>
         pool (float[1, 1, 4] x) => (float[1, 1, 2] y) <float[1] gain = {2}> {
@@ -66,7 +64,9 @@ def test_onnx_weights_left_as_parameters_and_a_real_bug():
 
 
 @pytest.mark.parametrize(("rows", "executor"), [(2, "graph"), (relay.Any(), "vm")])
-def test_the_executor_fits_the_program_and_stays_offline(monkeypatch, caplog, rows, executor):
+def test_the_executor_fits_the_program_and_stays_offline(
+    check, monkeypatch, caplog, rows, executor
+):
     used = []
     for name, owner, function in (("graph", relay, "build"), ("vm", relay.vm, "compile")):
 
@@ -76,41 +76,41 @@ def test_the_executor_fits_the_program_and_stays_offline(monkeypatch, caplog, ro
 
         monkeypatch.setattr(owner, function, spy)
     dense = relay.nn.dense(relay.var("a", shape=(rows, 4)), relay.var("b", shape=(3, 4)))
-    check(dense, reference=lambda a, b: a @ b.T, settings=Settings(isolate="none"))
+    check(dense, reference=lambda a, b: a @ b.T, tvm_isolate="none")
     assert (used, caplog.text) == ([(executor, "NONE")], "")
     assert "TOPHUB_LOCATION" not in os.environ
 
 
-def test_an_ill_typed_module():
+def test_an_ill_typed_module(check):
     wrong = relay.var("a", shape=(2,)) + relay.var("b", shape=(3,))
     with pytest.raises(ConversionError, match="well formed"):
         check(wrong, unverified="a test")
 
 
-def test_a_tuple_parameter_and_bfloat16():
+def test_a_tuple_parameter_and_bfloat16(check):
     ty = relay.TensorType((4,), "bfloat16")
     pair = relay.var("pair", relay.TupleType([ty, ty]))
     second = relay.TupleGetItem(pair, 1)
-    assert check(second, (x.bfloat16(), -x.bfloat16()), reference=lambda p: p[1]).matched
+    assert check.passes(second, (x.bfloat16(), -x.bfloat16()), reference=lambda p: p[1])
 
 
-def test_sizes_without_names_are_made_to_agree_if_they_must():
+def test_sizes_without_names_are_made_to_agree_if_they_must(check):
     a, b = (relay.var(name, shape=(relay.Any(),)) for name in "ab")
-    assert check(a + b, reference=np.add).matched
+    assert check.passes(a + b, reference=np.add)
 
 
-def test_a_sequential_skips_what_a_list_runs():
+def test_a_sequential_skips_what_a_list_runs(check):
     image, weight = relay.var("x", shape=(1, 2, 3, 3)), relay.var("w", shape=(4, 2, 2, 2))
     conv = relay.nn.conv2d(image, weight, channels=4, kernel_size=(2, 2))
     convert = relay.transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"]})
     assert "layout_transform" in check(conv, passes=[convert]).ops
-    skipped = check(conv, passes=tvm.transform.Sequential([convert]))
-    assert skipped.preamble.startswith("# skipped: ConvertLayout (its opt level is 3")
+    check(conv, passes=tvm.transform.Sequential([convert]))
+    assert check.snapshot.startswith("# skipped: ConvertLayout (its opt level is 3")
     with tvm.transform.PassContext(opt_level=3):
         assert "layout_transform" in check(conv, passes=tvm.transform.Sequential([convert])).ops
 
 
-def test_the_reference_is_built_without_the_pass_under_test():
+def test_the_reference_is_built_without_the_pass_under_test(check):
     ran = []
 
     @tvm.instrument.pass_instrument
@@ -120,13 +120,13 @@ def test_the_reference_is_built_without_the_pass_under_test():
 
     a = relay.var("a", shape=(2,))
     with tvm.transform.PassContext(instruments=[Watch()]):
-        check(a + a, reference=lambda a: a + a, settings=Settings(isolate="none"))
+        check(a + a, reference=lambda a: a + a, tvm_isolate="none")
         in_one_build = ran.count("SimplifyExpr")
         ran.clear()
-        check(a + a, passes=relay.transform.SimplifyExpr(), settings=Settings(isolate="none"))
+        check(a + a, passes=relay.transform.SimplifyExpr(), tvm_isolate="none")
     assert ran.count("SimplifyExpr") == 1 + in_one_build > 1
 
 
-def test_a_pass_that_the_build_needs():
+def test_a_pass_that_the_build_needs(check):
     with pytest.raises(SourceError, match="cannot do without FuseOps"):
         check(relay.exp(relay.var("a", shape=(2,))), passes=relay.transform.FuseOps())

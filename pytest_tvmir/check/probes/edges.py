@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.ir import releases
+from pytest_tvmir.core.signature import Symbol, evaluate_size
 from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.ir.programs.sizes import evaluate_size
-from pytest_tvmir.tensors.comparison import Array, is_inexact
+from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.dtypes import is_inexact
 
 Inputs = list[Array]
 
@@ -74,12 +74,10 @@ def edge_sizes(
     bounds, current, ranges = program.size_bounds(), {}, {}
     for sizes, array in zip(signature, given, strict=True):
         for size, length in zip(sizes or (), array.shape, strict=True):
-            if size is None or releases.kind_of(size) == "Var":
-                low, high = bounds.get(
-                    releases.name_of(size) if size is not None else "", (0, None)
-                )
-                current[_key(size)] = length
-                ranges[_key(size)] = max(low or 0, least), high or max(_UNBOUNDED_SIZE, length)
+            if isinstance(size, Symbol | None):
+                low, high = bounds.get(size.name if size else "", (0, None))
+                current[size] = length
+                ranges[size] = max(low or 0, least), high or max(_UNBOUNDED_SIZE, length)
     choices = [{key: ends[side] for key, ends in ranges.items()} for side in (0, 1)]
     near = sorted({int(c) + step for c in constants for step in (-1, 0, 1)})
     for key, (low, high) in ranges.items():
@@ -97,13 +95,9 @@ def edge_sizes(
 
 def _shapes(signature: Sequence[Any], choice: dict[Any, int]) -> list[list[int]]:
     def value_of(symbol: Any) -> int:
-        return choice.get(_key(symbol), 2)
+        return choice.get(symbol, 2)
 
     return [[evaluate_size(size, value_of) for size in sizes] for sizes in signature]
-
-
-def _key(symbol: Any) -> int | None:
-    return None if symbol is None else releases.identity(symbol)
 
 
 def _is_signed(array: Array) -> bool:

@@ -1,0 +1,59 @@
+"""What a check is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_tvmir.core.failure import Failure
+from pytest_tvmir.core.targets import LLVM, Target
+
+
+@dataclass(frozen=True)
+class Case:
+    """One check. docs/reference.md describes the fields that a test can set."""
+
+    model: Any
+    inputs: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    frontend: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    dynamic_shapes: Any = None
+    more_inputs: tuple[tuple[Any, ...], ...] = ()
+    reference: Any = None
+    rtol: float | None = None
+    atol: float | None = None
+    unverified: str | None = None
+    passes: Any = None
+    """If given, the model is IR to which they are applied."""
+    imported: Any = None
+    """The module that the importer has made of the model, if a test has called it already."""
+    frontends: Sequence[Any] = ()
+    """The classes to choose from, in the order in which they are asked."""
+    seed: str = ""
+    verified_text: str | None = None
+    """Text that is known to be right, so that IR which prints as it need not run."""
+    is_expected: Callable[[Failure], bool] = lambda failure: False
+    """Says which failures need no diagnosis."""
+    seeks_doubts: bool = False
+    """Whether to look for randomness before converting, and for drift in expected failures."""
+
+    @property
+    def has_fixed_reference(self) -> bool:
+        return self.reference is not None and not callable(self.reference)
+
+    @property
+    def needs_made_inputs(self) -> bool:
+        return not (self.inputs or self.kwargs or self.has_fixed_reference or self.unverified)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How checks are run."""
+
+    targets: tuple[Target, ...] = (LLVM,)
+    isolate: str = "run"
+    timeout: float | None = None
+    probe: str | None = None
+    speedups: bool = True

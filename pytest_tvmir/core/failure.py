@@ -1,0 +1,162 @@
+"""One thing that is wrong, as data. `reporting` makes the message."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from pytest_tvmir.core.errors import CheckError, NumericsError, SourceError
+from pytest_tvmir.core.locations import Frame
+from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.samples import FIRST, Origin, SampleId
+from pytest_tvmir.core.targets import Target
+
+
+class Stage(Enum):
+    SOURCE = auto()
+    """Capturing the model, or running its reference."""
+    IMPORT = auto()
+    PASS = auto()
+    WELL_FORMED = auto()
+    BUILD = auto()
+    LOAD = auto()
+    RUN = auto()
+    COMPARE = auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a check is doing."""
+
+    stage: Stage
+    subject: str = ""
+    """The frontend that imports, the pass that is applied, or the reference to compare with."""
+    target: Target | None = None
+    sample: SampleId = FIRST
+
+
+@dataclass(frozen=True)
+class Death:
+    """TVM's process ended, or was stopped, before it had an answer."""
+
+    exit_code: int | None
+    """Negative for a signal, and None at the time limit."""
+    time_limit: float | None
+    stderr: str = ""
+    frames: tuple[Frame, ...] = ()
+
+
+class Aspect(Enum):
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    VALUES = "values"
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    wrong: tuple[tuple[int, Aspect], ...]
+    """Each output that differs, and in what. Empty if their number does."""
+    details: tuple[str, ...]
+    picture: tuple[str, ...] = ()
+    """Where the wrong values lie, if only values are wrong: rows of # and dots."""
+
+    @property
+    def is_in_values(self) -> bool:
+        return {aspect for _, aspect in self.wrong} == {Aspect.VALUES}
+
+
+class Blame(Enum):
+    """Where diagnosis has led."""
+
+    OP = auto()
+    PASS = auto()
+    NO_SINGLE_OP = auto()
+    INPUTS_ALONE = auto()
+    """It fails with no op at all."""
+    OUTPUTS_OR_BUILD = auto()
+    """Every op is right, and so is the whole once their results are kept."""
+    DRIFT = auto()
+    CAPTURE = auto()
+    """The graph that TVM was given differs from the reference."""
+    NO_PASS = auto()
+    """The passes changed nothing."""
+    MODULE_BEFORE = auto()
+    UNKNOWN = auto()
+    """The search itself failed."""
+
+
+@dataclass(frozen=True)
+class Culprit:
+    blame: Blame
+    name: str | None = None
+    """The op or the pass, or what stopped the search."""
+    alone: Mismatch | None = None
+    """How the op's result differs on the operands that TVM had."""
+    passing_atol: float | None = None
+    """For drift, the least that covers it."""
+
+
+@dataclass(frozen=True)
+class Repro:
+    """A standalone script that fails in the same way."""
+
+    source: str
+    path: str | None = None
+    why_unsaved: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: type[CheckError]
+    stage: Stage
+    subject: str = ""
+    target: Target | None = None
+    sample: SampleId = FIRST
+    cause: Raised | Death | str | None = None
+    """Someone else's exception, a crash, or the words of one of our own errors."""
+    mismatch: Mismatch | None = None
+    culprit: Culprit | None = None
+    repro: Repro | None = None
+    missing_ops: tuple[str, ...] = ()
+    """The ops that the importer has no converter for."""
+    right_on: tuple[Target, ...] = ()
+    """The targets on which the same IR matched."""
+    inputs: tuple[str, ...] = ()
+    """Arguments of `check`, in Python, that give a generated sample again."""
+    sweep_sample: str | None = None
+    import_number: int | None = None
+    """Which of a test's imports the audit found it in."""
+
+    @classmethod
+    def at(cls, step: Step, kind: type[CheckError], **fields: Any) -> Failure:
+        return cls(kind, step.stage, step.subject, step.target, step.sample, **fields)
+
+    @property
+    def is_in_values(self) -> bool:
+        return self.kind is NumericsError and bool(self.mismatch and self.mismatch.is_in_values)
+
+    @property
+    def is_from_probe(self) -> bool:
+        return self.sample.origin is Origin.PROBE
+
+    def is_blamed_on(self, blame: Blame) -> bool:
+        return self.culprit is not None and self.culprit.blame is blame
+
+    def culprit_name(self, blame: Blame) -> str | None:
+        return self.culprit.name if self.culprit and self.culprit.blame is blame else None
+
+
+class Failed(Exception):
+    """Carries a Failure up the stack, and out of a child."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+def failure_of(error: Failed | CheckError) -> Failure:
+    if isinstance(error, Failed):
+        return error.failure
+    stage = Stage.SOURCE if isinstance(error, SourceError) else Stage.IMPORT
+    return Failure(type(error), stage, cause=str(error))

@@ -1,0 +1,32 @@
+"""Sets of inputs, and how a failure refers to one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+
+class Origin(Enum):
+    """Where a set of inputs came from."""
+
+    GIVEN = auto()
+    """The test's inputs, or the made ones that stand for them, and then its `more_inputs`."""
+    PROBE = auto()
+
+
+class SampleId(NamedTuple):
+    origin: Origin = Origin.GIVEN
+    number: int = 0
+
+
+FIRST, PROBE = SampleId(), SampleId(Origin.PROBE)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One set of inputs, in the form in which the user gives them."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,55 @@
+"""The parameters of a function, whatever its dialect or framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pytest_tvmir.core.errors import SourceError
+
+Bounds = Mapping[str, tuple[int | None, int | None]]
+"""The least and greatest value of each named size that has one."""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size that varies."""
+
+    name: str
+    identity: int | None = None
+    """Tells apart symbols that share a name."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    operation: Callable[[int, int], int] | None = None
+    """None if it is not one that can be worked out."""
+    operands: tuple[Size, ...] = ()
+
+
+Size = int | Symbol | Formula | None
+"""None is a size of which nothing is known."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str
+    """One of: tensor, scalar, shape, tuple, other."""
+    dtype: str | None = None
+    sizes: tuple[Size, ...] | None = None
+    """For a scalar, the symbol that stands for it in other parameters' sizes."""
+    fields: tuple[Parameter, ...] = ()
+    is_optional: bool = False
+    """Whether it is a buffer for an output, which is allocated if the caller leaves it out."""
+
+
+def evaluate_size(size: Size, value_of: Callable[[Symbol | None], int]) -> int:
+    if isinstance(size, int):
+        return size
+    if not isinstance(size, Formula):
+        return value_of(size)
+    if size.operation is None:
+        raise SourceError(f"cannot work out the size {size.text}; pass all inputs")
+    return size.operation(*(evaluate_size(operand, value_of) for operand in size.operands))

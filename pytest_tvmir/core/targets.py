@@ -1,0 +1,20 @@
+"""Where generated code runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A compilation target, and whether this machine can run its code."""
+
+    name: str
+    kind: str
+    spec: str
+    """What TVM builds the target from: a kind, a tag or JSON."""
+    missing_device: str | None = None
+    """Why nothing can run on it here."""
+
+
+LLVM = Target("llvm", "llvm", "llvm")

@@ -1,0 +1,110 @@
+"""ONNX to Relax and to Relay. onnx is an extra, and is imported only when a check needs it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.frontends.choosing import importer_of
+from pytest_tvmir.frontends.graph import Diagnosable, Graph
+from pytest_tvmir.frontends.interface import Frontend, check_options, require_relay
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.made_inputs import candidate_samples
+
+
+class _FromOnnx(Frontend):
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        try:
+            from pytest_tvmir.frontends.onnx.model import OnnxModel
+        except ModuleNotFoundError as error:
+            raise UsageError(
+                f"the {self.name} frontend needs {error.name}: install the extra [onnx]"
+            ) from None
+        self._onnx = OnnxModel(case.model)
+        self.samples[1:] = [  # Inputs by name are not repeated beside a full set by position.
+            Sample(sample.args) if len(sample.args) == len(self.parameters()) else sample
+            for sample in self.samples[1:]
+        ]
+
+    @property
+    def framework(self) -> str:
+        return self._onnx.reference.name
+
+    def parameters(self) -> list[Parameter]:
+        return self._onnx.parameters
+
+    def made_inputs(self) -> list[Sample]:
+        return candidate_samples(self.parameters(), [node.op_type for node in self._onnx.nodes()])
+
+    def run(self, /, *inputs: Any, **keywords: Any) -> Any:
+        return self._onnx.reference.run(self._feeds(Sample(inputs, keywords)))
+
+    def weights(self) -> dict[str, Array]:
+        return self._onnx.weights()
+
+    def constants(self) -> Iterable[float]:
+        return self._onnx.constants()
+
+    def why_unspecified(self) -> Doubt | None:
+        names = [parameter.name for parameter in self.parameters()]
+        given = {**dict(zip(names, self.case.inputs, strict=False)), **self.case.kwargs}
+        return Doubt.RANDOM if self._onnx.is_random(given) else None
+
+    def _feeds(self, sample: Sample) -> dict[str, Any]:
+        return {p.name: a for p, a in zip(self.parameters(), self.arguments(sample), strict=True)}
+
+
+class Onnx(_FromOnnx, Diagnosable):
+    name = "onnx"
+    importer = "tvm.relax.frontend.onnx.from_onnx"
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        if isinstance(model, str | os.PathLike):
+            return Path(model).suffix.lower() == ".onnx"
+        return type(model).__name__ == "ModelProto"
+
+    def convert(self) -> Any:
+        return self._import(self._onnx.copy())
+
+    def missing_ops(self, error: Exception) -> set[str]:
+        from pytest_tvmir.frontends.onnx.graph import ops_without_converter
+
+        is_for_that = isinstance(error, tvm.error.OpNotImplemented)
+        return ops_without_converter(self._onnx.proto) if is_for_that else set()
+
+    def graph(self, sample: Sample) -> Graph:
+        from pytest_tvmir.frontends.onnx.graph import OnnxGraph
+
+        return OnnxGraph(self._onnx.proto, self._feeds(sample), self._import, self.options)
+
+    def _import(self, proto: Any) -> Any:
+        with self._onnx.lending_old_names():
+            return importer_of(Onnx)(proto, **self.options)
+
+
+class RelayOnnx(_FromOnnx):
+    name = "relay-onnx"
+
+    def __init__(self, case: Case) -> None:
+        self._importer = require_relay(self.name).frontend.from_onnx
+        check_options(case.options, self._importer)
+        super().__init__(case)
+
+    def convert(self) -> Program:
+        from pytest_tvmir.ir.programs.relay import RelayProgram
+
+        with self._onnx.lending_old_names():
+            module, weights = self._importer(self._onnx.copy(), **self.options)
+        return RelayProgram(module, weights, [parameter.name for parameter in self.parameters()])

@@ -1,0 +1,145 @@
+"""The words for a Verdict: what is wrong, how the snapshot differs, and what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pytest_tvmir.core.decision import Objection, State, Verdict
+from pytest_tvmir.core.entries import Stored, one_line
+from pytest_tvmir.core.errors import CheckError, NumericsError, SnapshotError, SourceError
+from pytest_tvmir.core.failure import Blame, Failure
+from pytest_tvmir.core.known_bugs import KnownBug
+from pytest_tvmir.core.outcome import Doubt, Outcome
+from pytest_tvmir.core.records import CheckRecord, Versions
+from pytest_tvmir.reporting.failure import headline, message
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the message of a check needs beyond its verdict."""
+
+    stored: Stored
+    compared: str
+    """The path of the snapshot that was read."""
+    written: str
+    """The path that an update writes."""
+    diff: Sequence[str] | None
+    """As the terminal shows it. None if there is no IR."""
+    bless_command: str
+    versions: Versions
+    known_bugs: Sequence[KnownBug]
+
+
+def error_of(verdict: Verdict, context: Context) -> CheckError:
+    if verdict.objection is Objection.UNUSABLE_SNAPSHOT:
+        return SnapshotError(context.stored.problem)
+    if verdict.objection is Objection.OTHER_SNAPSHOT:
+        return SnapshotError("\n  ".join(_other_snapshot(verdict, context)))
+    closing = [*_about_the_ir(context), *_advice(verdict, context)]
+    if not verdict.failures:
+        reason = "a sample that was right can no longer be judged"
+        return SnapshotError("\n  ".join([reason, *closing]))
+    return verdict.failures[0].kind(message(verdict.failures, closing))
+
+
+def snapshot_headline(context: Context) -> str:
+    if context.stored.entry is None:
+        return context.stored.problem or f"snapshot {context.written} is missing"
+    return f"the IR differs from {context.compared}"
+
+
+def gone(bug: KnownBug) -> str:
+    return (
+        f"The known bug is gone, or this test does not show it: {bug.description}. Remove the "
+        "tvm_known_bug marker or limit it with release=, then bless with --snapshot-update."
+    )
+
+
+def why_not_judged(verdict: Verdict, outcome: Outcome) -> str:
+    if verdict.doubt is None:
+        return "; ".join(outcome.not_run.values()) or "no target is left"
+    if verdict.doubt is Doubt.NO_REFERENCE:
+        return headline(verdict.failures[0])
+    if verdict.doubt in (Doubt.RANDOM, Doubt.UNINITIALISED):
+        return f"the result is unspecified ({verdict.doubt.value})"
+    return outcome.weakness or verdict.doubt.value
+
+
+def sweep_row(verdict: Verdict) -> str:
+    """Where a sample counts in the closing table."""
+    if verdict.entry.is_right:
+        return "right"
+    if verdict.entry.bugs:
+        return verdict.entry.bugs[0]
+    return "unsupported" if any(f.missing_ops for f in verdict.failures) else State.NOT_JUDGED.value
+
+
+def with_findings(record: CheckRecord, outcome: Outcome) -> CheckRecord:
+    """A record with the verdict for each target, and the notes."""
+    targets = {**record.targets, **{target.name: "right" for target in outcome.matched}}
+    targets |= dict.fromkeys(outcome.not_run, State.NO_DEVICE.value)
+    targets |= {f.target.name: f.kind.__name__ for f in outcome.failures if f.target}
+    return record.but(targets=targets, notes=list(dict.fromkeys([*record.notes, *outcome.notes])))
+
+
+def with_failures(record: CheckRecord, failures: Sequence[Failure]) -> CheckRecord:
+    def first(values: Iterable[str | None]) -> str | None:
+        return next(filter(None, values), None)
+
+    mismatch = failures[0].mismatch
+    return record.but(
+        error=failures[0].kind.__name__,
+        message=message(failures),
+        picture=list(mismatch.picture if mismatch else ()),
+        first_wrong_op=first(failure.culprit_name(Blame.OP) for failure in failures),
+        first_wrong_pass=first(failure.culprit_name(Blame.PASS) for failure in failures),
+        repro=first(failure.repro.path for failure in failures if failure.repro),
+    )
+
+
+def _other_snapshot(verdict: Verdict, context: Context) -> list[str]:
+    old, versions = context.stored.entry, context.versions
+    lines = [
+        snapshot_headline(context),
+        *(context.diff or ()),
+        f"This is TVM {versions.tvm} with torch {versions.torch}; the IR depends on both.",
+    ]
+    absent = [b for b in context.known_bugs if one_line(b.description) not in verdict.entry.bugs]
+    if absent and old and old.bugs:
+        return [*lines, gone(absent[0])]
+    what = context.written if old and context.stored.is_another_releases else "it"
+    return [*lines, f"To write {what}, if this is right:", f"  {context.bless_command}"]
+
+
+def _about_the_ir(context: Context) -> list[str]:
+    if context.stored.problem:
+        return [f"Also: {context.stored.problem}"]
+    if context.diff is None:
+        return []
+    if context.stored.entry is None:
+        return ["There is no snapshot yet. The IR is:", *context.diff]
+    if not context.diff:
+        return [f"The IR is the same as in {context.compared}."]
+    return [f"The IR also differs from {context.compared}:", *context.diff]
+
+
+def _advice(verdict: Verdict, context: Context) -> list[str]:
+    if verdict.objection is Objection.NO_LONGER_RIGHT:
+        return [
+            "Not blessed: an update never turns a right sample into anything else. "
+            f"To accept that, delete {context.compared} first."
+        ]
+    failure = verdict.failures[0]
+    if failure.kind is SourceError or failure.sweep_sample is not None:
+        return []
+    if verdict.doubt is Doubt.DRIFT or failure.is_blamed_on(Blame.CAPTURE):
+        return ["Not blessed."]
+    if failure.is_from_probe:
+        return ["Not blessed. Fix TVM, or keep this input in a test with tvm_known_bug."]
+    if context.known_bugs:
+        bug = context.known_bugs[0]
+        kinds = " or ".join(kind.__name__ for kind in bug.kinds)
+        return [f"Not blessed. The known bug is another, a {kinds}: {bug.description}"]
+    raises = "" if failure.kind is NumericsError else f"(reason, raises={failure.kind.__name__})"
+    return [f"Not blessed. Fix TVM, or mark the test with tvm_known_bug{raises}."]

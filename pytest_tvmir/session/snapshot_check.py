@@ -1,0 +1,133 @@
+"""Act on the verdict of a check that has a snapshot: record it, and raise or stage a write."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import NoReturn
+
+import pytest
+
+from pytest_tvmir.core.decision import FIXTURE, SNAPSHOT_OBJECTIONS, Objection, State, Verdict
+from pytest_tvmir.core.errors import CheckError, SnapshotError
+from pytest_tvmir.core.locations import short_path
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.reporting.diff import diff_lines
+from pytest_tvmir.reporting.failure import message
+from pytest_tvmir.reporting.style import Style
+from pytest_tvmir.reporting.verdicts import (
+    Context,
+    error_of,
+    snapshot_headline,
+    with_failures,
+    with_findings,
+)
+from pytest_tvmir.session.pending import PendingCheck, PendingTest
+from pytest_tvmir.session.repro_files import with_saved_repro
+from pytest_tvmir.snapshots.document import text_of
+from pytest_tvmir.snapshots.slots import open_slot, writes_variant
+
+__tracebackhide__ = True
+
+
+class SnapshotCheck(PendingCheck):
+    def __init__(self, test: PendingTest, name: str | None = None) -> None:
+        self._test, options = test, test.options
+        release = "{}.{}".format(*options.versions.release)
+        base, variant = (
+            options.snapshot_folder / test.identity.path(name, r) for r in (None, release)
+        )
+        has_reason = os.path.exists(variant) or any(bug.is_of_some_releases for bug in test.bugs)
+        is_older = writes_variant(options.versions, options.base_release, has_reason)
+        self.slot = slot = open_slot(base, variant if is_older else None)
+        self.policy = replace(FIXTURE, update=options.update)
+        owned = [p.relative_to(options.snapshot_folder).as_posix() for p in (base, slot.written)]
+        super().__init__(
+            CheckRecord(
+                test.item.nodeid,
+                short_path(slot.written),
+                State.FAILED.value,
+                name,
+                notes=options.targets_left_out,
+                files=owned,
+                spare_variant=owned[1] if slot.repeats_base else None,
+            )
+        )
+
+    def conclude(self, verdict: Verdict, outcome: Outcome) -> None:
+        """Raises if the check fails, and xfails if it shows a known bug."""
+        test = self._test
+        test.checks.append(self)
+        self.record = with_findings(self.record, outcome)
+        if verdict.objection:
+            raise self._error(verdict, has_ir=outcome.ir is not None)
+        test.matched += outcome.matched
+        test.not_run += outcome.not_run.values()
+        if verdict.differs:
+            self.change = self._diff(self.slot.text, text_of(verdict.entry))
+            self._stage(verdict)
+        reason = verdict.bugs[0].description if verdict.bugs else outcome.unverified
+        self.update(verdict=verdict.state.value, reason=reason)
+        if verdict.bugs:
+            self._xfail(verdict)
+
+    def _stage(self, verdict: Verdict) -> None:
+        if not verdict.writes:
+            self._test.not_run.append("the snapshot differs and was not blessed, as no target ran")
+        elif problem := self.slot.why_unwritable():
+            self.update(
+                error=SnapshotError.__name__, message=problem, bless=self._test.bless_command
+            )
+            raise SnapshotError(problem)
+        else:
+            self.staged = self.slot.written, text_of(verdict.entry)
+            self.update(staged=True, spare_variant=None)
+
+    def _error(self, verdict: Verdict, has_ir: bool) -> CheckError:
+        test, slot, stored, diff = self._test, self.slot, self.slot.stored, None
+        if verdict.differs:
+            diff = self._diff(slot.text, text_of(verdict.entry))
+        elif has_ir and not stored.problem:  # The headers would only repeat the failure.
+            diff = self._diff(stored.entry.ir if stored.entry else None, verdict.entry.ir)
+        context = Context(
+            stored,
+            short_path(slot.compared),
+            short_path(slot.written),
+            diff,
+            test.bless_command,
+            test.options.versions,
+            test.bugs,
+        )
+        if verdict.objection is not Objection.UNUSABLE_SNAPSHOT:
+            self.update(bless=test.bless_command)
+        if verdict.failures and verdict.objection not in SNAPSHOT_OBJECTIONS:
+            failures = tuple(with_saved_repro(f, test, slot.written.stem) for f in verdict.failures)
+            self.record = with_failures(self.record, failures)
+            return error_of(replace(verdict, failures=failures), context)
+        self.update(error=SnapshotError.__name__, message=snapshot_headline(context))
+        return error_of(verdict, context)
+
+    def _xfail(self, verdict: Verdict) -> NoReturn:
+        test = self._test
+        test.bug_showed = True
+        if test.item.config.getoption("runxfail", False):
+            raise verdict.failures[0].kind(message(verdict.failures))
+        if test.not_run and test.options.require_device:
+            test.conclude()
+        reason = " ".join(verdict.bugs[0].description.split())
+        test.end_well(pytest.xfail.Exception(f"known bug: {reason}"))
+
+    def _diff(self, old: str | None, new: str) -> tuple[str, ...]:
+        """Records the diff, and gives it as the terminal shows it."""
+        lines = diff_lines(old, new) if old else [f"+{line}" for line in new.splitlines()]
+        self.update(diff=lines, is_new=old is None)
+        return tuple(_terminal_style(self._test.item.config).diff(lines))
+
+
+def _terminal_style(config: pytest.Config) -> Style:
+    show_all = config.get_verbosity(pytest.Config.VERBOSITY_ASSERTIONS) >= 2
+    if not config.pluginmanager.has_plugin("terminalreporter"):
+        return Style(show_all)
+    writer = config.get_terminal_writer()
+    return Style(show_all, lambda text, colour: writer.markup(text, **{colour: True}))

@@ -1,0 +1,28 @@
+"""TVM's dtypes in numpy."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+_PACKED = re.compile(r"(u?int|float)[1246](_|$)")
+
+
+def is_packed(name: str) -> bool:
+    """Whether an element has fewer than 8 bits. TVM packs those, and numpy does not."""
+    return bool(_PACKED.match(name))
+
+
+def numpy_dtype(name: str) -> np.dtype[Any] | None:
+    """None for packed and vector types, whose elements numpy would lay out in another way."""
+    import ml_dtypes  # Comes with TVM, and has bfloat16 and the 8-bit floats.
+
+    scalar = getattr(ml_dtypes, name, None) or np.sctypeDict.get(name)
+    return np.dtype(scalar) if scalar and not is_packed(name) else None
+
+
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    # By name, because the dtypes that ml_dtypes adds are outside numpy's hierarchy.
+    return "float" in dtype.name or "complex" in dtype.name

@@ -1,0 +1,142 @@
+"""`decide` as a table: what each mode makes of each outcome."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+
+from pytest_tvmir import BuildError, ConversionError, CrashError, NumericsError, SourceError
+from pytest_tvmir.core.decision import AUDIT, FIXTURE, SWEEP, Objection, State, Update, decide
+from pytest_tvmir.core.entries import Entry, Stored
+from pytest_tvmir.core.errors import CheckError
+from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.known_bugs import KnownBug
+from pytest_tvmir.core.outcome import Doubt, Outcome
+from pytest_tvmir.core.samples import PROBE
+from pytest_tvmir.core.targets import LLVM, Target
+
+CUDA = Target("cuda", "cuda", "cuda")
+IR = "ir\n"
+UPDATING = replace(FIXTURE, update=Update.ALL)
+
+
+def failing(kind=NumericsError, doubt=None, matched=(), **fields):
+    failure = Failure(kind, Stage.RUN, **{"target": LLVM, **fields})
+    return Outcome(IR, failures=(failure,), doubt=doubt, matched=matched)
+
+
+RIGHT = Outcome(IR, matched=(LLVM,))
+OUTCOMES = {
+    "right": RIGHT,
+    "wrong": failing(),
+    "crash": failing(CrashError),
+    "unsupported": failing(ConversionError, missing_ops=("lgamma",)),
+    "wrong on a second target": failing(matched=(LLVM,), target=CUDA),
+    "wrong for a probe": failing(sample=PROBE),
+    "drift": failing(doubt=Doubt.DRIFT),
+    "ties": failing(SourceError, Doubt.TIES),
+    "no reference": failing(SourceError, Doubt.NO_REFERENCE),
+    "random": failing(SourceError, Doubt.RANDOM),
+    "NaN in the inputs": failing(doubt=Doubt.NONFINITE_INPUTS),
+    "weak": replace(RIGHT, doubt=Doubt.WEAK),
+    "no device": Outcome(IR, not_run={"cuda": "built"}),
+    "one device of two": replace(RIGHT, not_run={"cuda": "built"}),
+    "unchanged": Outcome(IR, is_unchanged=True),
+    "unverified": Outcome(IR, unverified="slow"),
+}
+STORED = {
+    "none": Stored(),
+    "the same": Stored(Entry(IR)),
+    "another": Stored(Entry("old\n")),
+    "unusable": Stored(problem="has merge conflict markers"),
+}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "fixture", "first_sweep", "sweep_after_right", "audit"),
+    [
+        ("right", "passed", "passed", "passed", "passed"),
+        ("wrong", "failed", "known bug", "failed", "failed"),
+        ("crash", "failed", "known bug", "failed", "failed"),
+        ("unsupported", "failed", "unverified", "failed", "failed"),
+        ("wrong on a second target", "failed", "failed", "failed", "failed"),
+        ("wrong for a probe", "failed", "failed", "failed", "failed"),
+        ("drift", "failed", "not judged", "failed", "not judged"),
+        ("ties", "failed", "not judged", "failed", "not judged"),
+        ("no reference", "failed", "not judged", "failed", "not judged"),
+        ("random", "failed", "not judged", "failed", "not judged"),
+        ("NaN in the inputs", "failed", "known bug", "failed", "not judged"),
+        ("weak", "passed", "passed", "passed", "not judged"),
+        ("no device", "no device", "no device", "no device", "no device"),
+        ("one device of two", "no device", "no device", "no device", "no device"),
+        ("unchanged", "unchanged", "unchanged", "unchanged", "unchanged"),
+    ],
+)
+def test_each_mode(outcome, fixture, first_sweep, sweep_after_right, audit):
+    modes = [("the same", FIXTURE), ("none", SWEEP), ("the same", SWEEP), ("none", AUDIT)]
+    states = [decide(OUTCOMES[outcome], STORED[s], (), policy).state.value for s, policy in modes]
+    assert states == [fixture, first_sweep, sweep_after_right, audit]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "stored", "update", "objection", "writes"),
+    [
+        ("right", "none", Update.NONE, Objection.OTHER_SNAPSHOT, False),
+        ("right", "none", Update.NEW, None, True),
+        ("right", "another", Update.NONE, Objection.OTHER_SNAPSHOT, False),
+        ("right", "another", Update.NEW, Objection.OTHER_SNAPSHOT, False),
+        ("right", "another", Update.ALL, None, True),
+        ("right", "the same", Update.ALL, None, False),
+        ("right", "unusable", Update.ALL, Objection.UNUSABLE_SNAPSHOT, False),
+        ("wrong", "none", Update.ALL, Objection.WRONG, False),
+        ("wrong", "unusable", Update.ALL, Objection.WRONG, False),
+        ("no device", "another", Update.NONE, Objection.OTHER_SNAPSHOT, False),
+        ("no device", "another", Update.ALL, None, False),
+        ("one device of two", "another", Update.ALL, None, True),
+        ("unverified", "the same", Update.NONE, Objection.OTHER_SNAPSHOT, False),
+        ("unverified", "the same", Update.ALL, None, True),
+    ],
+)
+def test_what_is_written(outcome, stored, update, objection, writes):
+    verdict = decide(OUTCOMES[outcome], STORED[stored], (), replace(FIXTURE, update=update))
+    assert (verdict.objection, verdict.writes) == (objection, writes)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "bug", "state", "has_header"),
+    [
+        ("wrong", KnownBug("a"), "known bug", True),
+        ("wrong", KnownBug("a", (BuildError,)), "failed", False),
+        ("wrong", KnownBug("a", target="cuda"), "failed", False),
+        ("wrong on a second target", KnownBug("a", target="cuda"), "known bug", True),
+        ("wrong for a probe", KnownBug("a"), "failed", False),
+        ("no reference", KnownBug("a", (CheckError,)), "failed", False),
+        ("right", KnownBug("a"), "passed", False),
+        ("right", KnownBug("a", target="cuda"), "passed", True),
+    ],
+)
+def test_known_bugs(outcome, bug, state, has_header):
+    verdict = decide(OUTCOMES[outcome], Stored(), [bug], UPDATING)
+    assert (verdict.state.value, bool(verdict.entry.bugs)) == (state, has_header)
+
+
+def test_what_is_written_without_a_header_has_matched():
+    bugs = [[], [KnownBug("a")], [KnownBug("a", (CrashError,), "cuda")]]
+    for outcome, stored, known in itertools.product(OUTCOMES.values(), STORED.values(), bugs):
+        verdict = decide(outcome, stored, known, UPDATING)
+        if verdict.writes and verdict.entry.is_right:
+            assert not outcome.failures
+            assert outcome.matched or outcome.is_unchanged
+
+
+def test_in_a_sweep_a_crash_and_a_wrong_value_stand_for_each_other():
+    wrong = decide(OUTCOMES["wrong"], Stored(), (), SWEEP).entry
+    assert decide(OUTCOMES["crash"], Stored(wrong), (), SWEEP).entry == wrong
+    assert decide(failing(BuildError), Stored(wrong), (), SWEEP).entry != wrong
+    other_ir = Stored(replace(wrong, ir="old\n"))
+    assert decide(OUTCOMES["crash"], other_ir, (), SWEEP).entry.bugs != wrong.bugs
+
+
+def test_another_releases_snapshot_says_nothing_of_what_this_one_got_right():
+    stored = Stored(Entry(IR), is_another_releases=True)
+    assert decide(OUTCOMES["wrong"], stored, (), SWEEP).state is State.KNOWN_BUG
