@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import pytest
 
 from pytest_tvmir.modes.audit import flags as audit
 from pytest_tvmir.modes.sweep import flags as sweep
-from pytest_tvmir.session import flags, identity, lifecycle
+from pytest_tvmir.session import flags, lifecycle
 from pytest_tvmir.session.options import OPTIONS, Options, install_overlay
 from pytest_tvmir.session.run_end import RunEnd
 from pytest_tvmir.snapshots.paths import SUFFIX
@@ -83,16 +83,6 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
     ):
         return True
     return None
-
-
-# Innermost, because --lf drops tests from the report in a wrapper of its own.
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_make_collect_report(
-    collector: pytest.Collector,
-) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-    report = yield
-    identity.note_children(collector, report.result)
-    return report
 
 
 @pytest.fixture

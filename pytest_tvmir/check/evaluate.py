@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from pytest_tvmir.check.doubts import find_doubt
 from pytest_tvmir.check.execution import require_well_formed
 from pytest_tvmir.check.garbage import one_collection
 from pytest_tvmir.check.module_before import ModuleBefore
+from pytest_tvmir.check.other_functions import with_other_functions
 from pytest_tvmir.check.passes import Passes
 from pytest_tvmir.check.quiet import no_trace_log, tamed_warnings
 from pytest_tvmir.check.reference import Reference
@@ -19,6 +21,7 @@ from pytest_tvmir.core.errors import CheckError, ConversionError, SourceError, U
 from pytest_tvmir.core.failure import Failed, Stage, Step, failure_of
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.choosing import open_frontend
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.frontends.torch.internals import quick_decompositions
@@ -27,11 +30,13 @@ from pytest_tvmir.ir.programs.modules import is_ir, program_for
 from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.tensors.seeding import seeded
 
+# A check patches torch, seeds the global generators and filters warnings, all for the process.
+_one_at_a_time = threading.RLock()
 _under_way: list[Case] = []
 
 
 def evaluate(case: Case, settings: Settings) -> Outcome:
-    with ExitStack() as stack:
+    with _one_at_a_time, ExitStack() as stack:
         _under_way.append(case)
         stack.callback(_under_way.pop)
         for scope in (tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source")):
@@ -53,40 +58,51 @@ def is_under_way() -> bool:
 
 
 def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
+    for inputs in (case.inputs, case.kwargs, *case.more_inputs):
+        values.require_shallow("the inputs", inputs)
     with supervisor.capturing():
         with failing_as(SourceError, "the frontend cannot take the model"):
             frontend = open_frontend(case) if case.passes is None else Passes(case, supervisor)
             if case.seeks_doubts and (doubt := frontend.why_unspecified()):
-                return Outcome(doubt=doubt)
+                return Outcome(doubt=doubt, framework_version=frontend.framework_version)
             frontend.capture()
-        is_own_reference = isinstance(frontend, Passes) and case.reference is None
-        reference = ModuleBefore(frontend) if is_own_reference else Reference(frontend)
+        reference = Reference(frontend)
+        if isinstance(frontend, Passes) and case.reference is None:
+            reference = ModuleBefore(frontend, frontend.under_test, supervisor)
         if not (case.unverified or case.verified_text) and reference.is_ready:
             _ = reference.expected  # A model that cannot run is no concern of TVM's.
         if supervisor.settings.isolate == "all":
             frontend.warm_up()
-    return supervisor.importing(lambda: _convert_and_run(frontend, reference, supervisor))
+    outcome = supervisor.importing(lambda: _convert_and_run(frontend, reference, supervisor))
+    return replace(outcome, framework_version=frontend.framework_version)
 
 
 def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Supervisor) -> Outcome:
     """TVM's part of a check. It may run in a child, so all that it finds is in the Outcome."""
     case, trial, outcome = frontend.case, Trial(reference, supervisor), Outcome()
+
+    def blamed(outcome: Outcome) -> Outcome:
+        return frontend.with_blame(outcome, trial) if isinstance(frontend, Passes) else outcome
+
     try:
         program = _converted(frontend, supervisor)
         printed = normal_form(program.module, frontend.weights(), frontend.shares_storage)
         preamble = frontend.preamble if isinstance(frontend, Passes) else ""
         outcome = Outcome(printed.text, printed.ops, preamble)
         require_well_formed(program, supervisor)
+        if case.function is not None:
+            program.entry_name()  # Raises if there is no such function.
         if outcome.text == case.verified_text:
             return replace(outcome, is_unchanged=True)
-        if not case.unverified:
-            found = trial.run(program, printed)
-            outcome = replace(found, ir=printed.text, ops=printed.ops, preamble=preamble)
+        if case.unverified:
+            return outcome
+        program.size_bounds()  # Malformed ones are the test's fault, and would fail the build.
+        found = with_other_functions(
+            blamed(trial.run(program, printed)), reference, program, printed
+        )
+        return replace(found, ir=printed.text, ops=printed.ops, preamble=preamble)
     except (Failed, CheckError) as error:
-        outcome = replace(outcome, failures=(trial.diagnosed(failure_of(error)),))
-    if isinstance(frontend, Passes) and outcome.failures:
-        outcome = frontend.with_blame(outcome, trial.fails_alike)
-    return outcome
+        return blamed(replace(outcome, failures=(trial.diagnosed(failure_of(error)),)))
 
 
 def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
@@ -97,7 +113,7 @@ def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
                 ir = frontend.convert() if case.imported is None else case.imported
             if not (isinstance(ir, Program) or is_ir(ir)):
                 raise UsageError(f"the {frontend.name} frontend gave a {type(ir).__name__}, not IR")
-            program = program_for(ir, len(case.inputs) + len(case.kwargs))
+            program = program_for(ir, len(case.inputs) + len(case.kwargs), case.function)
     except Failed as failed:
         if not isinstance(failed.__cause__, Exception):
             raise

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from pytest_tvmir.check.execution import Execution
-from pytest_tvmir.core.errors import NumericsError, SourceError
-from pytest_tvmir.core.failure import Failure, Mismatch, Stage, failure_of
+import numpy as np
+
+from pytest_tvmir.check.rounding import widened
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.failure import Failure, Stage, failure_of
 from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.core.samples import FIRST, Sample, SampleId
-from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.samples import FIRST, Origin, Sample, SampleId
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.frontends.interface import Frontend
-from pytest_tvmir.tensors.comparison import Tolerance, compare, weakness
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.comparison import Tolerance, compare
 
 Outputs = list[Any]
 
@@ -30,6 +34,7 @@ class Reference:
         self.frontend, self.case = frontend, frontend.case
         self.tolerance = Tolerance(self.case.rtol, self.case.atol)
         self.samples = {SampleId(number=n): sample for n, sample in enumerate(frontend.samples)}
+        self.has_made_inputs = False
 
     @property
     def name(self) -> str:
@@ -40,6 +45,8 @@ class Reference:
     @property
     def is_ready(self) -> bool:
         """Whether it can run before the model is converted."""
+        if self.case.passes is not None:  # They may add the function that it is for.
+            return False
         return not self.case.needs_made_inputs or self._made_inputs is not None
 
     @cached_property
@@ -54,14 +61,14 @@ class Reference:
             self._made_inputs or self.frontend.made_inputs() if self.case.needs_made_inputs else []
         )
         for first in made or [given]:
-            self.samples[FIRST] = first
+            self.samples[FIRST], self.has_made_inputs = first, first is not given
             if self.frontend.parameters() is not None:
                 self.arguments()  # Says best what is wrong with inputs that do not fit.
             try:
                 return self.outputs(self.samples)
             except SourceError as error:
                 errors.append(error)
-        if first is given:
+        if not self.has_made_inputs:
             raise errors[0]
         raise SourceError(
             f"{errors[0]}\n"
@@ -73,26 +80,46 @@ class Reference:
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         """Raises SourceError."""
-        return {key: self._outputs(sample) for key, sample in samples.items()}
+        return {key: self._outputs(sample, self._function) for key, sample in samples.items()}
 
-    def _outputs(self, sample: Sample) -> Outputs:
-        function, trouble = self.case.reference, "the reference raised"
-        if function is None:
-            function, trouble = self.frontend.run, f"{self.frontend.framework} cannot run the model"
+    def nearby(self, samples: Sequence[Sample]) -> list[Outputs | None]:
+        """For inputs that the test did not give: None for each that it rejects."""
+        return [self._attempt(sample, self._function) for sample in samples]
+
+    def in_float64(self, sample: Sample) -> Outputs | None:
+        is_framework = self.case.reference is None
+        function = self.frontend.run_in_float64 if is_framework else self.case.reference
+        return self._attempt(widened(sample), function)
+
+    def observed(self, program: Program) -> Program:
+        """The program, with the outputs that are compared."""
+        return program
+
+    def add(self, sample: Sample, expected: Outputs) -> None:
+        key = SampleId(Origin.MADE, len(self.samples))
+        self.samples[key], self.expected[key] = sample, expected
+
+    @property
+    def _function(self) -> Any:
+        return self.frontend.run if self.case.reference is None else self.case.reference
+
+    def _attempt(self, sample: Sample, function: Any) -> Outputs | None:
+        with suppress(SourceError), np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They would be about inputs that are not the user's.
+            return self._outputs(sample, function)
+        return None
+
+    def _outputs(self, sample: Sample, function: Any) -> Outputs:
+        is_framework = self.case.reference is None
+        trouble = "the reference raised"
+        if is_framework:
+            trouble = f"{self.frontend.framework} cannot run the model"
         with failing_as(SourceError, trouble):
             if not callable(function):
                 return values.flat_outputs(function)
             args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
-            return values.flat_outputs(function(*args, **kwargs))
-
-    def first_mismatch(self, execution: Execution) -> Failure | None:
-        for key, outputs in execution.outputs.items():
-            if mismatch := compare(outputs, self.expected[key], self.tolerance):
-                return self.failure(mismatch, execution.target, key)
-        return None
-
-    def failure(self, mismatch: Mismatch, target: Target, sample: SampleId) -> Failure:
-        return Failure(NumericsError, Stage.COMPARE, self.name, target, sample, mismatch=mismatch)
+            # A user's callable may fill the same array each time.
+            return values.flat_outputs(function(*args, **kwargs), copy=not is_framework)
 
     def own_fault(self, key: SampleId) -> Failure | None:
         """After a mismatch: whether the reference differs from itself."""
@@ -104,7 +131,3 @@ class Reference:
             if mismatch := compare(again, self.expected[key], self.tolerance):
                 return Failure(SourceError, Stage.SOURCE, mismatch=mismatch)
         return None
-
-    def weakness(self) -> str | None:
-        weaknesses = [weakness(outputs, self.tolerance) for outputs in self.expected.values()]
-        return weaknesses[0] if all(weaknesses) else None

@@ -2,86 +2,110 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from pytest_tvmir.check.comparer import Comparer, Suspect
 from pytest_tvmir.check.diagnosis.search import diagnose
-from pytest_tvmir.check.diagnosis.wrong_op import Suspect
 from pytest_tvmir.check.execution import Execution, Run, execute
 from pytest_tvmir.check.module_before import ModuleBefore
+from pytest_tvmir.check.more_samples import add_samples
 from pytest_tvmir.check.probes.search import Finding, Prober
-from pytest_tvmir.check.reference import Outputs, Reference
+from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.failure import Blame, Failure
+from pytest_tvmir.check.ties import outputs_with_ties
+from pytest_tvmir.core.errors import NumericsError, SourceError
+from pytest_tvmir.core.failure import Blame, Failure, Stage, Step, Ties, failure_of
 from pytest_tvmir.core.outcome import Outcome
-from pytest_tvmir.core.samples import FIRST, PROBE
+from pytest_tvmir.core.samples import FIRST, PROBE, Origin
 from pytest_tvmir.core.targets import LLVM, Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable
+from pytest_tvmir.ir.orderings import may_order_ties
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
-from pytest_tvmir.tensors.comparison import as_array
+from pytest_tvmir.tensors.comparison import as_array, compare
 
 
 class Trial:
     def __init__(self, reference: Reference, supervisor: Supervisor) -> None:
-        self._reference, self._supervisor = reference, supervisor
+        self.reference, self._supervisor = reference, supervisor
+        self._comparer = Comparer(reference)
+        self._may_order_ties = False
         self._has_diagnosed = False
 
     def run(self, program: Program, printed: NormalForm) -> Outcome:
-        _ = self._reference.expected
+        reference = self.reference
+        _ = reference.expected
+        add_samples(reference, printed)
+        self._may_order_ties = may_order_ties(printed.ops)
         prober = self._prober(program, printed)
         executions, failures, matched = [], [], []
         for target in self._supervisor.settings.targets:
             executions.append(execution := self._execute(program, target, prober))
             if prober and (finding := execution.found or self._supervisor.kept):
-                failure = self._probe_failure(execution, prober, finding)
+                failure = self._probe_failure(program, execution, prober, finding)
             else:
-                failure = self._failure(execution)
+                failure = self._failure(program, execution)
             if failure:
-                failures.append(failure)
+                failures.append(self._described(failure, program))
             elif not execution.not_run:
                 matched.append(target)
         outputs = next((e.outputs[FIRST] for e in executions if e.outputs), None)
+        count = len(program.buffer_names()) or None
         return Outcome(
             failures=tuple(replace(f, right_on=tuple(matched)) for f in dict.fromkeys(failures)),
             matched=tuple(matched),
             not_run={e.target.name: e.not_run for e in executions if e.not_run},
-            weakness=self._reference.weakness() if matched else None,
-            outputs=None if outputs is None else [as_array(leaf) for leaf in outputs],
+            weakness=self._comparer.weakness() if matched else None,
+            outputs=None if outputs is None else [as_array(leaf) for leaf in outputs[:count]],
         )
 
     def fails_alike(self, failure: Failure, program: Program) -> bool:
         execution = self._execute(program, failure.target or LLVM)
         if execution.failure:
             return execution.failure.kind is failure.kind
-        return self._reference.first_mismatch(execution) is not None
+        return any(self._comparer.suspects(execution))
 
-    def diagnosed(self, failure: Failure, actual: Outputs | None = None) -> Failure:
-        reference, case = self._reference, self._reference.case
-        is_expected = case.is_expected(failure)
-        is_wanted = not is_expected or (case.seeks_doubts and failure.is_in_values)
-        if self._has_diagnosed or failure.kind is SourceError or not is_wanted:
+    def diagnosed(self, failure: Failure) -> Failure:
+        """For one that came with no outputs."""
+        reference = self.reference
+        if failure.kind is SourceError or not isinstance(reference.frontend, Diagnosable):
             return failure
-        self._has_diagnosed = True  # Once is enough, however many targets fail.
-        if not isinstance(reference.frontend, Diagnosable):
-            return failure
-        expected = [] if case.unverified else reference.expected[failure.sample]
+        try:
+            expected = [] if reference.case.unverified else reference.expected[failure.sample]
+        except SourceError as error:  # It had not run yet. Its fault comes first.
+            return failure_of(error)
         sample = reference.samples[failure.sample]
-        suspect = Suspect(failure, sample, actual or [], expected, reference.tolerance)
-        return diagnose(reference.frontend, suspect, self._supervisor, with_repro=not is_expected)
+        return self._diagnosed(Suspect(failure, sample, [], expected, reference.tolerance))
+
+    def _diagnosed(self, suspect: Suspect) -> Failure:
+        frontend, failure = self.reference.frontend, suspect.failure
+        is_expected = frontend.case.is_expected(failure)
+        may_be_drift = frontend.case.seeks_doubts or failure.sample.origin is not Origin.GIVEN
+        is_wanted = not (is_expected or self._has_diagnosed)  # Once is enough for all targets.
+        if not isinstance(frontend, Diagnosable):
+            return failure
+        if not (is_wanted or (may_be_drift and failure.is_in_values)):
+            return failure
+        failure = diagnose(frontend, suspect, self._supervisor, with_repro=is_wanted)
+        self._has_diagnosed |= not _is_inconclusive(failure)
+        return failure
 
     def _execute(self, program: Program, target: Target, prober: Prober | None = None) -> Execution:
         def probe(run: Run, execution: Execution) -> Finding | None:
-            if prober is None or self._reference.first_mismatch(execution):
+            if prober is None or any(self._comparer.suspects(execution)):
                 return None
             return prober.search(run)
 
-        self._supervisor.keep(None)
-        return execute(program, target, self._reference.arguments(), self._supervisor, probe)
+        reference, supervisor = self.reference, self._supervisor
+        supervisor.keep(None)
+        return execute(
+            reference.observed(program), target, reference.arguments(), supervisor, probe
+        )
 
     def _prober(self, program: Program, printed: NormalForm) -> Prober | None:
-        reference = self._reference
+        reference = self.reference
         # A module before its passes rejects no input, so an index out of range would get through.
         is_possible = not (
             reference.case.has_fixed_reference or isinstance(reference, ModuleBefore)
@@ -90,27 +114,81 @@ class Trial:
             return Prober(reference, program, printed, self._supervisor)
         return None
 
-    def _failure(self, execution: Execution) -> Failure | None:
+    def _failure(self, program: Program, execution: Execution) -> Failure | None:
         if execution.failure:
             return self.diagnosed(execution.failure)
-        if not (failure := self._reference.first_mismatch(execution)):
+        found = (self._beyond_ties(program, s) for s in self._comparer.suspects(execution))
+        suspects = filter(None, found)
+        for suspect in suspects:
+            key = suspect.failure.sample
+            if suspect.failure.kind is NumericsError and key.origin is Origin.GIVEN:
+                others = (s for s in suspects if s.failure.sample.origin is Origin.GIVEN)
+                suspect = _with_all_wrong_outputs(suspect, others)
+            failure = self.reference.own_fault(key) or suspect.failure
+            if failure.kind is not SourceError:
+                failure = self._diagnosed(suspect)
+            if not _is_inconclusive(replace(failure, sample=key)):
+                return failure
+        return None
+
+    def _beyond_ties(self, program: Program, suspect: Suspect) -> Suspect | None:
+        """What is left of a mismatch once every valid order of ties counts as right."""
+        failure = suspect.failure
+        if not (self._may_order_ties and failure.is_in_values and failure.target):
+            return suspect
+        expected = outputs_with_ties(self.reference.frontend, program, suspect, self._supervisor)
+        if expected is None:
+            return replace(
+                suspect, failure=replace(failure, kind=SourceError, cause=Ties.UNDECIDED)
+            )
+        mismatch = compare(suspect.actual, expected, suspect.tolerance)
+        if mismatch is None:
             return None
-        own_fault = self._reference.own_fault(failure.sample)
-        return own_fault or self.diagnosed(failure, execution.outputs[failure.sample])
+        return replace(suspect, failure=replace(failure, mismatch=mismatch), expected=expected)
 
     def _probe_failure(
-        self, execution: Execution, prober: Prober, finding: Finding
+        self, program: Program, execution: Execution, prober: Prober, finding: Finding
     ) -> Failure | None:
-        reference, failure = self._reference, execution.failure
+        reference, failure = self.reference, execution.failure
         if finding.mismatch:
-            failure = reference.failure(finding.mismatch, execution.target, PROBE)
+            step = Step(Stage.COMPARE, reference.name, execution.target)
+            failure = Failure.at(step, NumericsError, mismatch=finding.mismatch)
         if failure is None:
             return None
         sample = prober.sample(finding.inputs)
         failure = replace(failure, sample=PROBE, inputs=values.as_arguments(sample))
-        if isinstance(reference.frontend, Diagnosable):
-            suspect = Suspect(
-                failure, sample, finding.actual, finding.expected, reference.tolerance
-            )
-            failure = diagnose(reference.frontend, suspect, self._supervisor)
-        return None if failure.is_blamed_on(Blame.DRIFT) else failure
+        actual, expected = list(finding.actual), list(finding.expected)
+        suspect = self._beyond_ties(
+            program, Suspect(failure, sample, actual, expected, reference.tolerance)
+        )
+        if suspect is None or suspect.failure.kind is SourceError:
+            return None
+        failure = self._diagnosed(suspect)
+        return None if _is_inconclusive(failure) else failure
+
+    def _described(self, failure: Failure, program: Program) -> Failure:
+        names = self.reference.observed(program).buffer_names()
+        if failure.mismatch and failure.mismatch.wrong and names:
+            failure = replace(failure, buffer=names[failure.mismatch.wrong[0][0]])
+        if failure.sample.origin is Origin.MADE:
+            sample = self.reference.samples[failure.sample]
+            failure = replace(failure, inputs=values.as_arguments(sample))
+        return failure
+
+
+def _is_inconclusive(failure: Failure) -> bool:
+    """An input that the test did not give counts only where TVM is surely wrong."""
+    is_doubtful = failure.kind is SourceError or failure.is_blamed_on(Blame.DRIFT)
+    return is_doubtful and failure.sample.origin is not Origin.GIVEN
+
+
+def _with_all_wrong_outputs(suspect: Suspect, others: Iterable[Suspect]) -> Suspect:
+    """So that a known bug does not excuse an output that only a later sample gets wrong."""
+    mismatch = suspect.failure.mismatch
+    if mismatch is None or not mismatch.wrong:
+        return suspect
+    more = (
+        pair for other in others if other.failure.mismatch for pair in other.failure.mismatch.wrong
+    )
+    mismatch = replace(mismatch, wrong=tuple(dict.fromkeys([*mismatch.wrong, *more])))
+    return replace(suspect, failure=replace(suspect.failure, mismatch=mismatch))

@@ -25,6 +25,7 @@ class Case:
     rtol: float | None = None
     atol: float | None = None
     unverified: str | None = None
+    function: str | None = None
     passes: Any = None
     """If given, the model is IR to which they are applied."""
     imported: Any = None

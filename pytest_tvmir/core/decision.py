@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from pytest_tvmir.core.entries import Entry, Stored, one_line
-from pytest_tvmir.core.errors import CrashError, ExecutionError, NumericsError
+from pytest_tvmir.core.entries import BugLine, Entry, Stored, one_line
 from pytest_tvmir.core.failure import Failure
-from pytest_tvmir.core.known_bugs import KnownBug
+from pytest_tvmir.core.format_1 import as_format_1_had_it
+from pytest_tvmir.core.known_bugs import AT_RUN_TIME, KnownBug
 from pytest_tvmir.core.outcome import Doubt, Outcome
 from pytest_tvmir.core.targets import Target
-
-# A read outside a buffer gives any of these, and another the next time.
-_AT_RUN_TIME = {kind.__name__ for kind in (NumericsError, CrashError, ExecutionError)}
 
 
 class Update(Enum):
@@ -61,6 +58,7 @@ class Objection(Enum):
 
     WRONG = auto()
     NO_LONGER_RIGHT = auto()
+    BUG_SHOWS_OTHERWISE = auto()
     UNUSABLE_SNAPSHOT = auto()
     OTHER_SNAPSHOT = auto()
     """It is missing, or differs."""
@@ -82,8 +80,10 @@ class Verdict:
     """The known bugs that showed."""
     is_checked: bool = True
     """Whether what the entry says of the IR has been seen. Not where no target has a device."""
+    agrees: bool = False
+    """Whether the stored entry says the same, as far as it says anything."""
     differs: bool = False
-    """Whether the entry is not the stored one."""
+    """Whether the entry is not the stored one, or has more to say and is to be written."""
     writes: bool = False
     """Whether the entry is to be stored, once its test has ended well."""
 
@@ -100,13 +100,18 @@ def decide(
     was_right = policy.records_failures and stored.is_right and not stored.is_another_releases
     if was_right and not verdict.entry.is_right:
         return replace(verdict, state=State.FAILED, objection=Objection.NO_LONGER_RIGHT)
+    verdict = replace(verdict, agrees=_agrees(verdict.entry, stored))
     if verdict.objection or policy.update is None:
         return verdict
     return _compared(verdict, stored, policy.update)
 
 
 def decide_samples(
-    verdicts: Mapping[str, Verdict], whole: Outcome, stored: Stored, update: Update
+    verdicts: Mapping[str, Verdict],
+    whole: Outcome,
+    stored: Stored,
+    stored_labels: Iterable[str],
+    update: Update,
 ) -> Verdict:
     """For a snapshot with several samples: `whole` has its text, and `verdicts` are by label."""
     entry = Entry(whole.text or "", unverified=whole.unverified)
@@ -125,7 +130,16 @@ def decide_samples(
     else:
         state = State.PASSED if any(entry.is_right for entry in entries) else State.UNVERIFIED
     is_checked = all(verdict.is_checked for verdict in verdicts.values())
-    return _compared(Verdict(state, entry, is_checked=is_checked), stored, update)
+    agrees = list(verdicts) == list(stored_labels) and all(v.agrees for v in verdicts.values())
+    verdict = Verdict(state, entry, is_checked=is_checked, agrees=agrees and bool(verdicts))
+    return _compared(verdict, stored, update)
+
+
+def is_expected(failure: Failure, stored: Stored, known_bugs: Sequence[KnownBug]) -> bool:
+    """Whether a known bug excuses it, so that it needs no diagnosis."""
+    return any(
+        bug.explains(failure) and not _shows_otherwise(bug, [failure], stored) for bug in known_bugs
+    )
 
 
 def gone_bug(
@@ -157,10 +171,27 @@ def _judged(outcome: Outcome, stored: Stored, known_bugs: Sequence[KnownBug]) ->
     # is taken to be where the snapshot says it is.
     is_presumed = not is_checked and bool(stored.entry and stored.entry.bugs)
     heading = [bug for bug in known_bugs if bug in showing or bug.target or is_presumed]
-    unverified = outcome.unverified and one_line(outcome.unverified)
-    entry = Entry(text, tuple(one_line(bug.description) for bug in heading), unverified)
+    lines = tuple(_bug_line(bug, failures, stored) for bug in heading)
+    not_run = tuple(one_line(f"{name} ({why})") for name, why in outcome.functions_not_run.items())
+    if outcome.is_unchanged and stored.entry:
+        not_run = stored.entry.not_run
+    entry = Entry(text, lines, outcome.unverified and one_line(outcome.unverified), not_run)
+    if changed := tuple(bug for bug in showing if _shows_otherwise(bug, failures, stored)):
+        return Verdict(State.FAILED, entry, Objection.BUG_SHOWS_OTHERWISE, failures, bugs=changed)
     state = State.KNOWN_BUG if showing else _plain_state(outcome)
     return Verdict(state, entry, failures=failures, bugs=showing, is_checked=is_checked)
+
+
+def _bug_line(bug: KnownBug, failures: Sequence[Failure], stored: Stored) -> BugLine:
+    now, then = bug.shows_as(failures), stored.shows_as(bug.description)
+    keeps_old = then and (now is None or bug.shows_alike(then, now))
+    return BugLine(one_line(bug.description), then if keeps_old else now)
+
+
+def _shows_otherwise(bug: KnownBug, failures: Sequence[Failure], stored: Stored) -> bool:
+    then = stored.shows_as(bug.description)
+    is_binding = then and not stored.is_another_releases
+    return bool(is_binding and _bug_line(bug, failures, stored).shows_as != then)
 
 
 def _recorded(outcome: Outcome, stored: Stored) -> Verdict:
@@ -176,9 +207,10 @@ def _recorded(outcome: Outcome, stored: Stored) -> Verdict:
     if first.missing_ops:
         entry = Entry(unverified=f"unsupported {', '.join(sorted(first.missing_ops))}")
         return Verdict(State.UNVERIFIED, entry, failures=failures)
-    entry, old = Entry(text, (first.kind.__name__,)), stored.entry
-    if old and old.ir == text and old.bugs and {*old.bugs, *entry.bugs} <= _AT_RUN_TIME:
-        entry = old
+    entry, old = Entry(text, (BugLine(first.kind.__name__),)), stored.entry
+    if old and old.ir == text and old.bugs:
+        kinds = {line.description for line in (*old.bugs, *entry.bugs)}
+        entry = old if kinds <= AT_RUN_TIME.keys() else entry
     return Verdict(State.KNOWN_BUG, entry, failures=failures)
 
 
@@ -187,9 +219,21 @@ def _compared(verdict: Verdict, stored: Stored, update: Update) -> Verdict:
         return replace(verdict, state=State.FAILED, objection=Objection.UNUSABLE_SNAPSHOT)
     if verdict.entry == stored.entry:
         return verdict
-    if update is Update.ALL or (update is Update.NEW and stored.entry is None):
+    may_write = update is Update.ALL or (update is Update.NEW and stored.entry is None)
+    if verdict.agrees and not (may_write and verdict.is_checked):
+        return verdict
+    if may_write:
         return replace(verdict, differs=True, writes=verdict.is_checked)
     return replace(verdict, state=State.FAILED, objection=Objection.OTHER_SNAPSHOT, differs=True)
+
+
+def _agrees(entry: Entry, stored: Stored) -> bool:
+    """Whether the stored entry says the same, as far as it says anything."""
+    if (old := stored.entry) is None:
+        return False
+    bugs = tuple(line if old.shows_as(line[0]) else BugLine(line[0]) for line in entry.bugs)
+    entry = replace(entry, bugs=bugs)
+    return (as_format_1_had_it(entry, old) if stored.is_format_1 else entry) == old
 
 
 def _plain_state(outcome: Outcome) -> State:

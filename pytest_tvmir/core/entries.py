@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 def one_line(text: str) -> str:
@@ -10,11 +11,22 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
+class BugLine(NamedTuple):
+    description: str
+    shows_as: str | None = None
+    """None in a sweep, in format 1, and until a run has seen the bug."""
+
+
 @dataclass(frozen=True)
 class Entry:
     ir: str = ""
-    bugs: tuple[str, ...] = ()
+    bugs: tuple[BugLine, ...] = ()
     unverified: str | None = None
+    not_run: tuple[str, ...] = ()
+    """Each public function that did not run, with the reason."""
+
+    def shows_as(self, description: str) -> str | None:
+        return dict(self.bugs).get(one_line(description))
 
     @property
     def is_right(self) -> bool:
@@ -30,6 +42,7 @@ class Stored:
     """Why the file cannot be used."""
     is_another_releases: bool = False
     """Whether an update would leave it, and write a variant for this release."""
+    is_format_1: bool = False
 
     @property
     def is_right(self) -> bool:
@@ -38,3 +51,6 @@ class Stored:
     @property
     def verified_text(self) -> str | None:
         return self.entry.ir if self.entry and self.is_right else None
+
+    def shows_as(self, description: str) -> str | None:
+        return self.entry.shows_as(description) if self.entry else None

@@ -47,6 +47,12 @@ class Death:
     frames: tuple[Frame, ...] = ()
 
 
+class Ties(Enum):
+    """The cause of a failure that may be no more than another order of equal elements."""
+
+    UNDECIDED = auto()
+
+
 class Aspect(Enum):
     SHAPE = "shape"
     DTYPE = "dtype"
@@ -113,11 +119,15 @@ class Failure:
     subject: str = ""
     target: Target | None = None
     sample: SampleId = FIRST
-    cause: Raised | Death | str | None = None
-    """Someone else's exception, a crash, or the words of one of our own errors."""
+    cause: Raised | Death | Ties | str | None = None
+    """Someone else's exception, a crash, ties, or the words of one of our own errors."""
     mismatch: Mismatch | None = None
     culprit: Culprit | None = None
     repro: Repro | None = None
+    function: str | None = None
+    """Set where it is not the function that the test's inputs are for."""
+    buffer: str | None = None
+    """The name of the first wrong output of a PrimFunc."""
     missing_ops: tuple[str, ...] = ()
     """The ops that the importer has no converter for."""
     right_on: tuple[Target, ...] = ()

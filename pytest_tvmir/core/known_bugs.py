@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pytest_tvmir.core.errors import CheckError, NumericsError, SourceError
-from pytest_tvmir.core.failure import Failure
+from pytest_tvmir.core.entries import one_line
+from pytest_tvmir.core.errors import (
+    CheckError,
+    CrashError,
+    ExecutionError,
+    NumericsError,
+    SourceError,
+)
+from pytest_tvmir.core.failure import Aspect, Failure, Mismatch
+from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.targets import Target
+
+# A read outside a buffer gives any of these, and another the next time.
+AT_RUN_TIME = {kind.__name__: kind for kind in (NumericsError, CrashError, ExecutionError)}
 
 
 @dataclass(frozen=True)
@@ -32,3 +44,38 @@ class KnownBug:
             and not failure.is_from_probe  # Or the snapshot's header would depend on --tvm-probe.
             and self.is_on(failure.target)
         )
+
+    def shows_as(self, failures: Iterable[Failure]) -> str | None:
+        """The same on every machine: no value, path, line number, signal or target."""
+        own = [failure for failure in failures if self.explains(failure)]
+        symptoms = (_symptom(failure) for failure in own if failure.target == own[0].target)
+        return one_line("; ".join(symptoms)) or None
+
+    def shows_alike(self, then: str, now: str) -> bool:
+        kinds = {AT_RUN_TIME.get(symptom.partition(" ")[0]) for symptom in (then, now)}
+        may_alternate = all(kind and issubclass(kind, self.kinds) for kind in kinds)
+        return then == now or (len(kinds) == 2 and may_alternate)
+
+
+def _symptom(failure: Failure) -> str:
+    words = [failure.kind.__name__]
+    if failure.missing_ops:
+        words.append(f"for lack of a converter for {', '.join(failure.missing_ops)}")
+    elif failure.mismatch:
+        words.append(f"in {' and '.join(_aspects(failure.mismatch)) or 'the number of outputs'}")
+    elif isinstance(failure.cause, Raised):
+        origin = failure.cause.origin
+        words.append(f"from {failure.cause.name}" + (f" in {origin}" if origin else ""))
+    else:
+        words.append(f"in the {failure.stage.name.lower()} stage")
+    if failure.function:
+        words.append(f"of {failure.function}")
+    return " ".join(words)
+
+
+def _aspects(mismatch: Mismatch) -> Iterator[str]:
+    for aspect in Aspect:
+        if outputs := sorted({output for output, how in mismatch.wrong if how is aspect}):
+            s = "s" if outputs[1:] else ""
+            noun = aspect.value if aspect is Aspect.VALUES else aspect.value + s
+            yield f"the {noun} of output{s} {', '.join(map(str, outputs))}"

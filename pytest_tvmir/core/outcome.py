@@ -53,6 +53,10 @@ class Outcome:
     """Whether nothing ran because the text is the verified one."""
     not_run: Mapping[str, str] = field(default_factory=dict)
     """By the name of each target without a device, what was and was not done."""
+    functions_not_run: Mapping[str, str] = field(default_factory=dict)
+    """The reason, for each public function that is new or changed and did not run."""
+    framework_version: str | None = None
+    """What else than TVM the IR depends on, such as "torch 2.13"."""
     weakness: str | None = None
     """Why the match proves little."""
     notes: tuple[str, ...] = ()

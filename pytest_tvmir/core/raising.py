@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pytest_tvmir.core.errors import CheckError, Unavailable, UsageError
-from pytest_tvmir.core.locations import Frame, frames_of
+from pytest_tvmir.core.locations import Frame, frames_of, is_of_interest
 
 # Blank lines, and the C++ stack that older TVM puts before the cause.
 _NOISE = re.compile(r"\s*$|Traceback \(most|  \d+: |\s+at /|  File \".*\.(cc|h)\"")
@@ -22,10 +23,12 @@ class Raised:
     name: str
     message: tuple[str, ...]
     frames: tuple[Frame, ...] = ()
+    origin: str | None = None
+    """The function that raised, or that made the call into TVM's core which did."""
 
     @classmethod
     def of(cls, error: BaseException) -> Raised:
-        return cls(type(error).__name__, tuple(_message(error)), frames_of(error))
+        return cls(type(error).__name__, tuple(_message(error)), frames_of(error), _origin(error))
 
     def __str__(self) -> str:
         first, *rest = self.message
@@ -41,6 +44,17 @@ def failing_as(kind: type[CheckError], what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise kind(f"{what}: {Raised.of(error)}") from None
+
+
+def _origin(error: BaseException) -> str | None:
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        package, name = str(frame.f_globals.get("__name__")).split("."), frame.f_code.co_name
+        is_core = package[0] == "tvm" and not {"frontend", "legalize_ops"} & set(package)
+        # Comprehensions have frames in some versions of Python only.
+        if is_of_interest(frame.f_code.co_filename) and not is_core and not name.endswith("comp>"):
+            owner = frame.f_locals.get("cls")  # ONNX's converters all have the same method names.
+            return f"{owner.__name__}.{name}" if isinstance(owner, type) else name
+    return None
 
 
 def _message(error: BaseException) -> list[str]:

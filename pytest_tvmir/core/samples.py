@@ -13,6 +13,8 @@ class Origin(Enum):
 
     GIVEN = auto()
     """The test's inputs, or the made ones that stand for them, and then its `more_inputs`."""
+    MADE = auto()
+    """Further inputs, made from the signature or to vary an output that is constant."""
     PROBE = auto()
 
 

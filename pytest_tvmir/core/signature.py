@@ -45,6 +45,23 @@ class Parameter:
     """Whether it is a buffer for an output, which is allocated if the caller leaves it out."""
 
 
+@dataclass(frozen=True)
+class InputUses:
+    """Which parameters, by position, a program cannot take just any value for."""
+
+    narrow_integers: frozenset[int] = frozenset()
+    """Their integers become indices, sizes, shifts, exponents, or parts of a divisor."""
+    narrow_floats: frozenset[int] = frozenset()
+    """Their floats become indices or small integers."""
+    divisors: frozenset[int] = frozenset()
+    """They are divided by as they are, so any value but zero will do."""
+    has_unchecked_sizes: bool = False
+    """Whether a kernel may take for granted that one size is below another."""
+
+    def restricts(self, position: int, is_float: bool) -> bool:
+        return position in (self.narrow_floats if is_float else self.narrow_integers)
+
+
 def evaluate_size(size: Size, value_of: Callable[[Symbol | None], int]) -> int:
     if isinstance(size, int):
         return size

@@ -68,6 +68,10 @@ class Graph(ABC):
     def outputs(self, observed: Observed) -> list[Any]:
         """The model's outputs: TVM's where they were observed, and else the framework's."""
 
+    def outputs_with_ties(self, observed: Observed) -> list[Any]:
+        """The framework's outputs, with ties in TVM's order wherever that is a valid one."""
+        return self.outputs({})
+
     @abstractmethod
     def part(self, op: int | None) -> Part:
         """One op with the operands that the framework gives it, or the whole graph."""

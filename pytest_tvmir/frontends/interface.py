@@ -61,6 +61,11 @@ class Frontend(ABC):
         """What messages call the reference."""
         return "the source framework"
 
+    @property
+    def framework_version(self) -> str | None:
+        """For the snapshot's format line, if the IR depends on it."""
+        return None
+
     def capture(self) -> None:  # noqa: B027
         """Load or trace the model. An error here is the test's, and not TVM's."""
 
@@ -84,8 +89,18 @@ class Frontend(ABC):
 
         if self.program is None:
             return None
+        parameters = self.program.parameters()
+        # A callable gets no output buffers. The module before does, to show what is not written.
+        while self.case.reference is not None and parameters and parameters[-1].is_optional:
+            if all(parameter.is_optional for parameter in parameters):
+                break
+            parameters.pop()
         ops, bounds = normal_form(self.program.module).ops, self.program.size_bounds()
-        return candidate_samples(self.parameters() or [], ops, bounds)
+        return candidate_samples(parameters, ops, bounds)
+
+    def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
+        """As `run`, with the model widened as the inputs are. It may raise."""
+        return self.run(*inputs, **keywords)
 
     def why_unspecified(self) -> Doubt | None:
         """Before `capture`: whether the result is random, or memory that nothing has written."""
@@ -96,7 +111,7 @@ class Frontend(ABC):
         return ()
 
     def constants(self) -> Iterable[float]:
-        """The numbers that stand in the model, near which probes look."""
+        """The numbers that stand in the model, near which probes look. NaN if it tests for that."""
         return ()
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:

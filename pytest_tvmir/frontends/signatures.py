@@ -48,7 +48,7 @@ def _argument(parameter: Parameter, value: Any) -> Any:
             raise misfit(f"a {type(value).__name__}")
         return value.item() if values.is_array(value) else value
     if values.is_array(value):
-        array = values.to_numpy(value)
+        array = values.to_numpy(value, copy=False)
     elif parameter.kind == "other":
         return value
     elif isinstance(value, int | float):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from pytest_tvmir.tensors.literals import literal
 
 SCALARS = (bool, int, float, complex, str, type(None))
 _SPELLED = 1024
+_DEEPEST = 32
 _BITS_AS_INTEGER = {1: "uint8", 2: "int16"}
 
 
@@ -44,8 +45,20 @@ def is_array(value: Any) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray | np.generic | releases.Tensor)
 
 
-def to_numpy(value: Any) -> Array:
-    """A dense, aligned copy in native byte order. 0-d stays 0-d."""
+def require_shallow(what: str, nest: Any) -> None:
+    """torch and TVM recurse over nests, and a nest may even hold itself."""
+    level = [nest]
+    for _ in range(_DEEPEST + 2):  # One more for the tuple of inputs itself.
+        nests = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
+        if not nests:
+            return
+        level = [i for n in nests.values() for i in (n.values() if isinstance(n, Mapping) else n)]
+    raise SourceError(f"{what} are nested more than {_DEEPEST} deep")
+
+
+def to_numpy(value: Any, copy: bool = True) -> Array:
+    """Dense, aligned and in native byte order. 0-d stays 0-d."""
+    copy = copy or isinstance(value, releases.Tensor)
     if isinstance(value, torch.Tensor):
         value = numpy_view(value)
     elif isinstance(value, releases.Tensor):
@@ -56,7 +69,8 @@ def to_numpy(value: Any) -> Array:
         raise SourceError(
             f"{value.dtype.name} cannot be passed or compared: TVM packs it, numpy not"
         )
-    return np.array(value, value.dtype if value.dtype.isnative else value.dtype.name, order="C")
+    dtype = value.dtype if value.dtype.isnative else value.dtype.name
+    return np.array(value, dtype, order="C") if copy else np.asarray(value, dtype, order="C")
 
 
 def to_torch(value: Any) -> torch.Tensor:
@@ -88,11 +102,13 @@ def copied(nest: Any) -> Any:
     return pytree.tree_map(copy, nest, is_leaf=_is_shape)
 
 
-def arrays_in(nest: Any) -> list[Array]:
-    return [to_numpy(leaf) for leaf in pytree.tree_leaves(nest) if _is_tensor(leaf)]
+def arrays_in(sample: Sample) -> list[Array]:
+    """For reading only."""
+    leaves = pytree.tree_leaves((sample.args, dict(sample.kwargs)))
+    return [to_numpy(leaf, copy=False) for leaf in leaves if _is_tensor(leaf)]
 
 
-def with_arrays(nest: Any, replacements: Sequence[Array]) -> Any:
+def with_arrays(sample: Sample, replacements: Sequence[Array]) -> Sample:
     """The reverse of `arrays_in`. A torch tensor is replaced by a torch tensor."""
     remaining = iter(replacements)
 
@@ -101,13 +117,15 @@ def with_arrays(nest: Any, replacements: Sequence[Array]) -> Any:
             return leaf
         return to_torch(next(remaining)) if isinstance(leaf, torch.Tensor) else next(remaining)
 
-    return pytree.tree_map(replace, nest)
+    return Sample(*pytree.tree_map(replace, (sample.args, dict(sample.kwargs))))
 
 
 def as_arguments(sample: Sample) -> tuple[str, ...]:
     """The arguments of `check` that add a sample, in Python."""
-    more_inputs, kwargs = f"more_inputs=[{_source_of(tuple(sample.args))}]", dict(sample.kwargs)
-    return (more_inputs, f"kwargs={_source_of(kwargs)}") if arrays_in(kwargs) else (more_inputs,)
+    lines = [f"more_inputs=[{_source_of(tuple(sample.args))}]"]
+    if arrays_in(Sample((), sample.kwargs)):
+        lines.append(f"kwargs={_source_of(dict(sample.kwargs))}")
+    return tuple(lines)
 
 
 def _source_of(nest: Any) -> str:
@@ -127,18 +145,19 @@ def _is_tensor(value: Any) -> bool:
     return is_array(value) and not isinstance(value, np.generic)
 
 
-def flat_outputs(nest: Any) -> list[Any]:
+def flat_outputs(nest: Any, copy: bool = True) -> list[Any]:
     """Arrays, scalars, shapes and Nones, in the order in which TVM returns them."""
+    require_shallow("the outputs", nest)
     outputs: list[Any] = []
     for leaf in pytree.tree_leaves(nest, is_leaf=_is_shape):
         if _is_shape(leaf):
             outputs.append(comparison.Shape(int(size) for size in leaf))
         elif is_array(leaf):
-            outputs.append(to_numpy(leaf))
+            outputs.append(to_numpy(leaf, copy))
         elif isinstance(leaf, SCALARS):
             outputs.append(leaf)
         elif isinstance(leaf, dict | list | tuple):  # A subclass that torch does not know.
-            outputs += flat_outputs(list(leaf.values() if isinstance(leaf, dict) else leaf))
+            outputs += flat_outputs(list(leaf.values() if isinstance(leaf, dict) else leaf), copy)
         else:
             raise SourceError(
                 f"an output of type {type(leaf).__name__} cannot be compared: "

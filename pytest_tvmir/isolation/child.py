@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from pytest_tvmir.core.errors import CheckError, UsageError
 from pytest_tvmir.core.failure import Failed
@@ -35,23 +35,29 @@ def run_in_child(
 
     Nothing is read until the child has gone, so it never waits for this process.
     """
-    with scratch_file() as file, scratch_file() as stderr:
+    with scratch_file() as file, scratch_file() as stdout, scratch_file() as stderr:
         mailbox = Mailbox(file)
-        exit_code = fork_and_wait(lambda: _answer(work, mailbox), stderr, deadline)
+        exit_code = fork_and_wait(lambda: _answer(work, mailbox), (stdout, stderr), deadline)
         reports = mailbox.read()
-        stderr.seek(0)
-        output = stderr.read().decode(errors="replace")
+        printed, complaints = _text_of(stdout), _text_of(stderr)
+    if not quiet:  # Through Python's streams, where pytest's capsys sees it.
+        sys.stdout.write(printed)
     answer = reports.pop(_ANSWER, None)
     for topic, value in reports.items():
         on_report(topic, value)
     if answer is None:
-        raise ChildDied(exit_code, output)
+        raise ChildDied(exit_code, complaints)
     if not quiet:
-        sys.stderr.write(output)
+        sys.stderr.write(complaints)
     result, error = answer
     if error is not None:
         raise error
     return result
+
+
+def _text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
 
 
 def _answer(work: Callable[[Report], Any], mailbox: Mailbox) -> None:

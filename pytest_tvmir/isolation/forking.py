@@ -24,6 +24,9 @@ _PR_SET_PDEATHSIG = 1
 _STACK_BYTES = 256 * 2**20  # TVM's passes recurse, and a thread's default stack may be small.
 _POLL_SECONDS = 0.5
 
+Streams = tuple[IO[bytes], IO[bytes]]
+"""Files for a child's stdout and stderr."""
+
 
 class NoChild(Exception):
     """The system refused a process or its thread, so none of the work was done."""
@@ -34,9 +37,7 @@ def libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
-def fork_and_wait(
-    work: Callable[[], None], stderr: IO[bytes], deadline: float | None
-) -> int | None:
+def fork_and_wait(work: Callable[[], None], streams: Streams, deadline: float | None) -> int | None:
     """The exit code, negative for a signal, or None if the deadline came first."""
     parent, pid = os.getpid(), None
     # The child's end closes as it exits. It writes there only to say why it cannot start.
@@ -47,7 +48,7 @@ def fork_and_wait(
         flush_streams()
         try:
             if (pid := _fork()) == 0:
-                _child(work, stderr, childs_end, parent)
+                _child(work, streams, childs_end, parent)
             childs_end.close()
             is_in_time = _exits_in_time(pid, hangup, deadline)
         finally:
@@ -96,7 +97,7 @@ def _end(pid: int) -> int:
         return 0
 
 
-def _child(work: Callable[[], None], stderr: IO[bytes], pipe: IO[bytes], parent: int) -> NoReturn:
+def _child(work: Callable[[], None], streams: Streams, pipe: IO[bytes], parent: int) -> NoReturn:
     def work_and_exit() -> NoReturn:
         threading.stack_size(0)
         work()
@@ -106,7 +107,7 @@ def _child(work: Callable[[], None], stderr: IO[bytes], pipe: IO[bytes], parent:
         os.setpgid(0, 0)
         libc().prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if os.getppid() == parent:
-            _prepare_to_crash(stderr)
+            _prepare_to_crash(streams)
             gc.freeze()  # Freeing an inherited onnxruntime session would segfault.
             # Thread pools belong to a thread, and those of this one lost their workers in the fork.
             threading.stack_size(_STACK_BYTES)
@@ -119,10 +120,14 @@ def _child(work: Callable[[], None], stderr: IO[bytes], pipe: IO[bytes], parent:
         os._exit(0)
 
 
-def _prepare_to_crash(stderr: IO[bytes]) -> None:
+def _prepare_to_crash(streams: Streams) -> None:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    os.dup2(stderr.fileno(), 2)
-    sys.stderr = open(2, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
+    for number, stream in enumerate(streams, 1):
+        os.dup2(stream.fileno(), number)
+    sys.stdout, sys.stderr = (
+        open(number, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+        for number in (1, 2)
+    )
     faulthandler.enable(2, all_threads=False)  # pytest's own writes to the terminal.

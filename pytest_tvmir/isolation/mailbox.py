@@ -22,16 +22,23 @@ class Mailbox:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._latest: dict[str, bytes] = {}
+        self._latest: dict[str, Any] = {}
+        self._sizes: dict[str, int] = {}
 
     def write(self, topic: str, value: Any) -> None:
-        self._latest[topic] = entry = pickle.dumps((topic, value))
-        self._file.write(entry)
-        if self._file.tell() > sum(map(len, self._latest.values())) + _MOST_STALE_BYTES:
+        self._latest[topic] = value
+        self._append(topic)
+        if self._file.tell() > sum(self._sizes.values()) + _MOST_STALE_BYTES:
             self._file.seek(0)
             self._file.truncate()
-            self._file.writelines(self._latest.values())
+            for kept in self._latest:
+                self._append(kept)
         self._file.flush()
+
+    def _append(self, topic: str) -> None:
+        start = self._file.tell()
+        pickle.dump((topic, self._latest[topic]), self._file, protocol=5)  # It copies no array.
+        self._sizes[topic] = self._file.tell() - start
 
     def read(self) -> dict[str, Any]:
         values: dict[str, Any] = {}

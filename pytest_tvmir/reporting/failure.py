@@ -6,7 +6,7 @@ import re
 import signal
 from collections.abc import Sequence
 
-from pytest_tvmir.core.failure import Blame, Culprit, Death, Failure, Stage
+from pytest_tvmir.core.failure import Blame, Culprit, Death, Failure, Stage, Ties
 from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.samples import Origin, SampleId
@@ -87,12 +87,23 @@ def _symptom(failure: Failure) -> list[str]:
         sample=_for_sample(failure.sample),
     )
     cause, mismatch = failure.cause, failure.mismatch
+    if failure.function:
+        doing += f", in the function {failure.function}" + "," * (failure.stage is Stage.COMPARE)
     if isinstance(cause, Death):
         return _death_lines(cause, doing)
     if mismatch is None:
         text = f"{doing} failed: {cause}" if isinstance(cause, Raised) else str(cause)
         return text.splitlines() or [""]
     what = f"output {mismatch.wrong[0][0]}" if mismatch.wrong else "the number of outputs"
+    if failure.buffer:
+        what += f" (the buffer {failure.buffer})"
+    if isinstance(cause, Ties):
+        return [
+            f"{what} {doing} differs from {failure.subject}, perhaps only in the order of ties",
+            mismatch.details[0],
+            "The model sorts or selects equal elements, which may come in any order. Whether TVM's "
+            "is a valid one cannot be decided here: choose inputs that have no ties.",
+        ]
     if failure.stage is Stage.COMPARE:
         return [f"{what} {doing} differs from {failure.subject}", *mismatch.details]
     return [
@@ -106,6 +117,8 @@ def _symptom(failure: Failure) -> list[str]:
 def _for_sample(sample: SampleId) -> str:
     if sample.origin is Origin.PROBE:
         return " for a probe"
+    if sample.origin is Origin.MADE:
+        return " for a generated input"
     return f" for more_inputs[{sample.number - 1}]" if sample.number else ""
 
 

@@ -71,7 +71,7 @@ def sweep_row(verdict: Verdict) -> str:
     if verdict.entry.is_right:
         return "right"
     if verdict.entry.bugs:
-        return verdict.entry.bugs[0]
+        return verdict.entry.bugs[0].description
     return "unsupported" if any(f.missing_ops for f in verdict.failures) else State.NOT_JUDGED.value
 
 
@@ -105,7 +105,9 @@ def _other_snapshot(verdict: Verdict, context: Context) -> list[str]:
         *(context.diff or ()),
         f"This is TVM {versions.tvm} with torch {versions.torch}; the IR depends on both.",
     ]
-    absent = [b for b in context.known_bugs if one_line(b.description) not in verdict.entry.bugs]
+    absent = [
+        b for b in context.known_bugs if one_line(b.description) not in dict(verdict.entry.bugs)
+    ]
     if absent and old and old.bugs:
         return [*lines, gone(absent[0])]
     what = context.written if old and context.stored.is_another_releases else "it"
@@ -129,6 +131,15 @@ def _advice(verdict: Verdict, context: Context) -> list[str]:
         return [
             "Not blessed: an update never turns a right sample into anything else. "
             f"To accept that, delete {context.compared} first."
+        ]
+    if verdict.objection is Objection.BUG_SHOWS_OTHERWISE:
+        bug = verdict.bugs[0]
+        return [
+            f"Not blessed. This is not how the known bug showed: {bug.description}",
+            f"  it showed as: {context.stored.shows_as(bug.description)}",
+            f"  it shows as:  {verdict.entry.shows_as(bug.description)}",
+            "If that is expected, give the marker a reason that covers it, or delete "
+            f"{context.compared}. Then bless again.",
         ]
     failure = verdict.failures[0]
     if failure.kind is SourceError or failure.sweep_sample is not None:

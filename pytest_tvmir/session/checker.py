@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.decision import decide
+from pytest_tvmir.core.decision import decide, is_expected
 from pytest_tvmir.core.errors import Unavailable, UsageError, WeakCheckWarning
 from pytest_tvmir.core.outcome import Outcome, Result
 from pytest_tvmir.session.pending import PendingTest
@@ -45,6 +45,7 @@ class Checker:
         atol: float | None = None,
         unverified: str | None = None,
         name: str | None = None,
+        function: str | None = None,
     ) -> Result:
         """Convert a model, run it against its reference, and compare its IR with the snapshot.
 
@@ -61,6 +62,7 @@ class Checker:
             atol: Absolute tolerance, likewise.
             unverified: A reason to snapshot the IR without running it.
             name: Tells this check from the test's others.
+            function: The function of the module that the inputs and the reference are for.
         """
         case = Case(
             model,
@@ -74,6 +76,7 @@ class Checker:
             rtol=rtol,
             atol=atol,
             unverified=unverified,
+            function=function,
         )
         return self._run(case, name)
 
@@ -88,6 +91,7 @@ class Checker:
         atol: float | None = None,
         unverified: str | None = None,
         name: str | None = None,
+        function: str | None = None,
     ) -> Result:
         """Apply passes, run the result against the module before, and snapshot both.
 
@@ -107,6 +111,7 @@ class Checker:
             rtol=rtol,
             atol=atol,
             unverified=unverified,
+            function=function,
         )
         return self._run(case, name)
 
@@ -150,7 +155,7 @@ class Checker:
             frontends=test.frontends,
             seed=test.seed(f"check {name}"),
             verified_text=stored.verified_text if may_skip else None,
-            is_expected=lambda failure: any(bug.explains(failure) for bug in test.bugs),
+            is_expected=lambda failure: is_expected(failure, stored, test.bugs),
         )
         try:
             outcome = evaluate(case, test.options.settings)
@@ -192,6 +197,8 @@ def _validate(case: Case) -> None:
             isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
         ):
             raise UsageError(f"{argument}= takes a finite number from 0 up, not {value!r}")
+    if not isinstance(case.function, str | None):
+        raise UsageError(f"function= takes a function's name, not {case.function!r}")
     reason = case.unverified
     if reason is not None and (not isinstance(reason, str) or not reason.strip()):
         raise UsageError(f"unverified= takes the reason why the IR is not run, not {reason!r}")

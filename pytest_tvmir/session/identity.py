@@ -28,13 +28,16 @@ def note_children(
         collector.stash[_FOLDED_NAMES] = Counter(child.name.lower() for child in children)
 
 
+def folder_of(node: pytest.Item | pytest.Collector) -> tuple[str, ...]:
+    own = getattr(node, "snapshot_folder", None)  # What a mode has made has no module.
+    return own or module_folder(node.path, node.config.rootpath)
+
+
 def identify(item: pytest.Item) -> TestIdentity:
     chain = [node for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
     function, bracket, parameters = item.name.partition("[")
     return TestIdentity(
-        folder=item.snapshot_folder
-        if isinstance(item, GeneratedItem)
-        else module_folder(item.path, item.config.rootpath),
+        folder=folder_of(item),
         test=".".join([*(node.name for node in chain[:-1]), function]),
         id=parameters[:-1] if bracket else None,
         has_case_twin=any(

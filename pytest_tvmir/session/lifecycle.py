@@ -6,7 +6,7 @@ import importlib.util
 import sys
 from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -19,6 +19,8 @@ __tracebackhide__ = True
 
 _PENDING: pytest.StashKey[PendingTest] = pytest.StashKey()
 _SEEDED = pytest.StashKey[ExitStack]()
+_IS_SEEDING = pytest.StashKey[bool]()  # While a test that makes checks is running.
+_FIXTURES = pytest.StashKey[set[str]]()  # The names of those that such tests use.
 
 
 def pending_test(item: pytest.Item, seeds: bool = True) -> PendingTest:
@@ -27,27 +29,57 @@ def pending_test(item: pytest.Item, seeds: bool = True) -> PendingTest:
 
         item.stash[_PENDING] = PendingTest(item)
     if seeds and _SEEDED not in item.stash:
-        from pytest_tvmir.check.quiet import tamed_warnings
-
-        with tamed_warnings():
-            from pytest_tvmir.tensors.seeding import seeded
-
         item.stash[_SEEDED] = ExitStack()
-        item.stash[_SEEDED].enter_context(seeded(item.stash[_PENDING].seed("setup")))
+        item.stash[_SEEDED].enter_context(_seeded(item.stash[_PENDING].seed("setup")))
+        item.session.stash[_IS_SEEDING] = True
     return item.stash[_PENDING]
 
 
 # After the skip markers have had their say, and before the fixtures, which may make models.
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if "tvmir" in getattr(item, "fixturenames", ()) or item.get_closest_marker("tvm_known_bug"):
+    if _makes_checks(item):
         pending_test(item)
 
 
+def _makes_checks(item: pytest.Item) -> bool:
+    return "tvmir" in getattr(item, "fixturenames", ()) or bool(
+        item.get_closest_marker("tvm_known_bug")
+    )
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    items = filter(_makes_checks, session.items)
+    session.stash[_FIXTURES] = {
+        name for item in items for name in getattr(item, "fixturenames", ())
+    }
+
+
 # Each fixture and the body get a seed of their own just before they run: pytest-randomly seeds
-# at the start of each phase, and a wider fixture draws numbers only for its first test.
-@pytest.hookimpl(tryfirst=True)
-def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
-    _reseed(request.node, f"fixture {request.fixturename}")
+# at the start of each phase.
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+    if request.scope == "function":
+        _reseed(request.node, f"fixture {request.fixturename}")
+        return (yield)
+    session = request.session
+    if (
+        request.fixturename not in session.stash.get(_FIXTURES, ())
+        and _IS_SEEDING not in session.stash
+    ):
+        return (yield)
+    # A wider fixture is made for whichever test asks first, so no test may be part of its seed.
+    index = getattr(request, "param_index", 0)
+    with _seeded(f"{request.node.nodeid} fixture {request.fixturename} {index}"):
+        return (yield)
+
+
+def _seeded(identity: str) -> AbstractContextManager[None]:
+    from pytest_tvmir.check.quiet import tamed_warnings
+
+    with tamed_warnings():
+        from pytest_tvmir.tensors.seeding import seeded
+
+    return seeded(identity)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -87,15 +119,13 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if not report.passed:
-        run_end.attach_claim(report, item)
     if pending := item.stash.get(_PENDING, None):
         pending.observe(report, call)
         if call.when == "teardown":
             del item.stash[_PENDING]
             if _SEEDED in item.stash:
                 item.stash[_SEEDED].close()
-                del item.stash[_SEEDED]
+                del item.stash[_SEEDED], item.session.stash[_IS_SEEDING]
             if errors := pending.close():
                 report.outcome, report.longrepr = "failed", "SnapshotError: " + "\n".join(errors)
             run_end.attach_checks(report, pending)

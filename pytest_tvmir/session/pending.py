@@ -23,6 +23,7 @@ from pytest_tvmir.session.identity import GeneratedItem, identify
 from pytest_tvmir.session.marker import known_bugs
 from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.snapshots import files
+from pytest_tvmir.snapshots.document import Document
 
 if TYPE_CHECKING:
     from pytest_tvmir.frontends.interface import Frontend
@@ -33,7 +34,7 @@ __tracebackhide__ = True
 @dataclass
 class PendingCheck:
     record: CheckRecord
-    staged: tuple[Path, str] | None = None
+    staged: tuple[Path, Document] | None = None
     change: tuple[str, ...] = ()
     """The diff from the stored snapshot, ready to show."""
 
@@ -134,9 +135,9 @@ class PendingTest:
         errors = []
         for check in self.checks if self._ended_well else ():
             if check.staged:
-                path, text = check.staged
+                path, document = check.staged
                 try:
-                    files.write(path, text)
+                    files.write(path, document)
                 except OSError as error:
                     errors.append(f"cannot write {short_path(path)}: {error.strerror}")
                 else:

@@ -1,10 +1,10 @@
-"""Find the snapshots that no test owns, and delete them if asked. In doubt, a file is owned."""
+"""List the snapshots whose tests are gone, and delete them if asked. In doubt, a file stays."""
 
 from __future__ import annotations
 
 import contextlib
-import re
-from collections.abc import Collection, Iterator
+import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -12,11 +12,13 @@ import pytest
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.reporting.summary import listed
+from pytest_tvmir.session.census import Census
 from pytest_tvmir.session.options import OPTIONS
-from pytest_tvmir.snapshots import document
-from pytest_tvmir.snapshots.paths import SUFFIX, SWEEPS, claims_covering, module_folder
+from pytest_tvmir.session.owners import Owner, Owners, modules_for
+from pytest_tvmir.snapshots import files
+from pytest_tvmir.snapshots.document import UnusableSnapshot
+from pytest_tvmir.snapshots.paths import SUFFIX, FileName
 
-_VARIANT = re.compile(r"@(\d+)\.(\d+)$")
 _SELECTING_OPTIONS = {
     "keyword": "-k",
     "deselect": "--deselect",
@@ -31,19 +33,10 @@ _SELECTING_OPTIONS = {
 
 
 class Pruner:
-    def __init__(
-        self,
-        config: pytest.Config,
-        run: RunRecord,
-        claims: Collection[str],
-        modules: Collection[str],
-    ) -> None:
-        self._config, self._run, self._claims = config, run, claims
+    def __init__(self, config: pytest.Config, run: RunRecord, census: Census) -> None:
+        self._config, self._run, self._census = config, run, census
         self._options = config.stash[OPTIONS]
         self._folder = self._options.snapshot_folder
-        root = config.rootpath
-        self._ran = {module_folder(root / name, root) for name in modules if name.endswith(".py")}
-        self._ran |= {(SWEEPS, check.sweep) for check in run.checks if check.sweep}
 
     def finish(self, exitstatus: int) -> list[str]:
         """Gives the lines for the summary."""
@@ -52,14 +45,22 @@ class Pruner:
             reason = "the run is not green"
         if reason:
             return [f"--tvm-prune refused, and deleted nothing: {reason}"] if is_asked else []
-        orphans = sorted(self._orphans())
-        if is_asked:
-            return [self._delete(path) for path in orphans] or [
-                "--tvm-prune found nothing to delete"
-            ]
+        found = dict(self._unused())
+        orphans, doubtful = (
+            [path for path in sorted(found) if found[path] is owner]
+            for owner in (Owner.GONE, Owner.PERHAPS_GONE)
+        )
         verbose = self._config.get_verbosity() > 0
-        lines = list(listed("no test owns", [short_path(path) for path in orphans], verbose))
-        return [*lines, "--tvm-prune deletes them"] if lines else []
+        kept = listed(
+            "kept, as its test may still exist:", list(map(short_path, doubtful)), verbose
+        )
+        if is_asked:
+            return [
+                *(list(map(self._delete, orphans)) or ["--tvm-prune found nothing to delete"]),
+                *kept,
+            ]
+        lines = list(listed("no test owns", list(map(short_path, orphans)), verbose))
+        return [*lines, *(["--tvm-prune deletes them"] if lines else []), *kept]
 
     def _why_partial(self) -> str | None:
         config = self._config
@@ -74,50 +75,52 @@ class Pruner:
         }:
             return "-m makes this a partial run"
         folders = [Path(config.invocation_params.dir, name).resolve() for name in config.args]
-        if config.args_source is not pytest.Config.ArgsSource.TESTPATHS:
-            modules = (
-                module for folder in self._snapshot_folders() for module in self._modules(folder)
+        is_whole = config.args_source is pytest.Config.ArgsSource.TESTPATHS or (
+            all(folder.is_dir() for folder in folders)
+            and all(
+                any(map(module.resolve().is_relative_to, folders)) for module in self._modules()
             )
-            if not all(folder.is_dir() for folder in folders) or not all(
-                any(module.resolve().is_relative_to(folder) for folder in folders)
-                for module in modules
-            ):
-                return f"a run of {' '.join(config.args)} alone is a partial run"
+        )
+        if not is_whole:
+            return f"a run of {' '.join(config.args)} alone is a partial run"
         return None
 
-    def _snapshot_folders(self) -> set[tuple[str, ...]]:
-        return {
-            path.parent.relative_to(self._folder).parts for path in self._folder.rglob(f"*{SUFFIX}")
-        }
+    def _modules(self) -> list[Path]:
+        folders = {path.parent.relative_to(self._folder).as_posix() for path in self._files}
+        return [module for name in folders for module in modules_for(self._config.rootpath, name)]
 
-    def _modules(self, folder: tuple[str, ...]) -> list[Path]:
-        """The test modules that a snapshot folder may be for."""
-        root, name = self._config.rootpath, "/".join(folder) + ".py"
-        return [path for path in (root / name, root / "tests" / name) if path.is_file()]
+    @functools.cached_property
+    def _files(self) -> list[Path]:
+        return list(self._folder.rglob(f"*{SUFFIX}"))
 
-    def _orphans(self) -> Iterator[Path]:
-        checks, versions = self._run.checks, self._run.versions
-        used = {name for check in checks for name in check.files}
-        spare = {check.spare_variant for check in checks}
-        base_release = self._options.base_release
-        is_older = bool(versions and base_release and versions.release < base_release)
-        for path in self._folder.rglob(f"*{SUFFIX}"):
-            name = path.relative_to(self._folder)
-            folder, variant = name.parent.parts, _VARIANT.search(path.stem)
-            release = variant and (int(variant[1]), int(variant[2]))
-            is_anothers = release != (versions and versions.release) if variant else is_older
-            # A ~ marks a folder whose module cannot be told from its name.
-            is_gone = not (
-                self._modules(folder) or folder[:1] == (SWEEPS,) or "~" in str(name.parent)
-            )
-            is_owned = name.as_posix() in used or any(
-                c in self._claims for c in claims_covering(name)
-            )
-            is_orphan = is_gone or (folder in self._ran and not is_owned and not is_anothers)
+    def _unused(self) -> Iterator[tuple[Path, Owner]]:
+        checks, versions, base_release = (
+            self._run.checks,
+            self._run.versions,
+            self._options.base_release,
+        )
+        used = {self._folder / name for check in checks for name in check.files}
+        spare = {self._folder / check.spare_variant for check in checks if check.spare_variant}
+        linked = {path.resolve() for path in self._files if path.is_symlink()}
+        linked |= {path.resolve() for path in used if path.parent.is_symlink()}
+        release = versions and versions.release
+        is_older = bool(release and base_release and release < base_release)
+        owners = Owners(self._config.rootpath, self._folder, self._census, self._run)
+        for path in self._files:
             if (
-                name.as_posix() in spare or (is_orphan and name.as_posix() not in used)
-            ) and _is_ours(path):
-                yield path
+                (path in used and path not in spare)
+                or path.resolve() in linked
+                or not _is_ours(path)
+            ):
+                continue
+            name = FileName.of(path)
+            base = path.with_name(path.stem.rpartition("@")[0] + SUFFIX) if name.release else None
+            if base in used and path not in spare:
+                continue
+            owner = Owner.GONE if path in spare else owners.of(path)
+            # This run could not write another release's file again, should its test be back.
+            is_anothers = name.release != release if name.release else is_older
+            yield path, Owner.PERHAPS_GONE if owner is Owner.GONE and is_anothers else owner
 
     def _delete(self, path: Path) -> str:
         try:
@@ -132,6 +135,7 @@ class Pruner:
 
 def _is_ours(path: Path) -> bool:
     try:
-        return not path.is_symlink() and document.is_ours(path.read_bytes())
-    except OSError:
+        document = files.read(path)
+        return document is not None and document.format is not None and not path.is_symlink()
+    except (OSError, UnusableSnapshot):
         return False

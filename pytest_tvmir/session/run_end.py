@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
-from pytest_tvmir.session.identity import identify
+from pytest_tvmir.session.census import Census
+from pytest_tvmir.session.identity import note_children
 from pytest_tvmir.session.options import OPTIONS
 
 if TYPE_CHECKING:
     from pytest_tvmir.session.pending import PendingTest
 
 # xdist carries a report's own attributes over, if they are plain data.
-_CHECKS, _CLAIM = "tvmir_checks", "tvmir_claim"
+_CHECKS, _CENSUS = "tvmir_checks", "tvmir_census"
 
 
 def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
@@ -25,26 +26,17 @@ def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
         setattr(report, _CHECKS, {"checks": records, "versions": asdict(pending.options.versions)})
 
 
-def attach_claim(report: pytest.TestReport, item: pytest.Item) -> None:
-    """A test that did not run to its end may own any snapshot under its name."""
-    if item.config.stash[OPTIONS].snapshot_folder.is_dir():
-        setattr(report, _CLAIM, identify(item).claim())
-
-
 class RunEnd:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._options = config, config.stash[OPTIONS]
         self._records: list[CheckRecord] = []
         self._versions: Versions | None = None
-        self._claims: set[str] = set()
-        self._modules: set[str] = set()
+        self._census = Census()
         self._was_interrupted = False
         self._closing: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._modules.add(report.nodeid.partition("::")[0])
-        if claim := getattr(report, _CLAIM, None):
-            self._claims.add(claim)
+        self._census.observe(report)
         if (carried := getattr(report, _CHECKS, None)) and not hasattr(self._config, "workerinput"):
             self._records += (CheckRecord(**record) for record in carried["checks"])
             self._versions = Versions(**carried["versions"])
@@ -52,17 +44,24 @@ class RunEnd:
     def pytest_keyboard_interrupt(self) -> None:
         self._was_interrupted = True  # pytest.exit and errors in collection come here too.
 
-    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        if self._options.snapshot_folder.is_dir():
-            self._claims.update(identify(item).claim() for item in items)
+    # Innermost, to see every test before another plugin or a conftest drops some.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        note_children(collector, report.result)
+        if report.passed:
+            self._census.add(collector, report.result, self._options.snapshot_folder)
+        return report
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._claims.update(getattr(node, "workeroutput", {}).get(_CLAIM, ()))
+        self._census.merge(getattr(node, "workeroutput", {}).get(_CENSUS, {}))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput[_CLAIM] = sorted(self._claims)
+            self._config.workeroutput[_CENSUS] = self._census.as_plain_data()
             return
         is_cut_short = self._was_interrupted or bool(session.shouldfail or session.shouldstop)
         records = sorted(self._records, key=lambda record: record.test)
@@ -70,9 +69,7 @@ class RunEnd:
         if self._versions is not None or self._config.getoption("tvm_prune"):
             from pytest_tvmir.session.pruning import Pruner
 
-            self._closing += Pruner(self._config, run, self._claims, self._modules).finish(
-                exitstatus
-            )
+            self._closing += Pruner(self._config, run, self._census).finish(exitstatus)
         for path in self._options.reports:
             from pytest_tvmir.reporting.files import write_report
 

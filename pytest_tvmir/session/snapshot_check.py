@@ -66,13 +66,13 @@ class SnapshotCheck(PendingCheck):
         test.not_run += outcome.not_run.values()
         if verdict.differs:
             self.change = self._diff(self.slot.text, text_of(verdict.entry))
-            self._stage(verdict)
+            self._stage(verdict, outcome)
         reason = verdict.bugs[0].description if verdict.bugs else outcome.unverified
         self.update(verdict=verdict.state.value, reason=reason)
         if verdict.bugs:
             self._xfail(verdict)
 
-    def _stage(self, verdict: Verdict) -> None:
+    def _stage(self, verdict: Verdict, outcome: Outcome) -> None:
         if not verdict.writes:
             self._test.not_run.append("the snapshot differs and was not blessed, as no target ran")
         elif problem := self.slot.why_unwritable():
@@ -81,7 +81,8 @@ class SnapshotCheck(PendingCheck):
             )
             raise SnapshotError(problem)
         else:
-            self.staged = self.slot.written, text_of(verdict.entry)
+            document = self.slot.updated(text_of(verdict.entry), outcome.framework_version)
+            self.staged = self.slot.written, document
             self.update(staged=True, spare_variant=None)
 
     def _error(self, verdict: Verdict, has_ir: bool) -> CheckError:

@@ -1,21 +1,35 @@
-"""The bytes of a snapshot: a format line, header lines, and the IR."""
+"""The bytes of a snapshot: comments, a format line, header lines, and the IR."""
 
 from __future__ import annotations
 
 import codecs
+import itertools
+import operator
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from pytest_tvmir.core.entries import Entry, one_line
+from pytest_tvmir.core.entries import BugLine, Entry, one_line
 
-FORMAT = 1
-_KNOWN_BUG, _UNVERIFIED = "# known bug: ", "# unverified: "
-_FORMAT_LINE = re.compile(r"# pytest-tvmir format (\d+)")
+FORMAT = 2
+_KNOWN_BUG, _SHOWS_AS = "# known bug: ", "# shows as: "
+_UNVERIFIED, _NOT_RUN = "# unverified: ", "# not run: "
+_FORMAT_LINE = re.compile(r"# pytest-tvmir format (\d+)(?:, (.*))?")
 _CONFLICT_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
 
 
 class UnusableSnapshot(ValueError):
     """The file must be neither compared nor overwritten."""
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    """What is compared."""
+    comments: tuple[str, ...] = ()
+    """The lines above the format line, such as a licence header."""
+    framework_version: str | None = None
+    format: int | None = FORMAT
+    """None for a file with no format line."""
 
 
 def header(prefix: str, reason: str) -> str:
@@ -24,37 +38,40 @@ def header(prefix: str, reason: str) -> str:
 
 
 def text_of(entry: Entry) -> str:
-    lines = [header(_KNOWN_BUG, bug) for bug in entry.bugs]
-    if entry.unverified is not None:
-        lines.append(header(_UNVERIFIED, entry.unverified))
-    return "".join(lines) + entry.ir
+    lines = [
+        *(pair for bug in entry.bugs for pair in zip((_KNOWN_BUG, _SHOWS_AS), bug, strict=True)),
+        (_UNVERIFIED, entry.unverified),
+        *((_NOT_RUN, function) for function in entry.not_run),
+    ]
+    return "".join(header(prefix, words) for prefix, words in lines if words) + entry.ir
 
 
 def entry_of(text: str) -> Entry:
     entry = Entry(text)
     while True:
         line, _, rest = entry.ir.partition("\n")
+        words = line.partition(": ")[2]
         if line.startswith(_KNOWN_BUG):
-            entry = replace(entry, ir=rest, bugs=(*entry.bugs, line.removeprefix(_KNOWN_BUG)))
+            entry = replace(entry, bugs=(*entry.bugs, BugLine(words)))
+        elif line.startswith(_SHOWS_AS) and entry.bugs:
+            entry = replace(entry, bugs=(*entry.bugs[:-1], BugLine(entry.bugs[-1][0], words)))
         elif line.startswith(_UNVERIFIED):
-            entry = replace(entry, ir=rest, unverified=line.removeprefix(_UNVERIFIED))
+            entry = replace(entry, unverified=words)
+        elif line.startswith(_NOT_RUN):
+            entry = replace(entry, not_run=(*entry.not_run, words))
         else:
             return entry
+        entry = replace(entry, ir=rest)
 
 
-def is_ours(data: bytes) -> bool:
-    """Whether this plugin wrote the file, in a format that this version knows."""
-    first = data.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0].decode(errors="replace")
-    version = _FORMAT_LINE.fullmatch(first.strip())
-    return version is not None and int(version[1]) <= FORMAT
+def encode(document: Document) -> bytes:
+    note = f", {one_line(document.framework_version)}" if document.framework_version else ""
+    lines = [*document.comments, f"# pytest-tvmir format {FORMAT}{note}", document.text]
+    return "\n".join(lines).encode()
 
 
-def encode(text: str) -> bytes:
-    return f"# pytest-tvmir format {FORMAT}\n{text}".encode()
-
-
-def decode(data: bytes) -> str:
-    """The text to compare, rid of whatever editors and git do to line ends."""
+def decode(data: bytes) -> Document:
+    """Rid of whatever editors and git do to line ends."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_wide else "utf-8-sig")
@@ -69,12 +86,17 @@ def decode(data: bytes) -> str:
                 f"has merge conflict markers at line {number}. "
                 "Take either side, or delete the file, and bless again"
             )
-    lines = "\n".join(lines).strip("\n").split("\n")
-    if version := _FORMAT_LINE.match(lines[0]):
-        if int(version[1]) > FORMAT:
-            raise UnusableSnapshot(
-                f"is in the newer format {version[1]}, and this version reads format {FORMAT}. "
-                "Upgrade pytest-tvmir"
-            )
-        del lines[0]
+    for number, line in enumerate(lines):
+        if found := _FORMAT_LINE.match(line):
+            if int(found[1]) > FORMAT:
+                raise UnusableSnapshot(
+                    f"is in the newer format {found[1]}, and this version reads up to format "
+                    f"{FORMAT}. Upgrade pytest-tvmir"
+                )
+            comments = tuple(itertools.dropwhile(operator.not_, lines[:number]))
+            return Document(_joined(lines[number + 1 :]), comments, found[2], int(found[1]))
+    return Document(_joined(lines), format=None)
+
+
+def _joined(lines: list[str]) -> str:
     return "\n".join(lines).strip("\n") + "\n" if any(lines) else ""

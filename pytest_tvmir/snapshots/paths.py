@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 SUFFIX = ".txt"
@@ -42,16 +42,25 @@ class TestIdentity:
             stem += f"@{release}"
         return Path(*self.folder, _not_a_device(stem) + SUFFIX)
 
-    def claim(self) -> str:
-        """Stands for all of the test's snapshots; with no parameters to be had, for all ids."""
-        test = replace(self, id=None) if self.id == "NOTSET" else self
-        return test.path().as_posix().removesuffix(SUFFIX)
 
+@dataclass(frozen=True)
+class FileName:
+    """The parts of a snapshot's name, as `TestIdentity.path` has written them."""
 
-def claims_covering(snapshot: Path) -> list[str]:
-    """The claims that would include a snapshot."""
-    test = re.sub(r"[+@][^\]]*$", "", snapshot.stem)
-    return [(snapshot.parent / stem).as_posix() for stem in (test, test.partition("[")[0])]
+    test: str
+    """With its id."""
+    check: str | None
+    release: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, path: Path) -> FileName:
+        parts = re.fullmatch(r"(.*?)(?:\+([^\]+@]*))?(?:@(\d+)\.(\d+))?", path.stem, re.DOTALL)
+        assert parts is not None
+        return cls(parts[1], parts[2], (int(parts[3]), int(parts[4])) if parts[3] else None)
+
+    @property
+    def function(self) -> str:
+        return self.test.partition("[")[0]
 
 
 def module_folder(module: Path, root: Path) -> tuple[str, ...]:

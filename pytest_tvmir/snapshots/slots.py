@@ -10,7 +10,7 @@ from pytest_tvmir.core.entries import Stored
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import Versions
 from pytest_tvmir.snapshots import files
-from pytest_tvmir.snapshots.document import UnusableSnapshot, entry_of
+from pytest_tvmir.snapshots.document import FORMAT, Document, UnusableSnapshot, entry_of
 
 
 @dataclass(frozen=True)
@@ -18,19 +18,29 @@ class Slot:
     compared: Path
     written: Path
     base: Path
-    text: str | None = None
+    document: Document | None = None
     problem: str | None = None
     """Why the stored file cannot be used."""
     repeats_base: bool = False
     """Whether the stored file is a variant that no longer differs from the base file."""
 
     @property
+    def text(self) -> str | None:
+        return self.document.text if self.document else None
+
+    @property
     def stored(self) -> Stored:
         entry = None if self.text is None else entry_of(self.text)
-        return Stored(entry, self.problem, is_another_releases=self.compared != self.written)
+        is_format_1 = self.document is not None and self.document.format != FORMAT
+        return Stored(entry, self.problem, self.compared != self.written, is_format_1)
+
+    def updated(self, text: str, framework_version: str | None) -> Document:
+        return Document(text, self.document.comments if self.document else (), framework_version)
 
     def why_unwritable(self) -> str | None:
-        existing = next(path for path in self.written.parents if os.path.lexists(path))
+        existing = next(
+            path for path in Path(os.path.realpath(self.written)).parents if os.path.lexists(path)
+        )
         if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
             return None
         cause = "is read-only" if existing.is_dir() else "is not a folder"
@@ -51,17 +61,20 @@ def open_slot(base: Path, variant: Path | None) -> Slot:
     written = variant or base
     compared = written if os.path.exists(written) else base
     try:
-        text = files.read(compared)
+        document = files.read(compared)
     except UnusableSnapshot as error:
         return Slot(compared, written, base, problem=f"{short_path(compared)} {error}")
     except OSError as error:
         problem = f"cannot read {short_path(compared)}: {error.strerror}"
         return Slot(compared, written, base, problem=problem)
-    return Slot(compared, written, base, text, repeats_base=compared != base and _holds(base, text))
+    return Slot(
+        compared, written, base, document, None, compared != base and _repeats(document, base)
+    )
 
 
-def _holds(path: Path, text: str | None) -> bool:
+def _repeats(variant: Document | None, base: Path) -> bool:
     try:
-        return files.read(path) == text
+        original = files.read(base)
     except (OSError, UnusableSnapshot):
         return False
+    return variant is not None and original is not None and variant.text == original.text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,11 @@ _TOLERANCES = {
     "complex64": (1e-4, 1e-5),
 }
 _EIGHT_BIT_TOLERANCE = (0.125, 2e-3)
+# At its own scale, an output may differ by this share of its largest value.
+_OWN_SCALE = {"float64": 1e-6, "float32": 2e-3, "float16": 2e-2, "bfloat16": 0.1}
+# A long sum may differ by this share of its largest result, whatever the size of the others.
+_ROUNDING = {"float64": 1e-14, "float32": 4e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
+_CHUNK = 2**16  # Elements. Comparing widens them, which must not multiply the memory needed.
 _LISTED_OUTPUTS = 12
 _PICTURE_ROWS, _PICTURE_COLUMNS = 24, 48
 
@@ -44,6 +49,48 @@ class Tolerance:
     def for_dtype(self, dtype: np.dtype[Any]) -> tuple[float, float]:
         rtol, atol = _TOLERANCES.get(dtype.name, _EIGHT_BIT_TOLERANCE)
         return (rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol)
+
+    def own_scale_atol(self, expected: Any) -> float | None:
+        """For an output so small that the default atol would hide its errors, a lower one."""
+        if self.atol is not None or not isinstance(expected, np.ndarray):
+            return None
+        if expected.dtype.name not in _OWN_SCALE or not (largest := largest_value(expected)):
+            return None
+        rtol, atol = self.for_dtype(expected.dtype)
+        own = max(rtol, _OWN_SCALE[expected.dtype.name]) * largest + _underflow(expected.dtype)
+        return own if own < atol else None
+
+
+def largest_value(array: Array) -> float:
+    """Of the finite ones, by magnitude."""
+    chunks = (np.abs(_widened(chunk)) for _, chunk in _chunks(array))
+    return max((float(c[np.isfinite(c)].max(initial=0)) for c in chunks), default=0.0)
+
+
+def rounding_of(array: Array) -> float:
+    return (
+        _ROUNDING[array.dtype.name] * largest_value(array) if array.dtype.name in _ROUNDING else 0
+    )
+
+
+def largest_difference(first: Array, second: Array) -> float:
+    with np.errstate(all="ignore"):
+        chunks = (_widened(a) - _widened(b) for _, a, b in _chunks(first, second))
+        return max(map(largest_value, chunks), default=0.0)
+
+
+def _underflow(dtype: np.dtype[Any]) -> float:
+    """Hardware may flush subnormal numbers, but not those of float16, which are in daily use."""
+    return (
+        4 * 2.0**-24 if dtype.name == "float16" else 2.0 ** (-1022 if dtype.itemsize == 8 else -126)
+    )
+
+
+def _chunks(*arrays: Array) -> Iterator[tuple[Any, ...]]:
+    """Each with the flat position at which it starts."""
+    flat = [array.reshape(-1) for array in arrays]
+    for start in range(0, flat[0].size, _CHUNK):
+        yield start, *(array[start : start + _CHUNK] for array in flat)
 
 
 def as_array(leaf: Any) -> Array | None:
@@ -102,20 +149,9 @@ def passing_atol(
     return atols[place] if place < len(atols) else None
 
 
-def shortest_float(number: Any) -> str:
-    """The fewest digits that give a numpy float's bits back. numpy's own choice may change."""
-    exact, number = float(number), np.asarray(number)
-    if exact.is_integer() and abs(exact) < 1e9:
-        return repr(exact)
-    with np.errstate(over="ignore"):
-        for digits in range(1, 17):
-            rounded = float(f"{exact:.{digits}g}")
-            if np.array(rounded).astype(number.dtype).tobytes() == number.tobytes():
-                return repr(rounded)
-    return repr(exact)
-
-
-def weakness(expected: Sequence[Any], tolerance: Tolerance) -> str | None:
+def weakness(
+    expected: Sequence[Any], tolerance: Tolerance, at_own_scale: bool = False
+) -> str | None:
     """Why matching these outputs would prove little, if that is so."""
     arrays = {i: a for i, a in enumerate(map(as_array, expected)) if a is not None and a.size}
     inexact = {i: a for i, a in arrays.items() if is_inexact(a.dtype)}
@@ -123,7 +159,8 @@ def weakness(expected: Sequence[Any], tolerance: Tolerance) -> str | None:
         return "every output of the reference is NaN; choose inputs in the model's domain"
     for index, array in inexact.items():
         rtol, atol = tolerance.for_dtype(array.dtype)
-        largest = float(np.abs(_widened(array[np.isfinite(array)])).max(initial=0))
+        atol = (at_own_scale and tolerance.own_scale_atol(array)) or atol
+        largest = largest_value(array)
         if 0 < largest <= atol + rtol * largest:
             return (
                 f"the tolerance (rtol {_short(rtol)}, atol {_short(atol)}) is wider than the "
@@ -183,9 +220,12 @@ def _wrong(actual: Any, expected: Any, tolerance: Tolerance) -> Array:
     got, wanted = np.asarray(as_array(actual)), np.asarray(as_array(expected))
     if not is_inexact(got.dtype):
         return np.asarray(got != wanted)
+    wrong, (rtol, atol) = np.empty(got.size, bool), tolerance.for_dtype(got.dtype)
     with np.errstate(all="ignore"):
-        rtol, atol = tolerance.for_dtype(got.dtype)
-        return np.asarray(~np.isclose(_widened(got), _widened(wanted), rtol, atol, equal_nan=True))
+        for start, ours, theirs in _chunks(got, wanted):
+            is_close = np.isclose(_widened(ours), _widened(theirs), rtol, atol, equal_nan=True)
+            wrong[start : start + _CHUNK] = ~is_close
+    return wrong.reshape(got.shape)
 
 
 def _picture(wrong: Array) -> tuple[str, ...]:
@@ -201,21 +241,25 @@ def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> dict[Asp
     got, wanted = as_array(actual), as_array(expected)
     if got is None or wanted is None:
         return {}
-    places = np.flatnonzero(_wrong(got, wanted, tolerance))
-    if not places.size:
+    wrong = _wrong(got, wanted, tolerance)
+    if not wrong.any():
         return {}
     if is_inexact(got.dtype):
         rtol, atol = tolerance.for_dtype(got.dtype)
-        rule = f"rtol {_short(rtol)}, atol {_short(atol)}"
+        rule = f"rtol {_short(rtol)}, atol {_short(float(f'{atol:.3g}'))}"
     else:
         rtol, atol, rule = 0.0, 1.0, f"{got.dtype.name} must match exactly"
-    with np.errstate(all="ignore"):
-        got_wrong, wanted_wrong = _widened(got.flat[places]), _widened(wanted.flat[places])
-        excess = np.abs(got_wrong - wanted_wrong) / (atol + rtol * np.abs(wanted_wrong) + 1e-300)
-    worst = places[np.argmax(np.where(np.isnan(excess), np.inf, excess))]
+    worst, most = 0, -1.0
+    for start, is_wrong, ours, theirs in _chunks(wrong, got, wanted):
+        with np.errstate(all="ignore"):
+            ours, theirs = _widened(ours), _widened(theirs)
+            excess = np.abs(ours - theirs) / (atol + rtol * np.abs(theirs) + 1e-300)
+        excess = np.where(is_wrong, np.where(np.isnan(excess), np.inf, excess), -1.0)
+        if excess.max() > most:
+            worst, most = start + int(excess.argmax()), excess.max()
     place = [int(i) for i in np.unravel_index(worst, got.shape)]
     return {
-        Aspect.VALUES: f"{places.size} of {got.size} values differ; worst at {place}: "
+        Aspect.VALUES: f"{np.count_nonzero(wrong)} of {got.size} values differ; worst at {place}: "
         f"{got.flat[worst]!s}, expected {wanted.flat[worst]!s} ({rule})"
     }
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.tensors.comparison import Array, shortest_float
+from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 _WIDTH = 92
@@ -49,3 +49,16 @@ def _nested(value: Any) -> str:
     if value.dtype.kind == "c" or not is_inexact(value.dtype):
         return repr(value.item())
     return shortest_float(value) if np.isfinite(value) else f'float("{float(value)}")'
+
+
+def shortest_float(number: Any) -> str:
+    """The fewest digits that give a numpy float's bits back. numpy's own choice may change."""
+    exact, number = float(number), np.asarray(number)
+    if exact.is_integer() and abs(exact) < 1e9:
+        return repr(exact)
+    with np.errstate(over="ignore"):
+        for digits in range(1, 17):
+            rounded = float(f"{exact:.{digits}g}")
+            if np.array(rounded).astype(number.dtype).tobytes() == number.tobytes():
+                return repr(rounded)
+    return repr(exact)

@@ -42,7 +42,7 @@ class Check:
     @property
     def snapshot(self):
         """The text that the last check would write."""
-        return self._test.checks[-1].staged[1]
+        return self._test.checks[-1].staged[1].text
 
     @property
     def repro(self):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from building import module_of, size
 from torch import nn
 from torch.export import Dim
 
@@ -26,6 +27,8 @@ x = torch.ones(3)
         ({"unverified": "slow", "reference": x}, "nothing runs"),
         ({"more_inputs": x}, "takes a list of input tuples"),
         ({"more_inputs": [(x,)], "reference": x}, "must be a callable"),
+        ({"function": 3}, "function= takes a function's name"),
+        ({"function": "decode"}, "there is no function 'decode' among main"),
         ({"name": ""}, "name= takes a string"),
     ],
 )
@@ -60,6 +63,38 @@ def test_misuse(tvmir, arguments, cause):
 def test_the_tests_own_fault(check, frontend, model, inputs, arguments, cause):
     with pytest.raises(SourceError, match=cause):
         check(model, *inputs, frontend=frontend, **arguments)
+
+
+def test_inputs_that_are_nested_too_deep(check):
+    deep, endless = x, []
+    endless.append(endless)
+    for _ in range(32):
+        deep = [deep]
+    assert check.passes(lambda nest: -torch.utils._pytree.tree_leaves(nest)[0], deep)
+    for arguments in (
+        {"kwargs": {"a": [deep]}},
+        {"more_inputs": [(endless,)]},
+        {"reference": endless},
+    ):
+        with pytest.raises(SourceError, match="are nested more than 32 deep"):
+            check(torch.neg, x, **arguments)
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"tir_var_upper_bound": 16},
+        {"tir_var_upper_bound": ["n", 16]},
+        {"tir_var_upper_bound": {"n": "16"}},
+        {"tir_var_upper_bound": {"n": -1}},
+        {"tir_var_lower_bound": {"n": [1, 2]}},
+        {"tir_var_lower_bound": {"n": 9}, "tir_var_upper_bound": {"n": 4}},
+    ],
+)
+def test_malformed_size_bounds(check, attrs):
+    module = module_of(lambda _, a: -a, [size()], attrs=attrs)
+    with pytest.raises(SourceError, match=r"_bound is .*must map the names|above its upper bound"):
+        check(module, reference=np.negative)
 
 
 def test_a_size_outside_the_dynamic_range(check):

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_tvmir import BuildError, ConversionError, CrashError, NumericsError, SourceError
 from pytest_tvmir.core.decision import AUDIT, FIXTURE, SWEEP, Objection, State, Update, decide
-from pytest_tvmir.core.entries import Entry, Stored
+from pytest_tvmir.core.entries import BugLine, Entry, Stored
 from pytest_tvmir.core.errors import CheckError
 from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.known_bugs import KnownBug
@@ -140,3 +140,27 @@ def test_in_a_sweep_a_crash_and_a_wrong_value_stand_for_each_other():
 def test_another_releases_snapshot_says_nothing_of_what_this_one_got_right():
     stored = Stored(Entry(IR), is_another_releases=True)
     assert decide(OUTCOMES["wrong"], stored, (), SWEEP).state is State.KNOWN_BUG
+
+
+@pytest.mark.parametrize(
+    ("kinds", "state"), [((NumericsError, CrashError), "known bug"), ((CrashError,), "failed")]
+)
+def test_a_known_bug_may_crash_on_one_machine_and_be_wrong_on_another(kinds, state):
+    stored = Stored(Entry(IR, (BugLine("a", "NumericsError in the values of output 0"),)))
+    verdict = decide(OUTCOMES["crash"], stored, [KnownBug("a", kinds)], UPDATING)
+    assert (verdict.state.value, verdict.writes) == (state, False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "agrees"),
+    [
+        ('weight("a" | "b", f32[2])', 'weight("b", f32[2])', True),
+        ('weight("a" | "b", f32[2])', 'weight("c", f32[2])', False),
+        ('weight("a" | "b", f32[2])', 'weight("a", f32[3])', False),
+        ('weight("a", f32[2])', 'weight("b", f32[2])', False),
+    ],
+)
+def test_format_1_listed_the_twins_of_an_unaligned_weight(old, new, agrees):
+    outcome, stored = replace(RIGHT, ir=new), Stored(Entry(old), is_format_1=True)
+    assert (decide(outcome, stored, (), FIXTURE).objection is None) == agrees
+    assert decide(outcome, replace(stored, is_format_1=False), (), FIXTURE).objection

@@ -88,3 +88,32 @@ def test_a_test_without_the_fixture_imports_nothing_heavy(project):
     )
     run = project.run("--tvm-timeout=9", fresh=True).expect(passed=1)
     assert "checks run" not in run.output
+
+
+@pytest.mark.parametrize("scope", ["class", "module", "session"])
+def test_a_wide_fixture_is_the_same_whichever_test_asks_first(project, scope):
+    project.test(f"""
+        import random
+        @pytest.fixture(scope="{scope}")
+        def offset():
+            return random.random() + torch.randint(999, ()).item()
+        class TestA:
+            def test_plain(self, offset): ...
+            def test_a(self, tvmir, offset): tvmir.check(lambda x: x + offset, x, frontend="fx")
+            def test_b(self, tvmir, offset): tvmir.check(lambda x: x - offset, x, frontend="fx")
+    """)
+    project.bless().assert_outcomes(passed=3)
+    project.run("-k", "not plain").expect(passed=2)
+    project.run("test_a.py::TestA::test_b").expect(passed=1)
+
+
+def test_the_text_does_not_depend_on_where_a_weight_lies(check):
+    def model(offset):
+        norms = nn.Sequential(nn.LayerNorm(4), nn.LayerNorm(4))
+        for norm in norms:
+            norm.weight.data = torch.ones(4 + offset)[offset:]
+        return norms
+
+    aligned, unaligned = (check(model(offset), torch.eye(4)).ir for offset in (0, 1))
+    assert aligned == unaligned
+    assert 'weight("1.weight", ' in aligned

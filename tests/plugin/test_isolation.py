@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -274,3 +275,12 @@ def test_the_time_limit_leaves_pytest_timeouts_alarm_in_place(project):
             time.sleep(600)
     """)
     project.bless("--timeout=4", "--tvm-timeout=3").expect("Timeout", failed=1)
+
+
+@pytest.mark.parametrize("isolate", ["run", "all"])
+def test_what_a_child_prints_reaches_capsys(check, at_run_time, capsys, isolate):
+    at_run_time(
+        lambda a: (print("größe"), os.write(1, b"raw\n"), print("oh", file=sys.stderr), a)[3]
+    )
+    assert check.passes(torch.relu, x, tvm_isolate=isolate)
+    assert capsys.readouterr() == ("größe\nraw\n", "oh\n")

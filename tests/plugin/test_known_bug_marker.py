@@ -14,8 +14,9 @@ def test_the_wrong_ir_is_stored_and_compared(project):
     marked(project, "'sign\\nflips'", WRONG)
     project.run().expect("is missing", failed=1)
     project.bless().expect("1 known bug", xfailed=1, changed=[A])
-    assert project.read(A).splitlines()[1:3] == [
+    assert project.read(A).splitlines()[1:4] == [
         "# known bug: sign flips",
+        "# shows as: NumericsError in the values of output 0",
         "def main(inp_0: f32[4]) -> f32[4]:",
     ]
     project.run().expect(xfailed=1)
@@ -44,7 +45,10 @@ def test_without_the_marker_a_stored_bug_fails(project):
 def test_with_no_ir_the_header_is_all(project):
     marked(project, "'no lgamma', raises=(BuildError, ConversionError)", UNSUPPORTED)
     project.bless().expect(xfailed=1, changed=[A])
-    assert project.read(A) == "# pytest-tvmir format 1\n# known bug: no lgamma\n"
+    assert project.read(A).splitlines()[1:] == [
+        "# known bug: no lgamma",
+        "# shows as: ConversionError for lack of a converter for lgamma.default",
+    ]
     project.run().expect(xfailed=1)
 
 
@@ -94,3 +98,43 @@ def test_a_bug_of_one_target_has_one_snapshot_for_all(project):
     project.bless("--tvm-target=llvm").expect(xfailed=1, changed=[A])
     marked(project, "'flips', target='llvm'", RIGHT)
     project.run("--tvm-target=llvm").expect("The known bug is gone", failed=1)
+
+
+@pytest.mark.parametrize(
+    ("raises", "before", "after", "shows_as"),
+    [
+        (
+            "NumericsError",
+            "tvmir.check(lambda x: (-x, x + 1), x, reference=(x, x + 1))",
+            "tvmir.check(lambda x: (-x, x + 1), x, reference=(x, x))",
+            "NumericsError in the values of outputs 0, 1",
+        ),
+        (
+            "NumericsError",
+            "tvmir.check(lambda x: (-x, x + 1), x, reference=(x[:2], x[:2]))",
+            "tvmir.check(lambda x: (-x, x + 1), x, reference=(x[:2], (x + 1).int()))",
+            "NumericsError in the shape of output 0 and the dtype of output 1",
+        ),
+        (
+            "NumericsError",
+            "tvmir.check(lambda x: (-x, x.abs()), x, reference=lambda x: (x, x))",
+            "tvmir.check(lambda x: (-x, x.abs()), x, reference=lambda x: (x, x), more_inputs=[-x])",
+            "NumericsError in the values of outputs 0, 1",
+        ),
+        (
+            "ConversionError",
+            "tvmir.check(lambda x: x.neg() // 3, x.long())",
+            "import checks; checks.plant(pytest.MonkeyPatch(), 'neg.default', lambda x: typo); "
+            "tvmir.check(lambda x: x.neg() // 3, x.long())",
+            "ConversionError from NameError in <lambda>",
+        ),
+    ],
+    ids=["second output", "another aspect", "second sample", "another converter"],
+)
+def test_it_fails_when_the_bug_shows_otherwise(project, raises, before, after, shows_as):
+    marked(project, f"'a', raises={raises}", before)
+    project.bless().expect(xfailed=1, changed=[A])
+    marked(project, f"'a', raises={raises}", after)
+    project.bless().expect("not how the known bug showed", f"it shows as:  {shows_as}\n", failed=1)
+    marked(project, f"'a and b', raises={raises}", after)
+    project.bless().expect(xfailed=1, changed=[A])

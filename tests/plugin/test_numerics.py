@@ -1,3 +1,5 @@
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -114,3 +116,18 @@ def test_a_check_that_is_not_weak(expected):
 def test_the_warning_points_at_the_test(project):
     project.test("def test_a(tvmir): tvmir.check(torch.sqrt, -1 - x, frontend='fx')")
     assert "test_a.py:4: WeakCheckWarning: this check proves little" in project.bless().output
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_comparing_needs_less_memory_than_the_outputs(error):
+    expected = np.linspace(1, 2, 4_000_000, dtype="float32")
+    actual = expected + error
+    actual[-7] += error
+    tracemalloc.start()
+    try:
+        text, is_weak = problem([actual], [expected]), weakness([expected], Tolerance(), True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (peak < expected.nbytes, is_weak) == (True, None)
+    assert "4000000 of 4000000 values differ; worst at [3999993]" in text if error else not text

@@ -12,18 +12,40 @@ def test_without_parameters(tvmir, n): ...
 @pytest.mark.slow
 def test_slow(tvmir): ...
 def test_plain(): ...
+@pytest.mark.parametrize("n", [1])
+def test_ids(n): ...
+@pytest.mark.parametrize("m", [])
+@pytest.mark.parametrize("n", [1])
+def test_stacked(tvmir, n, m): ...
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", [0])
+def test_generated(device): ...
+def test_conditional(tvmir):
+    if False:
+        tvmir.check(torch.neg, x)
+        tvmir.check(torch.neg, x, name="rare")
+if False:
+    def test_only_on_windows(tvmir): ...
 """
 ORPHANS = [
     f"snapshots/{name}.txt"
     for name in (
         "test_a/test_gone",
-        "test_a/test_a+gone",
+        "test_a/test_a+removed",
+        "test_a/test_ids[3]",
         "test_a/test_plain",
-        "test_gone/test_a@0.1",
+        "test_gone/test_a",
     )
 ]
 KEPT = [
     "test_a/test_a@0.1",
+    "test_renamed/test_a@0.1",
+    "test_a/test_stacked[1-2]",
+    "test_a/test_generated[7]",
+    "test_a/test_conditional+rare",
+    "test_a/test_conditional",
+    "test_a/test_only_on_windows",
     "test_a/test_gone@0.1",
     "test_a/test_skipped[a+b]+second",
     "test_a/test_without_parameters[1]",
@@ -44,7 +66,7 @@ def littered(project):
     for name in (*ORPHANS, *(f"snapshots/{name}.txt" for name in KEPT)):
         project.write(name, OURS)
     project.write("snapshots/test_a/test_notes.txt", "somebody's own file")
-    project.write("snapshots/test_a/test_newer.txt", "# pytest-tvmir format 2\n")
+    project.write("snapshots/test_a/test_newer.txt", "# pytest-tvmir format 3\n")
     return project
 
 
@@ -53,6 +75,7 @@ def test_a_full_run_reports_orphans_and_prune_deletes_just_those(littered, argum
     littered.bless().expect(*(f"no test owns {name}" for name in ORPHANS))
     run = littered.run("--tvm-prune", *arguments)
     run.expect(*(f"deleted {name}" for name in ORPHANS), changed=ORPHANS)
+    assert "kept, as its test may still exist: snapshots/test_renamed/test_a@0.1.txt" in run.output
     assert not (littered.path / "snapshots/test_gone").exists()
 
 
@@ -83,3 +106,38 @@ def test_after_a_partial_run_it_refuses(littered, argument, why):
 def test_after_a_bad_run_too(littered, body, why):
     littered.test(f"def test_0(): {body}", "test_0.py")
     littered.run("--tvm-prune").expect("--tvm-prune refused", why)
+
+
+TWO = """
+def test_a(tvmir): tvmir.check(torch.neg, x, frontend="fx")
+class TestB:
+    def test_c(self, tvmir): tvmir.check(torch.abs, x, frontend="fx")
+"""
+
+
+@pytest.mark.parametrize(
+    ("conftest", "arguments"),
+    [
+        ("def pytest_collection_modifyitems(items): del items[1:]", ()),
+        ("def pytest_collection_modifyitems(items): del items[1:]", ("-n", "1")),
+        ("def pytest_pycollect_makeitem(name): return [] if name == 'TestB' else None", ()),
+        ("", ("-o", "python_functions=test_a")),
+        ("", ("-o", "python_classes=Check")),
+    ],
+)
+def test_a_test_that_was_left_out_in_silence_keeps_its_file(project, conftest, arguments):
+    project.test(TWO)
+    project.bless().assert_outcomes(passed=2)
+    project.write("conftest.py", conftest)
+    project.run("--tvm-prune", *arguments).expect("found nothing to delete", passed=1)
+
+
+@pytest.mark.parametrize("module", ["test_a.py", "test_b.py"])
+@pytest.mark.parametrize("folders", [("../ir", "../ir"), ("ir", "../one/ir")])
+def test_two_projects_may_share_a_folder(project, folders, module):
+    for name, folder, file in zip(("one", "two"), folders, ("test_a.py", module), strict=True):
+        project.write(f"{name}/pytest.ini", f"[pytest]\ntvm_snapshot_dir = {folder}")
+        project.test(TWO.replace("test_", f"test_{name}_"), f"{name}/{file}")
+        project.bless(name).assert_outcomes(passed=2)
+    for name in ("one", "two"):
+        project.run(name, "--tvm-prune").expect("found nothing to delete", "kept, as", passed=2)

@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from pytest_tvmir.core.entries import Entry
+from pytest_tvmir.core.entries import BugLine, Entry
 from pytest_tvmir.snapshots import document
 from pytest_tvmir.snapshots.paths import TestIdentity
 
@@ -113,7 +113,8 @@ def test_a_resaved_snapshot_is_equal_and_left_alone(project, resave):
     ("content", "cause"),
     [
         (b"a\n<<<<<<< HEAD\nb\n=======\nc\n>>>>>>> fix\n", "merge conflict markers at line 2"),
-        (b"# pytest-tvmir format 2\ndef main(): ...\n", "Upgrade pytest-tvmir"),
+        (b"# pytest-tvmir format 3\ndef main(): ...\n", "Upgrade pytest-tvmir"),
+        (b"# A licence\n\n# pytest-tvmir format 3, new\n", "Upgrade pytest-tvmir"),
         (b"\x80\x81", "is not UTF-8 text"),
     ],
 )
@@ -122,6 +123,57 @@ def test_an_unusable_snapshot_is_named_and_kept(project, content, cause):
     project.write(A, content)
     project.run().expect(f"SnapshotError: {A}", cause, failed=1)
     project.bless().expect(cause, failed=1)
+
+
+def test_comments_above_the_format_line_are_kept_and_not_compared(project):
+    licence = "# Licensed to you.\n#\n# known bug: none\n\n"
+    project.test(NEG)
+    project.bless().expect(passed=1, changed=[A])
+    project.write(A, (licence + project.read(A)).encode())
+    project.bless().expect(passed=1)
+    project.test(EXP)
+    project.bless().expect(passed=1, changed=[A])
+    assert project.read(A).startswith(f"{licence}# pytest-tvmir format 2, torch 2.")
+
+
+def test_format_1_is_rewritten_only_when_there_is_more_to_say(project):
+    def as_format_1():
+        lines = project.read(A).splitlines(keepends=True)[1:]
+        kept = [line for line in lines if not line.startswith(("# shows as", "# not run"))]
+        project.write(A, "".join(["# pytest-tvmir format 1\n", *kept]).encode())
+
+    two_functions = """
+        import tvm
+        from tvm import relax
+        def test_a(tvmir):
+            var = relax.Var("x", relax.TensorType([4], "float32"))
+            named = {n: relax.Function([var], var).with_attr("global_symbol", n) for n in ("main", "b")}
+            module = tvm.IRModule({n: relax.utils.copy_with_new_vars(f) for n, f in named.items()})
+            tvmir.check(relax.transform.Normalize()(module), x, reference=x)
+    """
+    known_bug = "@pytest.mark.tvm_known_bug('a')\n" + NEG.replace("x, f", "x, reference=x, f")
+    for test, outcome, changed in [
+        (NEG, "passed", []),
+        (known_bug, "xfailed", [A]),
+        (two_functions, "passed", [A]),
+    ]:
+        project.test(test)
+        project.bless().assert_outcomes(**{outcome: 1})
+        whole = project.read(A)
+        as_format_1()
+        project.run("-W", "error").expect(**{outcome: 1})
+        project.bless().expect(changed=changed, **{outcome: 1})
+        assert (project.read(A) == whole) == bool(changed)
+
+
+def test_an_update_writes_through_a_symbolic_link(project):
+    project.test(NEG)
+    project.bless().expect(passed=1, changed=[A])
+    (project.path / A).rename(project.path / "snapshots/test_a/real.txt")
+    (project.path / A).symlink_to("real.txt")
+    project.test(EXP)
+    project.bless("--tvm-prune").expect(passed=1, changed=[A, "snapshots/test_a/real.txt"])
+    assert (project.path / A).is_symlink()
 
 
 def test_a_file_in_place_of_the_folder(project):
@@ -156,9 +208,9 @@ def test_a_folder_without_permission(project, mode, cause):
 
 def test_a_reason_stays_on_its_header_line():
     for reason in ["a\nb", "a\r\n=======\n", "a\u2028b\x85c\x0b", "\udc80 \x1b[0m", " größe "]:
-        text = document.text_of(Entry(bugs=(reason,)))
+        text = document.text_of(Entry(bugs=(BugLine(reason),)))
         assert len(text.splitlines()) == 1
-        assert document.decode(document.encode(text)) == text
+        assert document.decode(document.encode(document.Document(text))).text == text
 
 
 class TestVariants:

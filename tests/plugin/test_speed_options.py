@@ -1,6 +1,7 @@
 """--tvm-run=changed, and speed-ups that must change nothing."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -28,6 +29,33 @@ def test_changed_runs_only_what_differs_and_known_bugs(project):
     project.bless("--tvm-run=changed").expect("NumericsError", passed=1, failed=1, xfailed=1)
 
 
+@pytest.mark.parametrize("frontend", ["export", "fx"])
+def test_changed_sees_an_importer_that_scales_weights_in_place(project, frontend):
+    test = """
+        from tvm.relax.frontend import torch as importers
+        model = torch.nn.Sequential(torch.nn.Linear(4, 2))
+        def scaling(importer):
+            def scaled(captured, *arguments, **options):
+                for weight in captured.parameters():
+                    weight.data *= {scale}
+                return importer(captured, *arguments, **options)
+            return scaled
+        def test_a(tvmir, monkeypatch):
+            for name in ("from_fx", "from_exported_program"):
+                monkeypatch.setattr(importers, name, scaling(getattr(importers, name)))
+            before = model[0].weight.clone()
+            try:
+                tvmir.check(model, x, frontend="{frontend}")
+            finally:
+                assert torch.equal(model[0].weight, before)
+    """
+    project.test(test.format(scale=1, frontend=frontend))
+    project.bless().assert_outcomes(passed=1)
+    project.test(test.format(scale=2, frontend=frontend))
+    run = project.bless("--tvm-run=changed").expect("NumericsError", "first wrong op", failed=1)
+    assert "During handling" not in run.output
+
+
 def test_changed_does_not_trust_an_unverified_snapshot(project):
     project.test("def test_a(tvmir): tvmir.check(torch.neg, x, frontend='fx', unverified='a')")
     project.bless()
@@ -41,7 +69,7 @@ def test_changed_goes_with_neither_probes_nor_other_targets(project, other):
     assert run.ret == pytest.ExitCode.USAGE_ERROR
 
 
-def test_torch_and_the_collector_are_left_as_they_were(check):
+def test_torch_and_the_collector_are_left_as_they_were(check, tvmir):
     def state():
         linear = torch.ops.aten.linear.default
         hooks = dict(vars(exported_program)), dict(vars(type(linear)))
@@ -56,6 +84,13 @@ def test_torch_and_the_collector_are_left_as_they_were(check):
     check(torch.nn.Linear(4, 2), x, tvm_no_speedups=True)
     before = state()
     check(torch.nn.Linear(4, 2), x)
+    assert state() == before
+
+    def in_a_thread(number):
+        return tvmir.check(torch.nn.Linear(4, 2), x, name=f"thread{number}").ir
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(in_a_thread, range(6)))) == 1
     assert state() == before
 
 

@@ -125,3 +125,19 @@ operators.evaluate = lambda case, settings: print("limit", settings.timeout) or 
     only(project, "cos", extra=spy)
     run = project.bless("--tvm-sweep=opinfo", "--tvm-sweep-samples=1", "-s", *flags)
     run.expect(f"limit {limit}.0", passed=1, changed=[f"{FOLDER}cos.txt"])
+
+
+def test_a_broken_unique_is_not_taken_for_ties(project):
+    only(project, "unique_length_1", "unique_sorted_with_axis")
+    project.bless("--tvm-sweep=onnx").assert_outcomes(passed=2)
+    broken = """
+from tvm import relax
+unique = relax.op.set.numpy_unique
+import tvm
+@tvm.register_global_func("relax.run.unique", override=True)
+def reversed_values(*arguments):
+    first, *rest = unique(*arguments)
+    return [tvm.runtime.tensor(first.numpy() + 1), *rest]
+"""
+    only(project, "unique_length_1", "unique_sorted_with_axis", extra=broken)
+    project.bless("--tvm-sweep=onnx").expect("NumericsError", "never turns a right", failed=2)

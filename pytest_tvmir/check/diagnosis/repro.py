@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.diagnosis.wrong_op import Suspect
+from pytest_tvmir.check.comparer import Suspect
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.core.errors import CrashError, NumericsError
 from pytest_tvmir.core.failure import Failed

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from pytest_tvmir.check.comparer import Suspect
 from pytest_tvmir.check.diagnosis.repro import smallest_script
-from pytest_tvmir.check.diagnosis.wrong_op import Investigation, Suspect
+from pytest_tvmir.check.diagnosis.wrong_op import Investigation
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.core.errors import CheckError, SourceError, UsageError
 from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Repro

@@ -10,16 +10,16 @@ from __future__ import annotations
 import bisect
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pytest_tvmir.check.comparer import Suspect
 from pytest_tvmir.check.execution import execute
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.core.errors import CheckError, ConversionError, NumericsError
-from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Stage, Step
-from pytest_tvmir.core.samples import FIRST, Sample
+from pytest_tvmir.core.failure import Blame, Culprit, Failed, Stage, Step
+from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.graph import Graph, Observed, Replayed
@@ -27,20 +27,6 @@ from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Tolerance
 from pytest_tvmir.tensors.dtypes import is_inexact
-
-# A long sum may differ by this share of its largest result, whatever the size of the others.
-_ROUNDING = {"float64": 1e-14, "float32": 4e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A failure, and the inputs and outputs with which it happened."""
-
-    failure: Failure
-    sample: Sample
-    actual: Sequence[Any]
-    expected: Sequence[Any]
-    tolerance: Tolerance
 
 
 class Investigation:
@@ -76,11 +62,22 @@ class Investigation:
         else:
             culprit = self._first_wrong(replays)
         if culprit is not None:
-            mismatch = comparison.compare(culprit.actual, culprit.expected, Tolerance())
+            mismatch = comparison.compare(
+                culprit.actual, culprit.expected, Tolerance()
+            ) or comparison.compare(culprit.actual, culprit.expected, self._suspect.tolerance)
             return Culprit(Blame.OP, self._graph.describe(culprit.op), mismatch), culprit.op
         if error is NumericsError and observed is not None and broken is None:
             return self._with_every_op_right(observed), None
         return Culprit(Blame.NO_SINGLE_OP), None
+
+    def outputs_with_ties(self) -> list[Any] | None:
+        """The expected outputs for TVM's order of ties, if the graph can tell."""
+        suspect, observed = self._suspect, self._observe(len(self._graph))
+        if not observed or comparison.compare(
+            self._graph.outputs({}), suspect.expected, Tolerance()
+        ):
+            return None
+        return self._graph.outputs_with_ties(observed)
 
     def _cannot_convert(self, count: int) -> bool:
         try:
@@ -122,7 +119,10 @@ class Investigation:
             for replayed in replays:
                 if _is_wrong(replayed, tolerance, with_dtype):
                     return replayed
-        return None
+        is_at_own_scale = suspect.tolerance.atol is not None and not comparison.compare(
+            suspect.actual, suspect.expected, Tolerance(suspect.tolerance.rtol)
+        )
+        return next(filter(_is_wrong_at_own_scale, replays), None) if is_at_own_scale else None
 
     def _with_every_op_right(self, observed: Observed) -> Culprit:
         suspect = self._suspect
@@ -130,7 +130,9 @@ class Investigation:
         def differs(outputs: Sequence[Any]) -> bool:
             return comparison.compare(outputs, suspect.expected, suspect.tolerance) is not None
 
-        if comparison.compare(self._graph.outputs({}), suspect.expected, Tolerance()):
+        if comparison.compare(
+            self._graph.outputs_with_ties(observed), suspect.expected, Tolerance()
+        ):
             return Culprit(Blame.CAPTURE)
         if not differs(self._graph.outputs(observed)):
             return Culprit(Blame.OUTPUTS_OR_BUILD)
@@ -157,8 +159,15 @@ def _is_wrong(replayed: Replayed, tolerance: Tolerance, with_dtype: bool) -> boo
                 rtol, atol = map(
                     max, tolerance.for_dtype(expected.dtype), local.for_dtype(expected.dtype)
                 )
-                largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-                local = Tolerance(rtol, atol + _ROUNDING.get(expected.dtype.name, 0) * largest)
+                local = Tolerance(rtol, atol + comparison.rounding_of(expected))
         if comparison.compare([actual], [expected], local):
             return True
     return False
+
+
+def _is_wrong_at_own_scale(replayed: Replayed) -> bool:
+    atols = map(Tolerance().own_scale_atol, replayed.expected)
+    return any(
+        atol is not None and comparison.compare([actual], [expected], Tolerance(atol=atol))
+        for actual, expected, atol in zip(replayed.actual, replayed.expected, atols, strict=True)
+    )

@@ -10,24 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.doubts import has_ties, orders_ties
 from pytest_tvmir.check.execution import Run
 from pytest_tvmir.check.probes import edges
 from pytest_tvmir.check.probes.edges import Inputs
 from pytest_tvmir.check.reference import Reference
+from pytest_tvmir.check.rounding import without_nonfinite, without_rounding
 from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.core.errors import CheckError, SourceError
+from pytest_tvmir.core.errors import CheckError
 from pytest_tvmir.core.failure import Failed, Mismatch
 from pytest_tvmir.core.samples import FIRST, PROBE, Sample
 from pytest_tvmir.frontends import values
+from pytest_tvmir.ir.orderings import may_order_ties
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.dtypes import is_inexact
+from pytest_tvmir.tensors.ties import has_ties
 
 _LEAST_SECONDS, _SHARE_OF_THE_CHECK = 1.0, 0.4
 _MOST_SHRINKS = 120
-_NUDGE_ULPS, _SENSITIVITY_MARGIN = 4, 4
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,13 @@ class Prober:
         self._program, self._supervisor = program, supervisor
         self._tolerance = reference.tolerance
         self._nonfinite = supervisor.settings.probe == "nonfinite"
-        first = reference.samples[FIRST]
-        self._first = first.args, dict(first.kwargs)
+        self._first = reference.samples[FIRST]
         self._given = values.arrays_in(self._first)
         self._constants = edges.usable_constants([*self._frontend.constants(), *printed.numbers])
-        self._avoids_ties = orders_ties(printed.ops)
+        self._avoids_ties = may_order_ties(printed.ops)
 
     def sample(self, inputs: Inputs) -> Sample:
-        return Sample(*values.with_arrays(self._first, inputs))
+        return values.with_arrays(self._first, inputs)
 
     def _candidates(self) -> Iterator[Inputs]:
         given, seen = self._given, set[int]()
@@ -85,19 +85,16 @@ class Prober:
         self._supervisor.keep(None)
         return None
 
-    def _expected(self, inputs: Inputs) -> list[Any] | None:
+    def _nearby(self, samples: Sequence[Sample]) -> list[list[Any] | None]:
         self._supervisor.keep(None)
-        try:
-            return self._reference.outputs({PROBE: self.sample(inputs)})[PROBE]
-        except SourceError:
-            return None
+        return self._reference.nearby(samples)
 
     def _try(self, run: Run, inputs: Inputs) -> Finding | None:
-        if self._avoids_ties and has_ties(a for a in inputs if is_inexact(a.dtype)):
-            return None
-        if (expected := self._expected(inputs)) is None:
+        if self._avoids_ties and any(has_ties(a) for a in inputs if is_inexact(a.dtype)):
             return None
         sample = self.sample(inputs)
+        if (expected := self._nearby([sample])[0]) is None:
+            return None
         self._supervisor.keep(Finding(inputs, expected=expected))
         try:
             actual = run(PROBE, self._frontend.arguments(sample))
@@ -105,41 +102,15 @@ class Prober:
             if self._frontend.was_captured_for(sample, expected):
                 raise
             return None
-        if not self._nonfinite:  # TVM does not promise NaN and infinities.
-            actual = _excused(actual, expected, [_not_finite(leaf) for leaf in expected])
+        if not self._nonfinite:
+            actual = without_nonfinite(actual, expected, expected)
         if not comparison.compare(actual, expected, self._tolerance):
             return None
-        actual = _excused(actual, expected, self._ill_conditioned(inputs, actual, expected))
+        actual = without_rounding(actual, expected, sample, self._nearby)
         mismatch = comparison.compare(actual, expected, self._tolerance)
         if mismatch is None or not self._frontend.was_captured_for(sample, expected):
             return None
         return Finding(inputs, mismatch, actual, expected)
-
-    def _ill_conditioned(self, inputs: Inputs, actual: list[Any], expected: list[Any]) -> list[Any]:
-        """Where the error is no more than a few ulps of the inputs would cause.
-
-        A step is not excused: it is as large after one nudge as after two, and a slope is not.
-        """
-        once, twice = (self._expected(_nudged(inputs, n * _NUDGE_ULPS)) for n in (1, 2))
-        if (
-            not once
-            or not twice
-            or any(comparison.differ_in_type(o, expected) for o in (actual, once, twice))
-        ):
-            return []
-        masks = []
-        for leaves in zip(actual, expected, once, twice, strict=True):
-            if not isinstance(leaves[1], np.ndarray) or not is_inexact(leaves[1].dtype):
-                masks.append(False)
-                continue
-            got, wanted, near, far = (np.asarray(leaf).astype("complex128") for leaf in leaves)
-            with np.errstate(all="ignore"):
-                change = np.abs(near - wanted)
-                slope = np.where(np.abs(far - near) > change / 4, change, 0)
-                masks.append(
-                    np.abs(got - wanted) <= _SENSITIVITY_MARGIN * np.nanmax(slope, initial=0)
-                )
-        return masks
 
     def _shrunk(self, run: Run, finding: Finding) -> Finding:
         """Zero ever smaller runs of elements for as long as the result stays wrong."""
@@ -158,32 +129,3 @@ class Prober:
                     finding = self._try(run, inputs) or finding
                 width //= 2
         return finding
-
-
-def _not_finite(leaf: Any) -> Any:
-    return isinstance(leaf, np.ndarray) and is_inexact(leaf.dtype) and ~np.isfinite(leaf)
-
-
-def _excused(actual: list[Any], expected: list[Any], masks: list[Any]) -> list[Any]:
-    """The outputs, made right where the masks are set."""
-    if not masks or comparison.differ_in_type(actual, expected) or len(actual) != len(expected):
-        return actual
-    return [
-        np.where(mask, wanted, got) if np.any(mask) else got
-        for got, wanted, mask in zip(actual, expected, masks, strict=True)
-    ]
-
-
-def _nudged(inputs: Inputs, ulps: int) -> Inputs:
-    import ml_dtypes
-
-    random, nudged = np.random.RandomState(0), []
-    for array in inputs:
-        if is_inexact(array.dtype) and array.dtype.kind != "c":
-            steps = random.choice([-ulps, ulps], array.shape) * float(
-                ml_dtypes.finfo(array.dtype).eps
-            )
-            with np.errstate(all="ignore"):
-                array = np.asarray(array.astype("float64") * (1 + steps)).astype(array.dtype)
-        nudged.append(array)
-    return nudged

@@ -14,6 +14,7 @@ from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.outcome import Doubt
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
 from pytest_tvmir.frontends.interface import Frontend, check_options, require_relay
@@ -49,6 +50,11 @@ class _FromOnnx(Frontend):
 
     def run(self, /, *inputs: Any, **keywords: Any) -> Any:
         return self._onnx.reference.run(self._feeds(Sample(inputs, keywords)))
+
+    def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
+        names = [parameter.name for parameter in self.parameters()]
+        given = {**dict(zip(names, inputs, strict=False)), **keywords}
+        return self._onnx.widened().run({name: values.to_numpy(a) for name, a in given.items()})
 
     def weights(self) -> dict[str, Array]:
         return self._onnx.weights()

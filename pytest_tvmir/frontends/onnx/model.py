@@ -49,6 +49,23 @@ class OnnxModel:
     def reference(self) -> OnnxReference:
         return OnnxReference(self.proto, self._path)
 
+    def widened(self) -> OnnxReference:
+        """The reference for the same model in float64."""
+        proto, narrow = self.copy(), (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+        for graph in graphs_in(proto.graph):
+            attributes = [attribute for node in graph.node for attribute in node.attribute]
+            for tensor in (*graph.initializer, *(a.t for a in attributes if a.HasField("t"))):
+                if tensor.data_type in narrow:
+                    wide = numpy_helper.to_array(tensor).astype("float64")
+                    tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+            for value in (*graph.input, *graph.output, *graph.value_info):
+                if value.type.tensor_type.elem_type in narrow:
+                    value.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+            for attribute in attributes:
+                if attribute.name == "to" and attribute.i in narrow:
+                    attribute.i = onnx.TensorProto.DOUBLE
+        return OnnxReference(proto)
+
     def copy(self) -> Any:
         """For an importer, which may write to it."""
         return copy.deepcopy(self.proto)
@@ -61,6 +78,8 @@ class OnnxModel:
         return {t.name: numpy_helper.to_array(t) for t in tensors if t.data_type != t.STRING}
 
     def constants(self) -> Iterator[float]:
+        if any(node.op_type in ("IsNaN", "IsInf") for node in self.nodes()):
+            yield math.nan
         for graph in graphs_in(self.proto.graph):
             attributes = [attribute for node in graph.node for attribute in node.attribute]
             yield from (a.f for a in attributes if a.HasField("f"))

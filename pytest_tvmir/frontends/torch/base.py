@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,11 +20,14 @@ from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.torch.randomness import why_unspecified
 
+_NAN_TESTS = {"isnan", "isinf", "isfinite", "isposinf", "isneginf", "nan_to_num"}
+
 
 class TorchFrontend(Frontend):
     """`model` is the user's own, and is never traced or run: copies are."""
 
     framework = "PyTorch"
+    framework_version = "torch " + ".".join(torch.__version__.split(".")[:2])
 
     def prepare(self, share_parameters: bool = True) -> tuple[nn.Module, FlatCall]:
         """Check the model against all its inputs, and give a copy of it and a call to trace."""
@@ -50,6 +54,8 @@ class TorchFrontend(Frontend):
         module = self.graph_module()
         for owner in module.modules() if module is not None else ():
             nodes = owner.graph.nodes if isinstance(owner, torch.fx.GraphModule) else ()
+            if any(_name(node.target) in _NAN_TESTS for node in nodes):
+                yield math.nan
             settings = [] if nodes else [v for k, v in vars(owner).items() if k[0] != "_"]
             for leaf in pytree.tree_leaves([settings, [(n.args, n.kwargs) for n in nodes]]):
                 if type(leaf) in (int, float):
@@ -62,10 +68,10 @@ class TorchFrontend(Frontend):
         return self.samples[:1]  # A torch model has no signature, and may take nothing.
 
     def run(self, /, *inputs: Any, **keywords: Any) -> Any:
-        call = FlatCall(Sample(inputs, keywords))
-        args, kwargs = call.rebuilt(call.tensors)
-        with torch.no_grad():
-            return private_module(self.model)(*args, **kwargs)
+        return _called(private_module(self.model), Sample(inputs, keywords))
+
+    def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
+        return _called(private_module(self.model).double(), Sample(inputs, keywords))
 
     def why_unspecified(self) -> Doubt | None:
         def outputs() -> list[Any]:
@@ -74,3 +80,14 @@ class TorchFrontend(Frontend):
             return values.flat_outputs(self.run(*args, **kwargs))
 
         return why_unspecified(outputs)
+
+
+def _called(module: nn.Module, sample: Sample) -> Any:
+    call = FlatCall(sample)
+    args, kwargs = call.rebuilt(call.tensors)
+    with torch.no_grad():
+        return module(*args, **kwargs)
+
+
+def _name(target: Any) -> str:
+    return getattr(getattr(target, "overloadpacket", target), "__name__", str(target))

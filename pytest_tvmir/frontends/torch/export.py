@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
@@ -24,7 +25,11 @@ from pytest_tvmir.frontends.torch.base import TorchFrontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.copies import private_module, weights_of
 from pytest_tvmir.frontends.torch.export_graph import ExportGraph, as_imported, converters
-from pytest_tvmir.frontends.torch.internals import recording_user_lines, warm_up_decompositions
+from pytest_tvmir.frontends.torch.internals import (
+    recording_user_lines,
+    warm_up_decompositions,
+    with_own_weights,
+)
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
 
@@ -65,6 +70,7 @@ class TorchExport(TorchFrontend, Diagnosable):
                 args, kwargs, shapes = tuple(tensors), {}, call.flat_dynamic_shapes(shapes)
                 module.forward = call.flat_function(module.forward)
             exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+        exported.example_inputs = None  # They are copies, and may be large.
         for index, sample in enumerate(self.samples[1:]):
             _require_fit(exported, sample, f"more_inputs[{index}]")
         return exported
@@ -88,8 +94,9 @@ class TorchExport(TorchFrontend, Diagnosable):
             self.model = exported.module()
 
     def convert(self) -> Any:
+        self._importers_copy = with_own_weights(self.exported)
         try:
-            return importers.from_exported_program(self.exported, **self.options)
+            return importers.from_exported_program(self._importers_copy, **self.options)
         except Exception as error:
             # The importer begins by asking torch to decompose, and that failing is not TVM's fault.
             if any(
@@ -100,7 +107,10 @@ class TorchExport(TorchFrontend, Diagnosable):
             raise
 
     def weights(self) -> dict[str, Array]:
-        return weights_of(self.exported)
+        """One that the importer has written to is no longer the model's, and loses its name."""
+        originals = weights_of(self.exported)
+        given = weights_of(getattr(self, "_importers_copy", self.exported))
+        return {name: a for name, a in given.items() if _has_the_same_bits(a, originals[name])}
 
     def missing_ops(self, error: Exception) -> set[str]:
         if not isinstance(error, AssertionError):
@@ -144,6 +154,10 @@ class TorchExport(TorchFrontend, Diagnosable):
             comparison.compare(values.flat_outputs(outputs), expected, comparison.Tolerance())
             is None
         )
+
+
+def _has_the_same_bits(first: Array, second: Array) -> bool:
+    return np.array_equal(first.ravel().view("uint8"), second.ravel().view("uint8"))
 
 
 def _load(path: str | os.PathLike[str], by_suffix: bool) -> ExportedProgram:

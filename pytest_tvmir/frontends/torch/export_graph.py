@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from tvm.relax.frontend import torch as importers
 from tvm.relax.frontend.torch import exported_program_translator as translator
 
 from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
-from pytest_tvmir.frontends.torch.internals import with_graph
+from pytest_tvmir.frontends.torch.internals import with_graph, with_own_weights
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
 
 _DECOMPOSE = "run_ep_decomposition"
@@ -47,8 +47,8 @@ class ExportGraph(FxGraph):
         return tuple(node for node, spec in pairs if spec.kind is OutputKind.USER_OUTPUT)
 
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
-        part = with_graph(copy.copy(self._exported), graph, outputs)
-        return translator.from_exported_program(part, **self._options)
+        part = with_graph(with_own_weights(self._exported), graph, outputs)
+        return importers.from_exported_program(part, **self._options)
 
     def converter(self, node: fx.Node) -> Any:
         return converters(self._options).get(node.target.__name__)

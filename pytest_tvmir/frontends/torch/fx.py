@@ -39,7 +39,7 @@ class TorchFx(TorchFrontend, Diagnosable):
             self.traced = _trace(self._module, call)
 
     def convert(self) -> Any:
-        return importers.from_fx(self.traced, self.input_info, **self.options)
+        return importers.from_fx(private_module(self.traced), self.input_info, **self.options)
 
     def weights(self) -> dict[str, Array]:
         return weights_of(self._module)
@@ -66,7 +66,7 @@ class _TracedGraph(FxGraph):
         super().__init__(module, tensors, FxScriptWriter("fx", frontend.options))
 
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
-        part = fx.GraphModule(self._frontend.traced, graph)
+        part = fx.GraphModule(private_module(self._frontend.traced), graph)
         return importers.from_fx(part, self._frontend.input_info, **self._options)
 
     def converter(self, node: fx.Node) -> Any:

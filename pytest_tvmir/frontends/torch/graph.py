@@ -8,6 +8,7 @@ import operator
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, converted_by
 from pytest_tvmir.frontends.torch.randomness import why_unspecified
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
+from pytest_tvmir.frontends.torch.ties import Ordering, OrderingWatch
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PICKS = (operator.getitem, getattr)
@@ -107,12 +109,37 @@ class FxGraph(Graph):
         tensors = [values.to_torch(a).to(w.dtype) for a, w in zip(leaves, wanted, strict=True)]
         return pytree.tree_unflatten(tensors, structure)
 
+    def _with_ties(
+        self,
+        node: fx.Node,
+        known: dict[fx.Node, Any],
+        observed: Observed,
+        orderings: dict[Any, Ordering | None],
+    ) -> Any:
+        """A node's value, with TVM's order of ties where that is a valid one."""
+        is_plain = not isinstance(node.target, torch._ops.HigherOrderOperator)
+        with OrderingWatch() if is_plain else nullcontext() as watch:
+            value = self._evaluate(node, known)
+        orderings[node] = watch and watch.found
+        ordering = orderings.get(node.args[0] if node.target in _PICKS else node)
+        leaves, structure = pytree.tree_flatten(value)
+        if ordering is None or len(observed.get(node.name, ())) != len(leaves):
+            return value
+        adopted = map(ordering.adopting, leaves, observed[node.name])
+        return pytree.tree_unflatten(list(adopted), structure)
+
+    def outputs_with_ties(self, observed: Observed) -> list[Any]:
+        known, orderings = dict(self._reference), dict[Any, Ordering | None]()
+        for node in self._ops:
+            known[node] = self._with_ties(node, known, observed, orderings)
+        return values.flat_outputs(fx.map_arg(self.results(), known.__getitem__))
+
     def replay(self, observed: Observed) -> Iterator[Replayed]:
-        known = dict(self._reference)
+        known, orderings = dict(self._reference), dict[Any, Ordering | None]()
         places = {node: index for index, node in enumerate(self._ops)}
         for node in self._ops:
             try:
-                known[node] = self._evaluate(node, known)
+                known[node] = self._with_ties(node, known, observed, orderings)
             except Exception:  # An earlier wrong value, such as an index out of range.
                 continue
             if node.name in observed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import traceback
@@ -42,6 +43,26 @@ def with_graph(exported: ExportedProgram, graph: fx.Graph, outputs: Sequence[fx.
     exported._graph_module = fx.GraphModule(exported.graph_module, graph)
     exported._graph_signature = ExportGraphSignature(exported.graph_signature.input_specs, specs)
     return exported
+
+
+def with_own_weights(exported: ExportedProgram) -> ExportedProgram:
+    """For an importer, which may write to them. The copies are dense and aligned, and stay tied."""
+    copies: dict[Any, Any] = {}
+
+    def own(tensor: Any) -> Any:
+        if not isinstance(tensor, torch.Tensor) or tensor.layout is not torch.strided:
+            return tensor
+        key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+        dense = copies.get(key)
+        if dense is None:
+            dense = copies[key] = tensor.detach().clone(memory_format=torch.contiguous_format)
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        return torch.nn.Parameter(dense, tensor.requires_grad) if is_parameter else dense
+
+    private = copy.copy(exported)
+    private._state_dict = {name: own(value) for name, value in exported.state_dict.items()}
+    private._constants = {name: own(value) for name, value in exported.constants.items()}
+    return private
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import check_options, require_relay
 from pytest_tvmir.frontends.torch.base import TorchFrontend
-from pytest_tvmir.frontends.torch.copies import weights_of
+from pytest_tvmir.frontends.torch.copies import private_module, weights_of
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array
 
@@ -56,4 +56,4 @@ class RelayTorch(TorchFrontend):
         return RelayProgram(module, weights, names)
 
     def weights(self) -> dict[str, Array]:
-        return weights_of(self._module)
+        return weights_of(private_module(self.model, share_parameters=True))  # Not the importer's.

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.signature import Bounds, Parameter
-from pytest_tvmir.ir.releases import kind_of
+from pytest_tvmir.ir.releases import attrs_dict, kind_of
 
 LoadedFunction = Callable[[Sequence[Any]], list[Any]]
 """From arguments on the host to flat outputs on the host."""
@@ -21,6 +21,8 @@ class Program(ABC):
 
     def __init__(self, module: Any) -> None:
         self.module = module
+        self.entry: str | None = None
+        """The function to run, where the test or the check has chosen one."""
 
     @abstractmethod
     def check(self) -> None:
@@ -37,24 +39,63 @@ class Program(ABC):
     def load(self, built: Any, device: Any) -> LoadedFunction: ...
 
     @abstractmethod
+    def _with_module(self, module: Any) -> Program: ...
+
     def transformed(self, module: Any) -> Program:
         """The program that a pass has made of this one, to be called in the same way."""
+        program = self._with_module(module)
+        program.entry = self.entry
+        return program
+
+    def variables(self) -> list[Any]:
+        """Those that `parameters` describes."""
+        return list(self.module[self.entry_name()].params)
+
+    def sort_operands(self) -> tuple[Program, list[int | None]]:
+        """A program that returns what this one sorts or selects from, and the axis of each."""
+        raise NotImplementedError
+
+    def with_all_buffers(self) -> Program:
+        """The same, with whatever else a run may write to after its outputs."""
+        return self
+
+    def buffer_names(self) -> list[str]:
+        """The names of the outputs, where they have any."""
+        return []
+
+    def public_functions(self) -> list[str]:
+        return sorted(
+            str(var.name_hint)
+            for var, function in self.module.functions.items()
+            if kind_of(function) in ("Function", "PrimFunc")
+            and "global_symbol" in attrs_dict(function.attrs)
+        )
 
     def size_bounds(self) -> Bounds:
         return {}
 
     def entry_name(self) -> str:
-        """`main`, or else the only public function of this dialect."""
+        """The chosen function, or `main`, or else the only public function of this dialect."""
         functions = self.module.functions.items()
         own = {str(var.name_hint): f for var, f in functions if kind_of(f) == self.function_kind}
         public = [name for name, f in own.items() if f.attrs and "global_symbol" in f.attrs]
+        if self.entry in own:
+            return self.entry
+        if self.entry is not None:
+            raise UsageError(f"there is no function {self.entry!r} among {', '.join(sorted(own))}")
         for candidates in ([name for name in own if name == "main"], public, list(own)):
             if len(candidates) == 1:
                 return candidates[0]
         raise UsageError(
             f"cannot tell which function to run among {', '.join(sorted(own)) or 'none'}: "
-            "call one of them main, or pass unverified="
+            "pass function=, call one of them main, or pass unverified="
         )
+
+    def has_entry(self) -> bool:
+        try:
+            return bool(self.entry_name())
+        except UsageError:
+            return False
 
     def callable_module(self) -> Any:
         """A copy whose entry has a symbol, without which it could not be called once built."""

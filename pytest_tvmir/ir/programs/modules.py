@@ -35,26 +35,30 @@ def classes_that_compare() -> set[Any]:
     return found
 
 
-def program_for(ir: Any, input_count: int = 0) -> Program:
+def program_for(ir: Any, input_count: int = 0, function: str | None = None) -> Program:
     """Weights that come with a module are supplied, unless the inputs cover them too."""
-    if isinstance(ir, Program):
-        return ir
+    program = ir if isinstance(ir, Program) else _program(ir, input_count, function)
+    program.entry = function or program.entry
+    return program
+
+
+def _program(ir: Any, input_count: int, function: str | None) -> Program:
     module, weights = ir[:2] if isinstance(ir, tuple) and ir[1:] else (_as_module(ir), ())
-    kinds = {kind_of(function) for function in module.functions.values()}
-    if "relay.Function" in kinds:
+    kinds = {str(var.name_hint): kind_of(f) for var, f in module.functions.items()}
+    if "relay.Function" in kinds.values():
         from pytest_tvmir.ir.programs.relay import RelayProgram
 
         return RelayProgram(module, weights if isinstance(weights, Mapping) else None)
-    if "Function" not in kinds:
+    if "Function" not in kinds.values() or kinds.get(function or "") == "PrimFunc":
         return TirProgram(module)
+    bare = program_for(RelaxProgram(module), function=function)
     if isinstance(weights, Mapping):  # As relax.frontend.detach_params gives them.
-        values = list(weights.get(RelaxProgram(module).entry_name(), ()))
+        values = list(weights.get(bare.entry_name(), ()))
     else:
         values = [parameter.data for _, parameter in weights]
     if not values or any(value is None for value in values):
-        return RelaxProgram(module)
-    is_covered = input_count == len(RelaxProgram(module).parameters())
-    return RelaxProgram(module, () if is_covered else values)
+        return bare
+    return bare if input_count == len(bare.parameters()) else RelaxProgram(module, values)
 
 
 def _as_module(ir: Any) -> Any:

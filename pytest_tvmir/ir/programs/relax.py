@@ -7,8 +7,10 @@ from typing import Any
 
 from tvm import relax
 
+from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir.orderings import orderings
 from pytest_tvmir.ir.programs.base import LoadedFunction, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
@@ -29,26 +31,55 @@ class RelaxProgram(Program):
     def _weights(self) -> list[Any]:
         return list(self._attrs().get("params", self._given_weights))
 
-    def transformed(self, module: Any) -> Program:
+    def _with_module(self, module: Any) -> Program:
         return RelaxProgram(module, self._given_weights)
 
     def check(self) -> None:
         releases.check_well_formed(self.module)
 
+    def variables(self) -> list[Any]:
+        variables = super().variables()
+        return variables[: len(variables) - len(self._weights())]
+
     def parameters(self) -> list[Parameter]:
-        variables = list(self.module[self.entry_name()].params)
-        supplied = variables[: len(variables) - len(self._weights())]
-        return [_parameter(releases.name_of(var), Node(var)["ty"]) for var in supplied]
+        return [_parameter(releases.name_of(var), Node(var)["ty"]) for var in self.variables()]
+
+    def sort_operands(self) -> tuple[Program, list[int | None]]:
+        # Outside dataflow blocks, every value lives to the end of its function.
+        name, module = self.entry_name(), relax.transform.ToNonDataflow()(self.module)
+        function = module[name]
+        operands, axes = zip(*orderings(function), strict=True)
+        results = relax.Tuple(list(operands))
+        body = relax.SeqExpr(function.body.blocks, results)
+        module[name] = relax.Function(
+            function.params, body, Node(results)["ty"], function.is_pure, function.attrs
+        )
+        return self.transformed(relax.transform.Normalize()(module)), list(axes)
 
     def results(self) -> Parameter:
         return _parameter("result", Node(self.module[self.entry_name()])["ret_ty"])
 
     def size_bounds(self) -> Bounds:
-        lower, upper = (
-            {name: int(bound) for name, bound in attrs_dict(self._attrs().get(key)).items()}
-            for key in ("tir_var_lower_bound", "tir_var_upper_bound")
-        )
+        lower, upper = map(self._bounds, ("tir_var_lower_bound", "tir_var_upper_bound"))
+        for name in lower.keys() & upper.keys():
+            if lower[name] > upper[name]:
+                raise SourceError(
+                    f"the size {name} has the lower bound {lower[name]}, "
+                    f"which is above its upper bound {upper[name]}"
+                )
         return {name: (lower.get(name), upper.get(name)) for name in lower | upper}
+
+    def _bounds(self, attribute: str) -> dict[str, int]:
+        value = self._attrs().get(attribute, {})
+        if hasattr(value, "items"):
+            bounds = {str(name): getattr(bound, "value", bound) for name, bound in value.items()}
+            is_upper = attribute == "tir_var_upper_bound"
+            if all(isinstance(b, int) and (b >= 0 or not is_upper) for b in bounds.values()):
+                return bounds
+        raise SourceError(
+            f"the attribute {attribute} is {value}, "
+            'and must map the names of sizes to whole numbers, as in {"n": 16}'
+        )
 
     def build(self, target: Any) -> Any:
         name, module = self.entry_name(), self.callable_module()

@@ -15,9 +15,11 @@ from tvm.contrib import graph_executor
 
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir.orderings import orderings
 from pytest_tvmir.ir.programs.base import LoadedFunction, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import kind_of
+from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.ir.text.relay_graph import post_order
 
 _GRAPH_KINDS = {"relay.Call", "relay.Tuple", "relay.TupleGetItem"}
@@ -38,7 +40,7 @@ class RelayProgram(Program):
         super().__init__(module)
         self._weights, self._inputs = dict(weights or {}), inputs
 
-    def transformed(self, module: Any) -> Program:
+    def _with_module(self, module: Any) -> Program:
         return RelayProgram(module, self._weights, self._inputs)
 
     def check(self) -> None:
@@ -47,9 +49,28 @@ class RelayProgram(Program):
     def _entry(self) -> Any:
         return self.module[self.entry_name()]
 
-    def parameters(self) -> list[Parameter]:
+    def variables(self) -> list[Any]:
         supplied = [var for var in self._entry().params if var.name_hint not in self._weights]
-        return [_parameter(str(var.name_hint), var.type_annotation) for var in supplied]
+        order = list(self._inputs or ())
+        return sorted(
+            supplied, key=lambda v: order.index(v.name_hint) if v.name_hint in order else 0
+        )
+
+    def parameters(self) -> list[Parameter]:
+        return [_parameter(str(var.name_hint), var.type_annotation) for var in self.variables()]
+
+    def public_functions(self) -> list[str]:
+        """Relay marks none as such. These are the ones that no other function mentions."""
+        printed = normal_form(self.module)
+        called = {n for name, names in printed.mentions.items() for n in names - {name}}
+        return sorted(printed.functions.keys() - called)
+
+    def sort_operands(self) -> tuple[Program, list[int | None]]:
+        operands, axes = zip(*orderings(self._entry()), strict=True)
+        function = relay.Function(self._entry().params, relay.Tuple(list(operands)))
+        module = self.module.clone()
+        module[self.entry_name()] = function
+        return self.transformed(module), list(axes)
 
     def _fits_graph_executor(self) -> bool:
         function = self._entry()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.programs.base import LoadedFunction, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
-from pytest_tvmir.ir.releases import Node, identity, is_buffer
+from pytest_tvmir.ir.releases import Node, is_buffer, kind_of
+from pytest_tvmir.ir.walking import storage_of, views, walk
 from pytest_tvmir.tensors.dtypes import numpy_dtype
 
 
@@ -23,14 +25,29 @@ class TirProgram(Program):
         """Lowering hides a function's buffers, so its signature is that of the `original`."""
         super().__init__(module)
         self._original: TirProgram = original or self
+        self._shows_all_buffers = False
 
-    def transformed(self, module: Any) -> Program:
+    def _with_module(self, module: Any) -> Program:
         return TirProgram(module, self._original)
+
+    def with_all_buffers(self) -> Program:
+        program = copy.copy(self)
+        program._shows_all_buffers = True
+        return program
+
+    def buffer_names(self) -> list[str]:
+        variables = self.variables()
+        return [releases.name_of(variables[place]) for place in self._shown()]
+
+    def _shown(self) -> list[int]:
+        outputs = self._outputs()
+        others = [n for n, v in enumerate(self.variables()) if is_buffer(v) and n not in outputs]
+        return outputs + others if self._shows_all_buffers else outputs
 
     def check(self) -> None:
         releases.check_tir_well_formed(self.module)
 
-    def _variables(self) -> list[Any]:
+    def variables(self) -> list[Any]:
         original = self._original
         return releases.prim_func_parameters(original.module[original.entry_name()])
 
@@ -38,12 +55,12 @@ class TirProgram(Program):
         """The positions of the buffers written; of all buffers if the writes are opaque."""
         original = self._original
         written = _written_buffers(original.module[original.entry_name()])
-        buffers = {place: v for place, v in enumerate(self._variables()) if is_buffer(v)}
-        return [place for place, v in buffers.items() if _storage(v) in written] or list(buffers)
+        buffers = {place: v for place, v in enumerate(self.variables()) if is_buffer(v)}
+        return [place for place, v in buffers.items() if storage_of(v) in written] or list(buffers)
 
     def parameters(self) -> list[Parameter]:
         outputs, parameters = self._outputs(), []
-        for place, var in enumerate(self._variables()):
+        for place, var in enumerate(self.variables()):
             name = releases.name_of(var)
             if is_buffer(var):
                 fields = releases.buffer_fields(var)
@@ -56,14 +73,18 @@ class TirProgram(Program):
         return parameters
 
     def build(self, target: Any) -> Any:
-        return releases.build_tir(self.callable_module(), target)
+        module = self.callable_module()
+        for var, function in list(module.functions.items()):
+            if kind_of(function) != "PrimFunc":  # Relax functions that share its module.
+                del module[var]
+        return releases.build_tir(module, target)
 
     def load(self, built: Any, device: Any) -> LoadedFunction:
         function, parameters = built[self.entry_name()], self.parameters()
-        outputs = [place for place, parameter in enumerate(parameters) if parameter.is_optional]
+        outputs = self._shown()
 
         def run(arguments: Sequence[Any]) -> list[Any]:
-            values = [arrays.to_runtime(v, device) for v in _with_outputs(parameters, arguments)]
+            values = [arrays.to_runtime(v, device) for v in with_outputs(parameters, arguments)]
             function(*values)
             device.sync()
             return arrays.from_runtime([values[place] for place in outputs])
@@ -71,24 +92,19 @@ class TirProgram(Program):
         return run
 
 
-def _storage(buffer: Any) -> int:
-    data = releases.buffer_fields(buffer)["data"]
-    return identity(buffer if data is None else data)
-
-
 def _written_buffers(function: Any) -> set[int]:
-    written, pending = set(), [function.body]
-    while pending:  # Over statements only, through whichever fields hold them.
-        node = Node(pending.pop())
+    written, wholes = set(), dict[int, int]()
+    for node in walk(function.body):
+        wholes |= {storage_of(view): storage_of(whole) for view, whole in views(node)}
         if node.kind == "BufferStore":
-            written.add(_storage(node["buffer"]))
-        written.update(_storage(Node(region)["buffer"]) for region in node["writes"] or ())
-        children = [node[field] for field in ("body", "block", "init", "then_case", "else_case")]
-        pending += [child for child in (*children, *(node["seq"] or ())) if child is not None]
+            written.add(storage_of(node["buffer"]))
+        written.update(storage_of(Node(region)["buffer"]) for region in node["writes"] or ())
+    while fresh := {wholes[view] for view in written & wholes.keys()} - written:
+        written |= fresh
     return written
 
 
-def _with_outputs(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any]:
+def with_outputs(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any]:
     """Zeroed buffers in place of None."""
     known: dict[Symbol | None, int] = {}
     for parameter, argument in zip(parameters, arguments, strict=True):

@@ -29,6 +29,19 @@ class NormalForm:
     ops: tuple[str, ...]
     numbers: tuple[float, ...]
     """The scalar constants."""
+    functions: Mapping[str, str]
+    """The text of each."""
+    mentions: Mapping[str, set[str]]
+    """For each function, the global names in it."""
+
+    def reached_from(self, name: str) -> set[str]:
+        """A function, and those that it may call."""
+        found, pending = set(), [name]
+        while pending:
+            if (name := pending.pop()) in self.functions and name not in found:
+                found.add(name)
+                pending += self.mentions[name]
+        return found
 
 
 def normal_form(
@@ -54,11 +67,14 @@ def normal_form(
                 printed[is_type, name != "main", name] = printer
                 pending |= printer.mentions - done
     printers = [_module_header(node, tensors), *(printed[key] for key in sorted(printed))]
-    texts = filter(None, (printer.out.text() for printer in printers))
+    texts = {printer: printer.out.text() for printer in printers}
+    by_name = {name: printer for (is_type, _, name), printer in printed.items() if not is_type}
     return NormalForm(
-        "\n".join(texts),
+        "\n".join(filter(None, texts.values())),
         tuple(op for printer in printers for op in printer.ops),
         (*tensors.numbers, *(number for printer in printers for number in printer.numbers)),
+        {name: texts[printer] for name, printer in by_name.items()},
+        {name: printer.mentions for name, printer in by_name.items()},
     )
 
 

@@ -72,8 +72,10 @@ class RelaxPrinter(OperatorPrinter):
                     if theirs in bounds
                 ]
                 text = "{" + ", ".join(entries) + "}"
-            else:
+            elif isinstance(value, releases.Array):
                 text = listed(ours for theirs, ours in self.symbols if theirs in list(value))
+            else:
+                text = self.attribute(value)
             if text not in ("{}", "[]"):
                 keywords.append(f"{name}={text}")
         return keywords

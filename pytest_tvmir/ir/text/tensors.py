@@ -11,11 +11,11 @@ import numpy as np
 
 from pytest_tvmir.ir.arrays import host_view
 from pytest_tvmir.ir.text.syntax import call, listed, quoted, short_dtype
-from pytest_tvmir.tensors.comparison import Array, shortest_float
+from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact
+from pytest_tvmir.tensors.literals import shortest_float
 
 _PRINTED_IN_FULL = 16
-_ALIGNMENT = 64  # TVM copies what is not, such as weights mapped from a safetensors file.
 
 
 class TensorPrinter:
@@ -52,20 +52,13 @@ class TensorPrinter:
         # A whole number, or a tensor filled with one, may be the converter's own and equal a
         # weight by chance, as it does the ones of a fresh norm layer.
         is_plain = float(array.flat[0]).is_integer() and array.min() == array.max()
-        if is_plain and array.ndim == 0:
+        if is_plain and (array.ndim == 0 or self._shares_storage):
             return []
         if ty not in self._by_digest:
             self._by_digest[ty] = defaultdict(list)
             for name, weight in self._by_type[ty].items():
                 self._by_digest[ty][_digest(weight)].append(name)
-        names = self._by_digest[ty].get(_digest(array), [])
-        if is_plain and self._shares_storage:
-            return [name for name in names if not _can_be_shared(self._by_type[ty][name])]
-        return names
-
-
-def _can_be_shared(weight: Array) -> bool:
-    return weight.flags.c_contiguous and weight.ctypes.data % _ALIGNMENT == 0
+        return self._by_digest[ty].get(_digest(array), [])
 
 
 def _type(array: Array) -> tuple[str, tuple[int, ...]]:

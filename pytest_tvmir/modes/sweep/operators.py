@@ -40,10 +40,11 @@ def check_operator(test: PendingTest, suite: str, cases: Mapping[str, Case]) -> 
         text,
         matched=tuple(dict.fromkeys(target for o in outcomes for target in o.matched)),
         not_run={name: done for o in outcomes for name, done in o.not_run.items()},
+        framework_version=next((o.framework_version for o in outcomes), None),
         unverified=None if cases else "it has no samples",
     )
-    check.conclude(decide_samples(verdicts, whole, file, test.options.update), whole)
-    bugs = sorted({bug for verdict in verdicts.values() for bug in verdict.entry.bugs})
+    check.conclude(decide_samples(verdicts, whole, file, entries, test.options.update), whole)
+    bugs = sorted({bug.description for verdict in verdicts.values() for bug in verdict.entry.bugs})
     if bugs and not test.not_run:
         test.end_well(pytest.xfail.Exception(f"known bug: {', '.join(bugs)}"))
 

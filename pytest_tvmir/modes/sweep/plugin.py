@@ -29,8 +29,12 @@ def load_suite(name: str) -> ModuleType:
 
 
 class Suite(pytest.Collector):
+    @property
+    def snapshot_folder(self) -> tuple[str, str]:
+        return SWEEPS, self.name.removeprefix("sweep-")
+
     def collect(self) -> Iterator[pytest.Item]:
-        suite = self.name.removeprefix("sweep-")
+        suite = self.snapshot_folder[1]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             operators = load_suite(suite).operators()

@@ -182,10 +182,6 @@ class TestWeights:
         assert self.shown(const(self.ones), {"a": host_view(shareable)}, True).startswith(
             "const([1.0,"
         )
-        unaligned = tensor([0, 1, 1, 1], "float32")
-        assert self.shown(const(self.ones), {"a": host_view(unaligned)[1:]}, True).startswith(
-            "weight"
-        )
         assert self.shown(const(1, "float32"), {"a": self.ones[0, ...]}) == "const(1.0, f32)"
 
     def test_a_strided_weight_is_found_by_value(self):

@@ -1,0 +1,31 @@
+"""What a snapshot of format 1 could not say, or said in another way."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from pytest_tvmir.core.entries import BugLine, Entry
+from pytest_tvmir.core.outcome import Doubt
+
+_NAMES = re.compile(r'(?<=weight\()"(?:[^"\\]|\\.)*"(?: \| "(?:[^"\\]|\\.)*")*')
+
+
+def as_format_1_had_it(entry: Entry, old: Entry) -> Entry:
+    """`entry`, less the differences from `old` that are due to the format alone."""
+    ir = old.ir if _differs_in_weight_names_alone(old.ir, entry.ir) else entry.ir
+    entry = replace(entry, ir=ir, not_run=())
+    # Sweeps did not judge ties, and took drift for a bug.
+    was_not_judged = old.unverified == Doubt.TIES.value
+    was_blamed = entry.unverified == Doubt.DRIFT.value and old.bugs == (BugLine("NumericsError"),)
+    return old if (was_not_judged or was_blamed) and ir == old.ir else entry
+
+
+def _differs_in_weight_names_alone(old: str, new: str) -> bool:
+    """A weight that lay unaligned in memory was listed with all others of the same value."""
+    pairs = zip(_NAMES.findall(old), _NAMES.findall(new), strict=False)
+    return (
+        old != new
+        and _NAMES.sub("", old) == _NAMES.sub("", new)
+        and all(set(now.split(" | ")) <= set(then.split(" | ")) for then, now in pairs)
+    )

@@ -1,0 +1,85 @@
+"""What a run has seen of the tests that exist: the evidence on which pruning may delete."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from pytest_tvmir.session.identity import folder_of, identify
+
+
+class Collected(NamedTuple):
+    folder: str
+    name: str
+    """As its snapshots have it."""
+    has_fixed_ids: bool
+    """Whether its parameters are written in the source, and not made by a hook."""
+    has_fixture: bool
+
+
+class Census:
+    """It covers only the modules that have a folder of snapshots."""
+
+    def __init__(self) -> None:
+        self.tests: dict[str, Collected] = {}
+        """By node id. They were collected, whether or not they were then selected."""
+        self.names: dict[str, set[str]] = {}
+        """By folder, for each module that was imported: what it and its classes define."""
+        self._passed: set[str] = set()
+        self._stopped: set[str] = set()
+
+    def add(
+        self,
+        collector: pytest.Collector,
+        children: Sequence[pytest.Item | pytest.Collector],
+        snapshots: Path,
+    ) -> None:
+        if isinstance(collector, pytest.Directory | pytest.Session) or not snapshots.is_dir():
+            return
+        folder = "/".join(folder_of(collector))
+        if not (snapshots / folder).is_dir():
+            return
+        names = self.names.setdefault(folder, set())
+        if isinstance(collector, pytest.Module):
+            members = vars(collector.obj)
+            classes = [member for member in members.values() if inspect.isclass(member)]
+            names.update(members, *map(dir, classes))
+        for item in children:
+            if isinstance(item, pytest.Item):
+                has_fixture = "tvmir" in getattr(item, "fixturenames", ())
+                name = identify(item).path().stem
+                self.tests[item.nodeid] = Collected(folder, name, _has_fixed_ids(item), has_fixture)
+
+    def observe(self, report: pytest.TestReport) -> None:
+        if not report.passed or hasattr(report, "wasxfail"):
+            self._stopped.add(report.nodeid)
+        elif report.when == "call":
+            self._passed.add(report.nodeid)
+
+    def has_finished(self, nodeid: str) -> bool:
+        """Whether it ran to its end, and so made every check that it has."""
+        return nodeid in self._passed and nodeid not in self._stopped
+
+    def as_plain_data(self) -> dict[str, Any]:
+        """For xdist, whose workers collect and whose controller prunes."""
+        return {
+            "tests": {nodeid: tuple(t) for nodeid, t in self.tests.items()},
+            "names": self.names,
+        }
+
+    def merge(self, plain: Mapping[str, Any]) -> None:
+        self.tests |= {nodeid: Collected(*test) for nodeid, test in plain.get("tests", {}).items()}
+        self.names |= plain.get("names", {})
+
+
+def _has_fixed_ids(item: pytest.Item) -> bool:
+    written: set[str] = set()
+    for mark in item.iter_markers("parametrize"):
+        names = mark.args[0] if mark.args else mark.kwargs["argnames"]
+        written.update(re.findall(r"\w+", names) if isinstance(names, str) else names)
+    return written.issuperset(getattr(getattr(item, "callspec", None), "params", ()))
