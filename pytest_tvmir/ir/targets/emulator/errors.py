@@ -1,0 +1,69 @@
+"""The two ways in which emulation ends without a result."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+_LONGEST_QUOTE = 400
+
+
+class CannotEmulate(Exception):
+    """A limit of the emulator, which says nothing about TVM."""
+
+
+class FaultKind(enum.Enum):
+    OUT_OF_BOUNDS = "access out of bounds"
+    MISALIGNED = "misaligned access"
+    RACE = "race"
+    LOCKSTEP_RACE = "race that a warp in lockstep would hide"
+    BARRIER_DIVERGENCE = "barrier divergence"
+    WARP_DIVERGENCE = "divergence at a warp's shuffle, vote or sync"
+    LAUNCH_LIMIT = "launch past CUDA's limits"
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A thread, and the line of CUDA source that it had come to."""
+
+    block: tuple[int, int, int]
+    index: tuple[int, int, int]
+    line: int
+
+    def __str__(self) -> str:
+        return f"thread {self.index} of block {self.block}"
+
+
+@dataclass(eq=False)
+class KernelFault(Exception):
+    """A kernel did what CUDA does not allow, whatever values came of it."""
+
+    kind: FaultKind
+    kernel: str
+    buffer: str | None
+    threads: tuple[Thread, ...]
+    """None for a launch that is refused, and two for a race or a divergence."""
+    line: int
+    """Counted from 1: that of the first thread, or else of the kernel's signature."""
+    detail: str
+    source: str = field(repr=False)
+
+    def __str__(self) -> str:
+        buffer = f", buffer {self.buffer}" if self.buffer else ""
+        places = [f"{thread} at {quote(self.source, thread.line)}" for thread in self.threads]
+        heading = f"{self.kind.value} in kernel {self.kernel}{buffer}: {self.detail}"
+        return "\n  ".join([heading, *(places or [quote(self.source, self.line)])])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+
+
+def line_of(source: str, line: int) -> str:
+    return source.split("\n")[line - 1].strip()
+
+
+def quote(source: str, line: int) -> str:
+    text = line_of(source, line)
+    ellipsis = " ..." if len(text) > _LONGEST_QUOTE else ""
+    return f"line {line}: {text[:_LONGEST_QUOTE]}{ellipsis}"

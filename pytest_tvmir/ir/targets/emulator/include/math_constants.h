@@ -1,0 +1,7 @@
+// The constants that TVM prints for infinity and NaN.
+#pragma once
+
+#define CUDART_INF __builtin_inf()
+#define CUDART_INF_F __builtin_inff()
+#define CUDART_NAN __builtin_nan("")
+#define CUDART_NAN_F __builtin_nanf("")

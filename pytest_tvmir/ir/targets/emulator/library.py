@@ -1,0 +1,104 @@
+"""Compile the runtime once, and keep it in the user's cache."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import tvm
+
+from pytest_tvmir.ir.targets.emulator import compiler
+from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate
+
+SOURCES = Path(__file__).with_name("runtime")
+
+# A fortified _longjmp refuses to change stacks, and so does a shadow stack.
+_FLAGS = ("-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-fno-semantic-interposition")
+
+
+def cached_runtime(deadline: float | None) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-tvmir")
+    library = folder.absolute() / f"cuda-emulator-{_fingerprint()}.so"
+    if library.exists():
+        return library
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(library.with_suffix(".lock"), deadline):
+            if not library.exists():
+                unfinished = library.with_suffix(f".{os.getpid()}.part")
+                unfinished.touch()
+                try:
+                    compile_runtime(unfinished, deadline)
+                    unfinished.replace(library)
+                finally:
+                    unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise CannotEmulate(
+            f"the emulator's runtime cannot be cached in {folder} ({error.strerror}): "
+            "set XDG_CACHE_HOME to a folder that can be written"
+        ) from None
+    return library
+
+
+def compile_runtime(output: Path, deadline: float | None, *more_flags: str) -> None:
+    # As one unit, so that the checks of an access are inlined into its hook.
+    code = "".join(f'#include "{path}"\n' for path in sorted(SOURCES.glob("*.cc")))
+    includes = [f"-isystem{folder}" for folder in _tvm_include_folders()]
+    try:
+        arguments = [*_FLAGS, *more_flags, *includes, "-ldl", "-o", str(output)]
+        compiler.compile_library(code, arguments, deadline)
+    except compiler.Rejected as error:
+        raise CannotEmulate(f"the emulator does not compile against this TVM: {error}") from None
+
+
+def _tvm_include_folders() -> list[Path]:
+    try:
+        ffi = importlib.import_module("tvm_ffi.libinfo")
+    except ImportError:
+        raise CannotEmulate("the emulator needs a TVM that is built on tvm-ffi") from None
+    package = Path(tvm.__file__).resolve().parent
+    for root in (package, package.parent.parent):  # A wheel, or python/tvm in a checkout.
+        if (root / "include/tvm/runtime/device_api.h").exists():
+            folders = root / "include", ffi.find_include_path(), ffi.find_dlpack_include_path()
+            return [Path(folder) for folder in folders]
+    raise CannotEmulate(f"the emulator needs TVM's C++ headers, and there are none at {package}")
+
+
+def _fingerprint() -> str:
+    """Of everything that the library is made from."""
+    tvm_headers, ffi_headers, _ = _tvm_include_folders()
+    files = [
+        *SOURCES.iterdir(),
+        compiler.HEADERS / "emulator.h",
+        *tvm_headers.glob("tvm/runtime/*.h"),
+        *ffi_headers.glob("tvm/ffi/*.h"),
+        *ffi_headers.glob("tvm/ffi/container/*.h"),
+    ]
+    digest = hashlib.sha256(f"{_FLAGS}{sorted(compiler.identity().splitlines())}".encode())
+    for content in sorted(path.read_bytes() for path in files):
+        digest.update(content)
+    return digest.hexdigest()[:20]
+
+
+@contextmanager
+def _locked(path: Path, deadline: float | None) -> Iterator[None]:
+    """Only saves work: the rename is what keeps a half-written library from being loaded."""
+    import fcntl  # Not on every platform that imports this module.
+
+    with path.open("w") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if deadline is not None and time.monotonic() > deadline:
+                    raise CannotEmulate(
+                        "the emulator's runtime was still being compiled at the time limit"
+                    ) from None
+                time.sleep(0.05)
+        yield
