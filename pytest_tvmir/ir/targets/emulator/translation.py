@@ -19,6 +19,8 @@ _ARRAY = re.compile(
 _ASM = re.compile(r"\b(?:asm|__asm__)(?:\s+(?:volatile|__volatile__))?\s*\(")
 _VOLATILE = re.compile(r"\bvolatile ")
 _VECTOR_ACCESS = re.compile(r"\*\((\w+)\*\)\(")
+_INDEX = re.compile(r"\b(threadIdx|blockIdx)\b")
+_CALL_OR_ACCESS = re.compile(r"\w\(|\[|->|(?<![\w)])\*(?! )")
 _LOOP_CONDITION = re.compile(r"^(for \([^;]*;|while \()")
 _DIVISION = re.compile(
     r"""(?P<text> "(?:\\.|[^"\\])*" | /\*.*?\*/ | //.* )
@@ -26,6 +28,9 @@ _DIVISION = re.compile(
     """,
     re.VERBOSE,
 )
+
+# Read once a function, since a call for each use is slow to compile and to run.
+_COPY_INDICES = " const auto threadIdx_copy = threadIdx, blockIdx_copy = blockIdx;"
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ def translate(source: str) -> tuple[str, list[Kernel]]:
         text = line.strip()
         if signature := _FUNCTION.fullmatch(text):
             function, at_statement = _kernel(signature, number), True
+            lines[number - 1] += _COPY_INDICES
             if signature["kind"] == "__global__":
                 kernels.append(function)
         elif line == "}":
@@ -63,7 +69,7 @@ def translate(source: str) -> tuple[str, list[Kernel]]:
                 lines[number - 1] = _statement(text, number, function)
             elif text.startswith("} else if ("):
                 marked = text.replace("(", f"(emulator::at_line({number}), ", 1)
-                lines[number - 1] = _with_checked_operators(marked)
+                lines[number - 1] = _expressions(marked)
             at_statement = text.endswith((";", "{", "}"))
     return "\n".join(lines), kernels
 
@@ -81,10 +87,9 @@ def _statement(text: str, line: int, function: Kernel) -> str:
         return f"{mark}; {_declaration(array, line, function)}"
     if text == "return;":
         return f"{mark}; emulator::return_early(); return;"
-    text = _with_checked_operators(text)
     if _LOOP_CONDITION.match(text):
-        return _LOOP_CONDITION.sub(rf"\1 {mark},", text)
-    return f"{mark}; {text}"
+        return _LOOP_CONDITION.sub(rf"\1 {mark},", _expressions(text))
+    return f"{mark}; {_expressions(text)}" if _CALL_OR_ACCESS.search(text) else _expressions(text)
 
 
 def _declaration(array: re.Match[str], line: int, function: Kernel) -> str:
@@ -101,6 +106,7 @@ def _declaration(array: re.Match[str], line: int, function: Kernel) -> str:
     return f"auto* {name} = static_cast<{element}*>(emulator::{memory});"
 
 
-def _with_checked_operators(text: str) -> str:
+def _expressions(text: str) -> str:
     text = _DIVISION.sub(lambda found: found["text"] or f"/ emulator::NoTrap() {found[0]}", text)
-    return _VECTOR_ACCESS.sub(r"*emulator::aligned<\1>(", text)
+    text = _VECTOR_ACCESS.sub(r"*emulator::aligned<\1>(", text)
+    return _INDEX.sub(r"\1_copy", text)

@@ -4,7 +4,13 @@
 #include "cuda_fp16.h"
 
 using __nv_bfloat16 = emulator::NarrowFloat<8>;
-using __nv_bfloat162 = emulator::Vector2<__nv_bfloat16>;
+
+// TVM's source calls its constructor.
+struct __nv_bfloat162 : emulator::Vector2<__nv_bfloat16> {
+  __nv_bfloat162() = default;
+  __nv_bfloat162(__nv_bfloat16 x, __nv_bfloat16 y) : Vector2{x, y} {}
+};
+
 using nv_bfloat16 = __nv_bfloat16;
 using nv_bfloat162 = __nv_bfloat162;
 

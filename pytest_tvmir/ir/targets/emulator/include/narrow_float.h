@@ -15,7 +15,7 @@ struct NarrowFloat {
   EMULATOR_UNCHECKED NarrowFloat(T value) : bits(narrow(double(value), kExponentBits)) {}
   operator float() const { return widen(bits, kExponentBits); }
 
-  // Not trivial, for the reason in vectors.h.
+  // g++ does not report the accesses of a trivial copy into or out of a call.
   NarrowFloat(const NarrowFloat& other) : bits(other.bits) {}
   void operator=(const NarrowFloat& other) { bits = other.bits; }
 
