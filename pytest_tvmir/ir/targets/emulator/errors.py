@@ -43,7 +43,7 @@ class KernelFault(Exception):
     kernel: str
     buffer: str | None
     threads: tuple[Thread, ...]
-    """None for a launch that is refused, and two for a race or a divergence."""
+    """Empty for a launch that is refused. A race has two: the later access comes first."""
     line: int
     """Counted from 1: that of the first thread, or else of the kernel's signature."""
     detail: str

@@ -15,7 +15,7 @@ from pytest_tvmir.ir.targets.emulator.errors import (
     quote,
 )
 
-_KINDS = (None, *FaultKind)
+_KINDS = (None, *FaultKind)  # In the order of the C++ enum.
 _ACCESSED_NAME = re.compile(r"(\w+)\)?\[|\*\)\((\w+) \+")
 
 

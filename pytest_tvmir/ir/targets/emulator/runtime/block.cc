@@ -27,6 +27,7 @@ Index unflatten(uint64_t number, Index size) {
 }
 
 void run_kernel() {
+  at_line(current_launch().line);
   current_launch().call(current_launch().arguments);
   settle_write();
   running->state = State::kFinished;

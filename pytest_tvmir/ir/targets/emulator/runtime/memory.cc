@@ -1,6 +1,7 @@
 #include "memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "finding.h"
 
@@ -21,7 +22,9 @@ void unmap_pages(Span span) {
 }
 
 Span map_pages_or_stop(size_t bytes) {
-  const Span span = map_pages(bytes);
+  // The system would grant more, and kill the process once it was used.
+  static const size_t most_bytes = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4;
+  const Span span = bytes <= most_bytes ? map_pages(bytes) : Span{};
   if (!span.begin) {
     stop(found(Kind::kCannotEmulate, "the input is too large to emulate in this machine's memory"));
   }
