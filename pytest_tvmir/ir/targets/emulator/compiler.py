@@ -17,7 +17,7 @@ from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate
 HEADERS = Path(__file__).with_name("include")
 COMMON_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", f"-I{HEADERS}")
 
-_OLDEST_GCC = 9
+_OLDEST_GCC = 10
 _ADVICE = f"install g++ {_OLDEST_GCC} or newer (on Debian or Ubuntu: apt install g++)"
 
 
