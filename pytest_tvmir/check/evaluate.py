@@ -9,6 +9,7 @@ from dataclasses import replace
 from pytest_tvmir.check.doubts import find_doubt
 from pytest_tvmir.check.execution import require_well_formed
 from pytest_tvmir.check.garbage import one_collection
+from pytest_tvmir.check.kernels import scheduled_text
 from pytest_tvmir.check.module_before import ModuleBefore
 from pytest_tvmir.check.other_functions import with_other_functions
 from pytest_tvmir.check.passes import Passes
@@ -92,6 +93,9 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
         require_well_formed(program, supervisor)
         if case.function is not None:
             program.entry_name()  # Raises if there is no such function.
+        if case.kernels:
+            outcome = Outcome()  # If the schedule fails, there is no text.
+            outcome = Outcome(scheduled_text(program, supervisor))
         if outcome.text == case.verified_text:
             return replace(outcome, is_unchanged=True)
         if case.unverified:
@@ -100,7 +104,7 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
         found = with_other_functions(
             blamed(trial.run(program, printed)), reference, program, printed
         )
-        return replace(found, ir=printed.text, ops=printed.ops, preamble=preamble)
+        return replace(found, ir=outcome.ir, ops=outcome.ops, preamble=preamble)
     except (Failed, CheckError) as error:
         return blamed(replace(outcome, failures=(trial.diagnosed(failure_of(error)),)))
 

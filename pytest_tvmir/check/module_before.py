@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pytest_tvmir.check.execution import Execution, execute
 from pytest_tvmir.check.reference import Outputs, Reference
 from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.check.targets import targets_for
+from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.samples import Origin, Sample, SampleId
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.interface import Frontend
@@ -33,6 +34,8 @@ class ModuleBefore(Reference):
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         execution = self._execute(samples, self._under_test)
+        if execution.not_run:
+            raise Unavailable(f"the module before the passes has no reference. {execution.not_run}")
         if execution.failure is None:
             return dict(execution.outputs)
         if failure := self._execute(samples, ()).failure:
@@ -56,7 +59,7 @@ class ModuleBefore(Reference):
         while left and not outputs:
             execution = self._execute(left, self._under_test)
             outputs = execution.outputs
-            if execution.failure and left.pop(execution.failure.sample, None) is None:
+            if execution.failure is None or left.pop(execution.failure.sample, None) is None:
                 break
         return [outputs.get(key) for key in keys]
 
@@ -67,6 +70,7 @@ class ModuleBefore(Reference):
         frontend = self.frontend
         assert frontend.program is not None
         arguments = {key: frontend.arguments(sample) for key, sample in samples.items()}
+        (target,) = targets_for(frontend.program, [LLVM])
         # A build runs passes too, and a broken one would agree with itself.
         with passes.context_without(without):
-            return execute(self.observed(frontend.program), LLVM, arguments, self._supervisor)
+            return execute(self.observed(frontend.program), target, arguments, self._supervisor)

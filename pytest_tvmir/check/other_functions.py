@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from pytest_tvmir.check.passes import Passes, changed_functions
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.trial import Trial
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.samples import FIRST, Sample
@@ -46,7 +46,8 @@ def with_other_functions(
             except _NotRun as reason:
                 reasons[name] = str(reason)
             else:
-                outcome = _merged(outcome, [_in_function(f, name) for f in found.failures])
+                failures = tuple(_in_function(failure, name) for failure in found.failures)
+                outcome = _merged(outcome, replace(found, failures=failures))
                 ran |= printed.reached_from(name)
     return replace(
         outcome, functions_not_run={n: why for n, why in reasons.items() if n not in ran}
@@ -70,7 +71,7 @@ def _against_before(passes: Passes, name: str, module: Any, printed: NormalForm)
         raise _NotRun("its inputs cannot be made") from None
     try:
         _ = reference.expected
-    except SourceError:
+    except (SourceError, Unavailable):
         if reference.needs_the_passes:
             raise _NotRun("it cannot be built without the passes, so it has no reference") from None
         raise _NotRun("it does not run before the passes") from None
@@ -92,13 +93,14 @@ def _with_junk_and_all_buffers(
     # The reference has vouched for the passes that the build needs.
     case = replace(case, reference=None, inputs=first.args, kwargs=first.kwargs)
     reference = _module_before(passes, case, under_test=())
-    with suppress(SourceError):
+    with suppress(SourceError, Unavailable):
         if not compare(
             outcome.outputs, reference.expected[FIRST][: len(outcome.outputs)], reference.tolerance
         ):
             trial = Trial(reference, passes.supervisor)
             found = passes.with_blame(trial.run(after, printed), trial)
-            return _merged(outcome, [f for f in found.failures if f.kind is not SourceError])
+            failures = tuple(f for f in found.failures if f.kind is not SourceError)
+            return _merged(outcome, Outcome(failures=failures))
     return outcome
 
 
@@ -114,10 +116,11 @@ def _in_function(failure: Failure, name: str) -> Failure:
     return replace(failure, function=name, inputs=inputs)
 
 
-def _merged(outcome: Outcome, failures: Sequence[Failure]) -> Outcome:
-    wrong = {failure.target for failure in failures}
-    matched = tuple(target for target in outcome.matched if target not in wrong)
-    return replace(outcome, failures=(*outcome.failures, *failures), matched=matched)
+def _merged(outcome: Outcome, found: Outcome) -> Outcome:
+    wrong = {failure.target for failure in found.failures}
+    matched = tuple(t for t in outcome.matched if t not in wrong and t.name not in found.not_run)
+    failures, not_run = (*outcome.failures, *found.failures), {**found.not_run, **outcome.not_run}
+    return replace(outcome, failures=failures, matched=matched, not_run=not_run)
 
 
 def _signature(parameters: Iterable[Parameter]) -> list[Any]:

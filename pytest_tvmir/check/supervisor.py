@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from pytest_tvmir.core.case import Settings
-from pytest_tvmir.core.errors import CheckError, CrashError, SourceError, UsageError
+from pytest_tvmir.core.errors import CheckError, CrashError, SourceError, Unavailable, UsageError
 from pytest_tvmir.core.failure import Death, Failed, Failure, Stage, Step
 from pytest_tvmir.core.locations import frames_of
 from pytest_tvmir.core.raising import Raised
@@ -40,7 +40,7 @@ class Supervisor:
         self.kept: Any = None
         """The last value given to `keep`, here or in a child that has since died."""
         self._started = time.monotonic()
-        self._deadline = self._after(0)
+        self.deadline = self._after(0)
         self._report: Report = lambda attribute, value: None
         if settings.isolate != "none" and not CAN_FORK:
             self.note("isolation is off: it needs Linux's fork")
@@ -51,7 +51,7 @@ class Supervisor:
 
     @property
     def is_overdue(self) -> bool:
-        return self._deadline is not None and time.monotonic() >= self._deadline
+        return self.deadline is not None and time.monotonic() >= self.deadline
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -78,7 +78,7 @@ class Supervisor:
         except Overdue as overdue:
             cause = "capturing or running the model ran past the time limit (--tvm-timeout)"
             raise SourceError("\n".join([cause, *map(str, frames_of(overdue))])) from None
-        self._deadline = self._after(0)
+        self.deadline = self._after(0)
 
     @contextmanager
     def doing(self, step: Step, kind: type[CheckError]) -> Iterator[None]:
@@ -86,7 +86,7 @@ class Supervisor:
         self._set("step", step)
         try:
             yield
-        except (Failed, CheckError, UsageError):
+        except (Failed, CheckError, UsageError, Unavailable):
             raise
         except Exception as error:
             failed = Failed(Failure.at(step, kind, cause=Raised.of(error)))
@@ -104,6 +104,8 @@ class Supervisor:
 
     def running(self, work: Callable[[], T], target: Target) -> T:
         """Build and run generated code."""
+        if target.is_emulated and not target.missing_device:
+            return self._in_child_only(work)
         isolated = self.settings.isolate != "none"
         needs_cuda = target.kind in ("cuda", "nvptx") and not target.missing_device
         if isolated and needs_cuda and cuda_driver.has_started():
@@ -115,12 +117,10 @@ class Supervisor:
         return self._run(work, isolated, 0.0)
 
     def _run(self, work: Callable[[], T], isolated: bool, grace: float, quiet: bool = False) -> T:
-        deadline = None if self._deadline is None else self._deadline + grace
+        deadline = None if self.deadline is None else self.deadline + grace
         if isolated and CAN_FORK:
             try:
-                return run_in_child(self._for_child(work), self._set, deadline, quiet)
-            except ChildDied as died:
-                raise self._crash(died.exit_code, stderr=died.stderr) from None
+                return self._in_child(work, deadline, quiet)
             except NoChild as refusal:
                 self.note(f"isolation is off where no child process could start: {refusal}")
         try:
@@ -128,6 +128,19 @@ class Supervisor:
                 return work()
         except Overdue as overdue:
             raise self._crash(None, frames=frames_of(overdue)) from None
+
+    def _in_child_only(self, work: Callable[[], T]) -> T:
+        """For the emulator, which takes the place of TVM's cuda device for good."""
+        try:
+            return self._in_child(work, self.deadline, quiet=False)
+        except NoChild as refusal:
+            raise Unavailable(f"no child process could start: {refusal}") from None
+
+    def _in_child(self, work: Callable[[], T], deadline: float | None, quiet: bool) -> T:
+        try:
+            return run_in_child(self._for_child(work), self._set, deadline, quiet)
+        except ChildDied as died:
+            raise self._crash(died.exit_code, stderr=died.stderr) from None
 
     def _crash(self, exit_code: int | None, **traces: Any) -> Failed:
         death = Death(exit_code, self.settings.timeout, **traces)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.targets import LLVM, Target
-from pytest_tvmir.ir.targets import cuda_driver, devices
-from pytest_tvmir.isolation.child import run_in_child
+from pytest_tvmir.core.targets import EMULATED_CUDA, LLVM, Target
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.targets import cuda_driver, devices, emulator, schedules
+from pytest_tvmir.isolation.child import ChildDied, Report, run_in_child
 from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
 
 
@@ -33,16 +36,58 @@ def select_targets(asked: Sequence[str], keep_all: bool) -> tuple[list[Target], 
     return [target for target in found if not target.missing_device], notes
 
 
+def targets_for(program: Program, asked: Sequence[Target]) -> list[Target]:
+    """A module that is scheduled for a GPU cannot run on llvm."""
+    if not schedules.is_for_a_gpu(program.module):
+        return list(asked)
+    return list(dict.fromkeys(gpu_target(asked) if t.kind == "llvm" else t for t in asked))
+
+
+def gpu_target(asked: Sequence[Target]) -> Target:
+    """Where CUDA kernels can run: on a device if there is one, and else emulated."""
+    usable = (target for target in asked if target.kind == "cuda" and not target.missing_device)
+    return next(usable, None) or _default_gpu()
+
+
+@functools.cache
+def _default_gpu() -> Target:
+    if cuda_driver.has_driver() and not (cuda := _resolve(["cuda"])[0]).missing_device:
+        return cuda
+    return _resolve([EMULATED_CUDA])[0]
+
+
 def _resolve(names: Iterable[str]) -> list[Target]:
-    unique = list(dict.fromkeys(name.strip() for name in names))
-    if unique == [LLVM.name]:
-        return [LLVM]
+    unique = dict.fromkeys(name.strip() for name in names)
+    return [LLVM if name == LLVM.name else _resolved(name) for name in unique]
 
-    def resolve(*_: object) -> list[Target]:
-        return [devices.resolve(name) for name in unique]
 
+def _resolved(name: str) -> Target:
+    if devices.is_emulated(name):
+        target = devices.resolve(name)
+        return replace(target, missing_device=target.missing_device or _why_no_emulation())
     # Looking for a device starts CUDA, which this process must not do if its forks are to.
     if CAN_FORK and not cuda_driver.has_started():
         with suppress(NoChild):
-            return run_in_child(resolve, print, None, quiet=True)
-    return resolve()
+            return run_in_child(lambda report: devices.resolve(name), print, None, quiet=True)
+    return devices.resolve(name)
+
+
+@functools.cache
+def _why_no_emulation() -> str | None:
+    """It also compiles the emulator's runtime, so that no check's time goes into that."""
+
+    def attempt(report: Report) -> str | None:
+        try:
+            emulator.install(None)
+        except emulator.CannotEmulate as reason:
+            return str(reason)
+        return None
+
+    if not CAN_FORK:
+        return "emulation needs Linux's fork"
+    try:
+        return run_in_child(attempt, print, None, quiet=True)
+    except NoChild as refusal:
+        return f"emulation needs a child process, and none could start: {refusal}"
+    except ChildDied:
+        return "the emulator does not start with this TVM"

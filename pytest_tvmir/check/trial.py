@@ -13,6 +13,7 @@ from pytest_tvmir.check.more_samples import add_samples
 from pytest_tvmir.check.probes.search import Finding, Prober
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.supervisor import Supervisor
+from pytest_tvmir.check.targets import gpu_target, targets_for
 from pytest_tvmir.check.ties import outputs_with_ties
 from pytest_tvmir.core.errors import NumericsError, SourceError
 from pytest_tvmir.core.failure import Blame, Failure, Stage, Step, Ties, failure_of
@@ -41,7 +42,7 @@ class Trial:
         self._may_order_ties = may_order_ties(printed.ops)
         prober = self._prober(program, printed)
         executions, failures, matched = [], [], []
-        for target in self._supervisor.settings.targets:
+        for target in self._targets(program):
             executions.append(execution := self._execute(program, target, prober))
             if prober and (finding := execution.found or self._supervisor.kept):
                 failure = self._probe_failure(program, execution, prober, finding)
@@ -62,7 +63,9 @@ class Trial:
         )
 
     def fails_alike(self, failure: Failure, program: Program) -> bool:
-        execution = self._execute(program, failure.target or LLVM)
+        asked = self._supervisor.settings.targets  # A stage before the schedule runs on llvm.
+        (target,) = targets_for(program, [failure.target if failure.target in asked else LLVM])
+        execution = self._execute(program, target)
         if execution.failure:
             return execution.failure.kind is failure.kind
         return any(self._comparer.suspects(execution))
@@ -78,6 +81,10 @@ class Trial:
             return failure_of(error)
         sample = reference.samples[failure.sample]
         return self._diagnosed(Suspect(failure, sample, [], expected, reference.tolerance))
+
+    def _targets(self, program: Program) -> list[Target]:
+        asked = self._supervisor.settings.targets
+        return [gpu_target(asked)] if self.reference.case.kernels else targets_for(program, asked)
 
     def _diagnosed(self, suspect: Suspect) -> Failure:
         frontend, failure = self.reference.frontend, suspect.failure

@@ -26,6 +26,8 @@ class Case:
     atol: float | None = None
     unverified: str | None = None
     function: str | None = None
+    kernels: str | None = None
+    """If given, the text is that of the kernels, and they are what runs."""
     passes: Any = None
     """If given, the model is IR to which they are applied."""
     imported: Any = None

@@ -60,4 +60,4 @@ class UsageError(ValueError):
 
 
 class Unavailable(Exception):
-    """This TVM lacks what the check is about, so its test is skipped."""
+    """This TVM, or the plugin, lacks what a check or a target needs. That is a skip."""

@@ -47,6 +47,16 @@ class Death:
     frames: tuple[Frame, ...] = ()
 
 
+@dataclass(frozen=True)
+class BadKernel:
+    """The emulator saw a kernel do what CUDA does not allow."""
+
+    kind: str
+    report: str
+    """Names the kernel, the buffer, the threads and their lines."""
+    source: Attachment
+
+
 class Ties(Enum):
     """The cause of a failure that may be no more than another order of equal elements."""
 
@@ -104,10 +114,10 @@ class Culprit:
 
 
 @dataclass(frozen=True)
-class Repro:
-    """A standalone script that fails in the same way."""
+class Attachment:
+    """The text of a file that goes with a failure, and where it has been saved."""
 
-    source: str
+    text: str
     path: str | None = None
     why_unsaved: str | None = None
 
@@ -119,11 +129,12 @@ class Failure:
     subject: str = ""
     target: Target | None = None
     sample: SampleId = FIRST
-    cause: Raised | Death | Ties | str | None = None
-    """Someone else's exception, a crash, ties, or the words of one of our own errors."""
+    cause: Raised | Death | BadKernel | Ties | str | None = None
+    """A string is the words of one of our own errors."""
     mismatch: Mismatch | None = None
     culprit: Culprit | None = None
-    repro: Repro | None = None
+    repro: Attachment | None = None
+    """A standalone script that fails in the same way."""
     function: str | None = None
     """Set where it is not the function that the test's inputs are for."""
     buffer: str | None = None

@@ -13,9 +13,9 @@ from pytest_tvmir.core.errors import (
     NumericsError,
     SourceError,
 )
-from pytest_tvmir.core.failure import Aspect, Failure, Mismatch
+from pytest_tvmir.core.failure import Aspect, BadKernel, Failure, Mismatch
 from pytest_tvmir.core.raising import Raised
-from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 
 # A read outside a buffer gives any of these, and another the next time.
 AT_RUN_TIME = {kind.__name__: kind for kind in (NumericsError, CrashError, ExecutionError)}
@@ -33,9 +33,10 @@ class KnownBug:
         return self.reason if self.target is None else f"{self.reason} (on {self.target})"
 
     def is_on(self, target: Target | None) -> bool:
-        return self.target is None or (
-            target is not None and self.target in (target.name, target.kind)
-        )
+        if self.target is None or target is None:
+            return self.target is None
+        is_emulator = self.target == EMULATED_CUDA and target.is_emulated
+        return is_emulator or self.target in (target.name, target.kind)
 
     def explains(self, failure: Failure) -> bool:
         return (
@@ -63,6 +64,8 @@ def _symptom(failure: Failure) -> str:
         words.append(f"for lack of a converter for {', '.join(failure.missing_ops)}")
     elif failure.mismatch:
         words.append(f"in {' and '.join(_aspects(failure.mismatch)) or 'the number of outputs'}")
+    elif isinstance(failure.cause, BadKernel):
+        words.append(f"from a kernel's {failure.cause.kind}")
     elif isinstance(failure.cause, Raised):
         origin = failure.cause.origin
         words.append(f"from {failure.cause.name}" + (f" in {origin}" if origin else ""))

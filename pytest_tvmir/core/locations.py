@@ -13,6 +13,7 @@ _PLUGIN = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _MACHINERY = {"torch", "tvm_ffi", "_ffi", "_pytest", "pluggy", "numpy"}
 _FRAMES = 3
+REPRO_FILE = "<repro>"
 
 
 class Frame(NamedTuple):
@@ -30,6 +31,11 @@ def frames_of(error: BaseException) -> tuple[Frame, ...]:
     return tuple(Frame(f.filename, f.lineno, f.name) for f in frames[-_FRAMES:])
 
 
+def is_ours(filename: str) -> bool:
+    """The plugin's own code, or a script of its making."""
+    return filename == REPRO_FILE or Path(filename).is_relative_to(_PLUGIN)
+
+
 @functools.cache
 def is_of_interest(filename: str) -> bool:
     path = Path(filename)
@@ -37,7 +43,7 @@ def is_of_interest(filename: str) -> bool:
     return (
         path.suffix == ".py"
         and not is_standard
-        and not path.is_relative_to(_PLUGIN)
+        and not is_ours(filename)
         and ("frontend" in path.parts or not _MACHINERY & set(path.parts))
     )
 

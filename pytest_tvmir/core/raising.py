@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pytest_tvmir.core.errors import CheckError, Unavailable, UsageError
-from pytest_tvmir.core.locations import Frame, frames_of, is_of_interest
+from pytest_tvmir.core.locations import Frame, frames_of, is_of_interest, is_ours
 
 # Blank lines, and the C++ stack that older TVM puts before the cause.
 _NOISE = re.compile(r"\s*$|Traceback \(most|  \d+: |\s+at /|  File \".*\.(cc|h)\"")
@@ -25,10 +25,18 @@ class Raised:
     frames: tuple[Frame, ...] = ()
     origin: str | None = None
     """The function that raised, or that made the call into TVM's core which did."""
+    site: tuple[str, int] | None = None
+    """The file and line, outside the plugin, where it began. It tells one error from another."""
 
     @classmethod
     def of(cls, error: BaseException) -> Raised:
-        return cls(type(error).__name__, tuple(_message(error)), frames_of(error), _origin(error))
+        return cls(
+            type(error).__name__,
+            tuple(_message(error)),
+            frames_of(error),
+            _origin(error),
+            _site(error),
+        )
 
     def __str__(self) -> str:
         first, *rest = self.message
@@ -44,6 +52,13 @@ def failing_as(kind: type[CheckError], what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise kind(f"{what}: {Raised.of(error)}") from None
+
+
+def _site(error: BaseException) -> tuple[str, int] | None:
+    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    if frames and is_ours(frames[-1][0]) and error.__context__ is not None:
+        return _site(error.__context__)  # We have only put it in other words.
+    return frames[-1] if frames and not is_ours(frames[-1][0]) else None
 
 
 def _origin(error: BaseException) -> str | None:

@@ -15,6 +15,9 @@ class Target:
     """What TVM builds the target from: a kind, a tag or JSON."""
     missing_device: str | None = None
     """Why nothing can run on it here."""
+    is_emulated: bool = False
+    """Whether its CUDA kernels run on the CPU."""
 
 
+EMULATED_CUDA = "emulated-cuda"
 LLVM = Target("llvm", "llvm", "llvm")

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.core.targets import Target
 from pytest_tvmir.tensors.comparison import Array, Tolerance
 
 Observed = Mapping[str, list[Any]]
@@ -30,13 +30,8 @@ class Replayed:
     expected: list[Any]
 
 
-@dataclass(frozen=True)
-class Script:
-    """A standalone repro in three parts, so that a failure can be told by where it happens."""
-
-    setup: str
-    tvm: str
-    comparison: str
+Script = dict[Stage, str]
+"""A standalone repro in parts, so that a failure can be told by where it happens."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +39,8 @@ class Part:
     """Some ops of a graph, ready to be written out for any values of their inputs."""
 
     inputs: Sequence[Array]
-    write: Callable[[Sequence[Array], int, Target, Tolerance], Script]
-    """Takes inputs, the most elements to spell out for a tensor, a target and a tolerance."""
+    write: Callable[[Sequence[Array], int, Failure, Tolerance], Script]
+    """Takes inputs, the most elements to spell out for a tensor, the failure and a tolerance."""
 
 
 class Graph(ABC):

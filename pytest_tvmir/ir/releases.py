@@ -30,6 +30,7 @@ else:
 __all__ = ["Array", "DataType", "Map", "Shape", "Tensor"]
 
 tir = getattr(tvm, "tirx", None) or tvm.tir
+IS_SCHEDULED = f"{tir.__name__.rpartition('.')[2]}.is_scheduled"
 empty_tensor: Callable[..., Any] = getattr(tvm.runtime, "empty", None) or tvm.nd.empty
 
 _NAMESPACE = re.compile(r"^(ir|prim|tirx?|s_tir|relax\.expr|relax|target)\.(?=\w+$)")
@@ -293,14 +294,14 @@ def check_tir_well_formed(module: Any) -> None:
     getattr(with_blocks, "verify_well_formed", tir.analysis.verify_well_formed)(module)
 
 
-def build_relax(module: Any, target: Any) -> tuple[Any, Any]:
+def build_relax(module: Any, target: Any, scheduled_for: Any = None) -> tuple[Any, Any]:
     """The executable, and for a GPU the module as the target's own pipeline has scheduled it."""
     if "gpu" not in target.keys or not hasattr(relax, "get_default_pipeline"):
         return relax.build(module, target), None
     lowered = []
 
     def pipeline(module: Any) -> Any:
-        lowered.append(relax.get_default_pipeline(target)(module))
+        lowered.append(relax.get_default_pipeline(scheduled_for or target)(module))
         return lowered[-1]
 
     parameters = inspect.signature(relax.build).parameters
@@ -308,10 +309,12 @@ def build_relax(module: Any, target: Any) -> tuple[Any, Any]:
     return relax.build(module, target, **{keyword: pipeline}), lowered[-1]
 
 
+def with_default_gpu_schedule(module: Any, target: Any) -> Any:
+    with target:
+        return getattr(tvm, "s_tir", tir).transform.DefaultGPUSchedule()(module)
+
+
 def build_tir(module: Any, target: Any) -> Any:
-    if "gpu" in target.keys:
-        with target:  # It leaves a function that has a schedule alone.
-            module = getattr(tvm, "s_tir", tir).transform.DefaultGPUSchedule()(module)
     return getattr(tir, "build", tvm.build)(module, target=target)
 
 

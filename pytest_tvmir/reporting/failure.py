@@ -6,7 +6,16 @@ import re
 import signal
 from collections.abc import Sequence
 
-from pytest_tvmir.core.failure import Blame, Culprit, Death, Failure, Stage, Ties
+from pytest_tvmir.core.failure import (
+    Attachment,
+    BadKernel,
+    Blame,
+    Culprit,
+    Death,
+    Failure,
+    Stage,
+    Ties,
+)
 from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.samples import Origin, SampleId
@@ -69,15 +78,23 @@ def lines_of(failure: Failure) -> list[str]:
     if failure.right_on:
         right = ", ".join(target.name for target in failure.right_on)
         lines.append(f"{right} is right, so the IR is: look at this target's schedule and code")
-    if failure.repro and failure.repro.path:
-        lines.append(f"repro: {failure.repro.path}")
-    elif failure.repro and failure.repro.why_unsaved:
-        lines.append(f"The repro could not be saved: {failure.repro.why_unsaved}")
+    if failure.is_in_values and failure.target and failure.target.kind == "cuda":
+        lines.append("TVM compiles CUDA with fast math, which changes some results, such as powf's")
+    if isinstance(failure.cause, BadKernel):
+        lines += _attachment_lines("CUDA source", failure.cause.source)
+    if failure.repro:
+        lines += _attachment_lines("repro", failure.repro)
     if failure.sweep_sample is not None:
         head = f"sample {failure.sweep_sample}: {head}"
     if failure.import_number is not None:
         lines.append(f"in import {failure.import_number} of the test")
     return [head, *lines]
+
+
+def _attachment_lines(label: str, attachment: Attachment) -> list[str]:
+    if attachment.why_unsaved:
+        return [f"The {label} could not be saved: {attachment.why_unsaved}"]
+    return [f"{label}: {attachment.path}"] if attachment.path else []
 
 
 def _symptom(failure: Failure) -> list[str]:
@@ -91,6 +108,8 @@ def _symptom(failure: Failure) -> list[str]:
         doing += f", in the function {failure.function}" + "," * (failure.stage is Stage.COMPARE)
     if isinstance(cause, Death):
         return _death_lines(cause, doing)
+    if isinstance(cause, BadKernel):
+        return f"{doing} failed: {cause.report}".splitlines()
     if mismatch is None:
         text = f"{doing} failed: {cause}" if isinstance(cause, Raised) else str(cause)
         return text.splitlines() or [""]

@@ -47,6 +47,8 @@ def _head(run: RunRecord) -> str:
     text = f"## TVM IR checks\n\n{plural(len(run.checks), 'check')}: {', '.join(parts)}."
     if run.versions:
         text += f" TVM {_code(run.versions.tvm)}, torch {_code(run.versions.torch)}."
+    if targets := sorted({target for check in run.checks for target in check.targets}):
+        text += f" Targets: {', '.join(map(_code, targets))}."
     return text + (" **The run was cut short.**\n" if run.is_cut_short else "\n")
 
 

@@ -46,6 +46,7 @@ class Checker:
         unverified: str | None = None,
         name: str | None = None,
         function: str | None = None,
+        kernels: str | None = None,
     ) -> Result:
         """Convert a model, run it against its reference, and compare its IR with the snapshot.
 
@@ -63,6 +64,7 @@ class Checker:
             unverified: A reason to snapshot the IR without running it.
             name: Tells this check from the test's others.
             function: The function of the module that the inputs and the reference are for.
+            kernels: "cuda" for a second snapshot, of the kernels as that target schedules them.
         """
         case = Case(
             model,
@@ -77,6 +79,7 @@ class Checker:
             atol=atol,
             unverified=unverified,
             function=function,
+            kernels=kernels,
         )
         return self._run(case, name)
 
@@ -131,15 +134,18 @@ class Checker:
 
     def _evaluate(self, case: Case, name: str | None) -> Result:
         _validate(case)
-        key = self._free_name(name)
-        outcome = self._outcome(case, name)
-        self._names.add(key)
+        kernels_name = case.kernels and f"{name + '.' if name else ''}{case.kernels}-kernels"
+        keys = {self._free_name(name), self._free_name(kernels_name or name)}
+        outcome = self._outcome(replace(case, kernels=None), name, name)
+        if case.kernels:
+            self._outcome(case, kernels_name, name)
+        self._names |= keys
         if outcome.weakness:
             warning = f"this check proves little: {outcome.weakness}"
             warnings.warn(warning, WeakCheckWarning, stacklevel=4)
         return Result(outcome.ir or "", list(outcome.ops), outcome.outputs)
 
-    def _outcome(self, case: Case, name: str | None) -> Outcome:
+    def _outcome(self, case: Case, name: str | None, seed: str | None) -> Outcome:
         """Raises unless the check passes."""
         test = self._test
         if not case.unverified:
@@ -153,7 +159,7 @@ class Checker:
         case = replace(
             case,
             frontends=test.frontends,
-            seed=test.seed(f"check {name}"),
+            seed=test.seed(f"check {seed}"),
             verified_text=stored.verified_text if may_skip else None,
             is_expected=lambda failure: is_expected(failure, stored, test.bugs),
         )
@@ -199,6 +205,8 @@ def _validate(case: Case) -> None:
             raise UsageError(f"{argument}= takes a finite number from 0 up, not {value!r}")
     if not isinstance(case.function, str | None):
         raise UsageError(f"function= takes a function's name, not {case.function!r}")
+    if case.kernels not in (None, "cuda"):
+        raise UsageError(f'kernels= takes "cuda", not {case.kernels!r}')
     reason = case.unverified
     if reason is not None and (not isinstance(reason, str) or not reason.strip()):
         raise UsageError(f"unverified= takes the reason why the IR is not run, not {reason!r}")

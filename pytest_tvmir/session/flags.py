@@ -17,7 +17,7 @@ def add_options(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="TARGET",
-        help="Build and run for this kind, tag or JSON target; repeatable. "
+        help="Build and run for this kind, tag or JSON target, or emulated-cuda; repeatable. "
         "Default: TVM_TEST_TARGETS, else llvm, plus cuda where there is a device.",
     )
     group.addoption(

@@ -23,8 +23,8 @@ from pytest_tvmir.reporting.verdicts import (
     with_failures,
     with_findings,
 )
+from pytest_tvmir.session.attachments import with_saved_files
 from pytest_tvmir.session.pending import PendingCheck, PendingTest
-from pytest_tvmir.session.repro_files import with_saved_repro
 from pytest_tvmir.snapshots.document import text_of
 from pytest_tvmir.snapshots.slots import open_slot, writes_variant
 
@@ -103,7 +103,7 @@ class SnapshotCheck(PendingCheck):
         if verdict.objection is not Objection.UNUSABLE_SNAPSHOT:
             self.update(bless=test.bless_command)
         if verdict.failures and verdict.objection not in SNAPSHOT_OBJECTIONS:
-            failures = tuple(with_saved_repro(f, test, slot.written.stem) for f in verdict.failures)
+            failures = with_saved_files(verdict.failures, test, slot.written.stem)
             self.record = with_failures(self.record, failures)
             return error_of(replace(verdict, failures=failures), context)
         self.update(error=SnapshotError.__name__, message=snapshot_headline(context))

@@ -5,12 +5,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pytest_tvmir import BuildError, ConversionError, CrashError, NumericsError
+from pytest_tvmir import BuildError, ConversionError, CrashError, ExecutionError, NumericsError
 
 known_bug = pytest.mark.tvm_known_bug
 
 
-@known_bug("select does not wrap a negative index, and reads outside the row")
+@known_bug(
+    "select does not wrap a negative index, and reads outside the row",
+    raises=(NumericsError, ExecutionError),
+)
 def test_last_column(tvmir):
     tvmir.check(lambda x: x[:, -1], tvmir.portable(3, 4))
 

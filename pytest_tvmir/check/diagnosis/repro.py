@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.check.comparer import Suspect
+from pytest_tvmir.check.emulation import doing
 from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.core.errors import CrashError, NumericsError
-from pytest_tvmir.core.failure import Failed
+from pytest_tvmir.core.errors import Unavailable
+from pytest_tvmir.core.failure import BadKernel, Failed, Failure, Stage, Step
+from pytest_tvmir.core.locations import REPRO_FILE
+from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.graph import Graph, Part, Script
+from pytest_tvmir.ir.targets import cuda_toolkit
 
 _SMALL, _LARGE = 64, 4096  # Elements of one tensor that a script spells out.
 _CROPS = (3, 8)
@@ -21,15 +25,15 @@ _CROPS = (3, 8)
 def smallest_script(
     graph: Graph, op: int | None, suspect: Suspect, supervisor: Supervisor
 ) -> str | None:
-    how = suspect.failure.target or LLVM, suspect.tolerance
+    how = suspect.failure, suspect.tolerance
     for part in map(graph.part, dict.fromkeys([op, None])):
         for inputs, most in _variants(part):
             try:
                 script = part.write(inputs, most, *how)
             except Exception:  # Cropped inputs that the op does not take.
                 continue
-            if _fails_alike(script, suspect, supervisor):
-                return script.setup + script.tvm + script.comparison
+            if _fails_alike(script, suspect.failure, supervisor):
+                return "".join(script.values())
     return None
 
 
@@ -42,19 +46,32 @@ def _variants(part: Part) -> Iterator[tuple[Any, int]]:
         yield part.inputs, _LARGE
 
 
-def _fails_alike(script: Script, suspect: Suspect, supervisor: Supervisor) -> bool:
-    def failing_part() -> str | None:
-        scope = {"__name__": "repro"}
-        for name in ("setup", "tvm", "comparison"):
-            try:
-                exec(compile(getattr(script, name), "<repro>", "exec", dont_inherit=True), scope)
-            except Exception as error:
-                return name if name != "comparison" or isinstance(error, AssertionError) else None
-        return None
+def _fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bool:
+    """In the same stage, and of the same error."""
+    target = failure.target or LLVM
 
-    error = suspect.failure.kind
+    def run() -> None:
+        scope = {"__name__": "repro"}
+        for stage, source in script.items():
+            with doing(supervisor, Step(stage, target=target), failure.kind):
+                exec(compile(source, REPRO_FILE, "exec", dont_inherit=True), scope)
+
     try:
-        part = supervisor.running(failing_part, suspect.failure.target or LLVM)
-    except Failed:
-        return error is CrashError
-    return part == ("comparison" if error is NumericsError else "tvm")
+        with cuda_toolkit.headers_for(target):
+            supervisor.running(run, target)
+    except Failed as failed:
+        return failed.failure.stage is failure.stage and _signature(failed.failure) == _signature(
+            failure
+        )
+    except Unavailable:
+        pass
+    return False
+
+
+def _signature(failure: Failure) -> Any:
+    cause = failure.cause
+    if failure.stage is Stage.COMPARE:  # The script's own assertion stands for the mismatch.
+        return not isinstance(cause, Raised) or cause.name == "AssertionError"
+    if isinstance(cause, Raised):
+        return cause.site
+    return cause.kind if isinstance(cause, BadKernel) else type(cause)

@@ -9,8 +9,8 @@ from pytest_tvmir.check.comparer import Suspect
 from pytest_tvmir.check.diagnosis.repro import smallest_script
 from pytest_tvmir.check.diagnosis.wrong_op import Investigation
 from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.core.errors import CheckError, SourceError, UsageError
-from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Repro
+from pytest_tvmir.core.errors import CheckError, SourceError, Unavailable, UsageError
+from pytest_tvmir.core.failure import Attachment, Blame, Culprit, Failed, Failure
 from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.reporting.failure import headline
 
@@ -41,11 +41,13 @@ def diagnose(
             script = smallest_script(graph, op, suspect, supervisor) if graph else None
             if script is None and (captured := frontend.captured_graph(sample)):
                 script = smallest_script(captured, None, suspect, supervisor)
-        supervisor.keep(replace(failure, culprit=culprit, repro=Repro(script) if script else None))
+        supervisor.keep(
+            replace(failure, culprit=culprit, repro=Attachment(script) if script else None)
+        )
 
     try:
         supervisor.aside(investigate)
-    except (Failed, CheckError, UsageError) as error:
+    except (Failed, CheckError, UsageError, Unavailable) as error:
         return supervisor.kept or replace(failure, culprit=_stopped(error))
     return supervisor.kept
 

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.frontends import script_parts
 from pytest_tvmir.frontends.graph import Script
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
@@ -52,7 +52,7 @@ def write(
     expected: Sequence[Any],
     inputs: Sequence[Array],
     most: int,
-    target: Target,
+    failure: Failure,
     tolerance: Tolerance,
 ) -> Script:
     reference_import, reference = _REFERENCES[OnnxReference(model).name == "onnxruntime"]
@@ -67,12 +67,13 @@ def write(
         inputs=_block(wrapped(literal(array, "np", most), "") for array in inputs),
         names=[value.name for value in model.graph.input][: len(inputs)],
     )
-    run = script_parts.build_and_run(target, "x", bool(options.get("keep_params_in_input")))
-    return Script(
-        setup,
-        f"mod = from_onnx(model{script_parts.keyword_options(options)})\n{run}",
-        _COMPARISON.format(script_parts.tolerances(expected, tolerance)),
-    )
+    comparison = _COMPARISON.format(script_parts.tolerances(expected, tolerance))
+    has_weights = bool(options.get("keep_params_in_input"))
+    return {
+        Stage.SOURCE: setup,
+        Stage.IMPORT: f"mod = from_onnx(model{script_parts.keyword_options(options)})\n",
+        **script_parts.from_module_on(failure, "x", has_weights, comparison),
+    }
 
 
 def _block(items: Iterable[str], brackets: str = "[]") -> str:

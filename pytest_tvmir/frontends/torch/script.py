@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.frontends import script_parts
 from pytest_tvmir.frontends.graph import Script
 from pytest_tvmir.frontends.values import to_numpy
@@ -49,7 +49,7 @@ class FxScriptWriter:
         expected: Sequence[Any],
         inputs: Sequence[Array],
         most: int,
-        target: Target,
+        failure: Failure,
         tolerance: Tolerance,
     ) -> Script:
         imports = {"import torch", "import tvm", "from tvm import relax"}
@@ -80,14 +80,14 @@ class FxScriptWriter:
             + "with torch.no_grad():\n    expected = model(*(x.clone() for x in inputs))\n"
             + f"captured = {capture}\n\n"
         )
-        run = script_parts.build_and_run(
-            target, as_numpy, bool(self.options.get("keep_params_as_input"))
-        )
-        return Script(
-            setup,
-            f"mod = {importer}({arguments}{script_parts.keyword_options(self.options)})\n{run}",
-            _COMPARISON.format(script_parts.tolerances(expected, tolerance)),
-        )
+        comparison = _COMPARISON.format(script_parts.tolerances(expected, tolerance))
+        keywords = script_parts.keyword_options(self.options)
+        has_weights = bool(self.options.get("keep_params_as_input"))
+        return {
+            Stage.SOURCE: setup,
+            Stage.IMPORT: f"mod = {importer}({arguments}{keywords})\n",
+            **script_parts.from_module_on(failure, as_numpy, has_weights, comparison),
+        }
 
 
 def _write_class(

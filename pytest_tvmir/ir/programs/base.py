@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.errors import Unavailable, UsageError
 from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.ir.releases import attrs_dict, kind_of
 
@@ -23,6 +23,8 @@ class Program(ABC):
         self.module = module
         self.entry: str | None = None
         """The function to run, where the test or the check has chosen one."""
+        self.scheduled_for: Any = None
+        """The GPU target whose schedules to use, whichever the code is then made for."""
 
     @abstractmethod
     def check(self) -> None:
@@ -50,6 +52,10 @@ class Program(ABC):
     def variables(self) -> list[Any]:
         """Those that `parameters` describes."""
         return list(self.module[self.entry_name()].params)
+
+    def scheduled_functions(self, target: Any) -> dict[str, Any]:
+        """The PrimFuncs that become kernels, as a GPU target schedules them."""
+        raise Unavailable("kernels= needs Relax or TIR")
 
     def sort_operands(self) -> tuple[Program, list[int | None]]:
         """A program that returns what this one sorts or selects from, and the axis of each."""

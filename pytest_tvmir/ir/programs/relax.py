@@ -14,7 +14,7 @@ from pytest_tvmir.ir.orderings import orderings
 from pytest_tvmir.ir.programs.base import LoadedFunction, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
-from pytest_tvmir.ir.targets import kernels
+from pytest_tvmir.ir.targets import kernels, schedules
 
 
 class RelaxProgram(Program):
@@ -81,10 +81,20 @@ class RelaxProgram(Program):
             'and must map the names of sizes to whole numbers, as in {"n": 16}'
         )
 
-    def build(self, target: Any) -> Any:
+    def _to_build(self, target: Any) -> Any:
         name, module = self.entry_name(), self.callable_module()
         module[name] = module[name].without_attr("params")
-        executable, lowered = releases.build_relax(module, target)
+        return schedules.keeping_schedules(module) if "gpu" in target.keys else module
+
+    def scheduled_functions(self, target: Any) -> dict[str, Any]:
+        with target:
+            return kernels.called_kernels(
+                relax.get_default_pipeline(target)(self._to_build(target))
+            )
+
+    def build(self, target: Any) -> Any:
+        module = self._to_build(target)
+        executable, lowered = releases.build_relax(module, target, self.scheduled_for)
         if lowered is not None:
             kernels.require_kernels(lowered, executable, target)
         return executable

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.errors import SourceError, Unavailable
+from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.programs.base import LoadedFunction, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, is_buffer, kind_of
+from pytest_tvmir.ir.targets import schedules
 from pytest_tvmir.ir.walking import storage_of, views, walk
 from pytest_tvmir.tensors.dtypes import numpy_dtype
 
@@ -72,12 +75,27 @@ class TirProgram(Program):
                 )
         return parameters
 
-    def build(self, target: Any) -> Any:
+    def _to_build(self, target: Any) -> Any:
         module = self.callable_module()
         for var, function in list(module.functions.items()):
             if kind_of(function) != "PrimFunc":  # Relax functions that share its module.
                 del module[var]
-        return releases.build_tir(module, target)
+        if "gpu" not in target.keys:
+            return module
+        try:
+            return releases.with_default_gpu_schedule(schedules.keeping_schedules(module), target)
+        except Exception as error:  # Asking for that schedule was our idea, and not the test's.
+            cause = Raised.of(error).message[0]
+            raise Unavailable(
+                f"it has no GPU schedule, and TVM's default one fails: {cause}"
+            ) from None
+
+    def scheduled_functions(self, target: Any) -> dict[str, Any]:
+        functions = {str(var.name_hint): f for var, f in self._to_build(target).functions.items()}
+        return dict(sorted(functions.items(), key=operator.itemgetter(0)))
+
+    def build(self, target: Any) -> Any:
+        return releases.build_tir(self._to_build(target), target)
 
     def load(self, built: Any, device: Any) -> LoadedFunction:
         function, parameters = built[self.entry_name()], self.parameters()

@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+from pytest_tvmir.core.targets import Target
+
 # One from each wheel. Other packages bring only some, with which valid CUDA would not compile.
 _HEADERS = ("cuda_runtime.h", "cccl", "crt")
 
@@ -28,16 +30,16 @@ def compiler() -> str | None:
 
 
 @contextmanager
-def headers_from_wheels() -> Iterator[None]:
+def headers_for(target: Target) -> Iterator[None]:
     """Where there is no toolkit, show TVM the wheels' headers in the layout of one."""
-    include = _wheels_include()
+    include = _wheels_include() if target.kind == "cuda" and not target.is_emulated else None
     if include is None or _tvm_finds_a_toolkit():
         yield
         return
     with tempfile.TemporaryDirectory() as root, mock.patch.dict(os.environ, CUDA_PATH=root):
-        target = Path(root, "targets", f"{platform.machine()}-{platform.system().lower()}")
-        target.mkdir(parents=True)
-        (target / "include").symlink_to(include)
+        folder = Path(root, "targets", f"{platform.machine()}-{platform.system().lower()}")
+        folder.mkdir(parents=True)
+        (folder / "include").symlink_to(include)
         yield
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import tvm
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 from pytest_tvmir.ir import releases
-from pytest_tvmir.ir.targets import cuda_driver
+from pytest_tvmir.ir.targets import cuda_driver, emulator
 
 # With no device to ask, TVM assumes sm_50, which CUDA 13 rejects. This is the first with bfloat16.
 DEFAULT_CUDA_ARCH = "sm_80"
@@ -22,30 +22,41 @@ _MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 def resolve(name: str) -> Target:
     """May start CUDA in this process."""
-    spec = _with_cuda_arch(name)
+    config = _config(name)
+    emulated = is_emulated(name)
+    spec = name
+    if emulated or (config.get("kind") == "cuda" and "arch" not in config and not tvm.cuda().exist):
+        spec = json.dumps({**config, "kind": "cuda", "arch": config.get("arch", DEFAULT_CUDA_ARCH)})
     try:
         target = releases.make_target(spec)
     except Exception as error:
         raise UsageError(_unknown(name, error)) from None
-    return Target(name, str(target.kind.name), spec, _why_not_runnable(target))
+    missing = emulator.missing_compiler() if emulated else _why_not_runnable(target)
+    return Target(name, str(target.kind.name), spec, missing, emulated)
 
 
 def has_code_generator(kind: str) -> bool:
     return tvm.get_global_func(f"target.build.{kind}", allow_missing=True) is not None
 
 
-def _with_cuda_arch(name: str) -> str:
+def is_emulated(name: str) -> bool:
+    return _config(name).get("kind") == EMULATED_CUDA
+
+
+def _config(name: str) -> dict[str, Any]:
     try:
         config = json.loads(name)
     except ValueError:
         config = {"kind": name}
-    if not isinstance(config, dict) or config.get("kind") != "cuda" or "arch" in config:
-        return name
-    return name if tvm.cuda().exist else json.dumps({**config, "arch": DEFAULT_CUDA_ARCH})
+    return config if isinstance(config, dict) else {}
 
 
 def _unknown(name: str, error: Exception) -> str:
-    known = [*map(str, tvm.target.Target.list_kinds()), *map(str, tvm.target.list_tags() or ())]
+    known = [
+        EMULATED_CUDA,
+        *map(str, tvm.target.Target.list_kinds()),
+        *map(str, tvm.target.list_tags() or ()),
+    ]
     if nearest := difflib.get_close_matches(name.lower(), known, n=1):
         return f"unknown target {name!r}; did you mean {nearest[0]!r}?"
     cause = str(error).strip().rpartition("\n")[2]

@@ -24,9 +24,9 @@ from pytest_tvmir.modes.audit.imports import evaluate_import
 from pytest_tvmir.modes.audit.watching import watch
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import why_not_judged, with_failures, with_findings
+from pytest_tvmir.session.attachments import with_saved_files
 from pytest_tvmir.session.lifecycle import pending_test
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, frontends_for
-from pytest_tvmir.session.repro_files import with_saved_repro
 
 __tracebackhide__ = True
 
@@ -114,10 +114,8 @@ class Audit:
             _record(test, State.NOT_JUDGED, reason=why_not_judged(verdict, outcome))
             return
         stem = test.identity.path(f"import{self._calls}").stem
-        failures = tuple(
-            replace(with_saved_repro(failure, test, stem), import_number=self._calls)
-            for failure in verdict.failures
-        )
+        saved = with_saved_files(verdict.failures, test, stem)
+        failures = tuple(replace(failure, import_number=self._calls) for failure in saved)
         self._verdicts.append(replace(verdict, failures=failures))
         check = _record(test, verdict.state)
         check.record = with_findings(check.record, outcome)

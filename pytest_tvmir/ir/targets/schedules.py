@@ -1,0 +1,44 @@
+"""Tell whether, and for what, a module's functions are scheduled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pytest_tvmir.core.errors import Unavailable
+from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.releases import attrs_dict, kind_of
+from pytest_tvmir.ir.walking import op_name, walk
+
+_OTHER_GPUS_OPS = ("tir.simdgroup", "tir.make_filled_simdgroup", "tir.cooperative_", "tir.texture")
+
+
+def is_for_a_gpu(module: Any) -> bool:
+    return any(map(_binds_threads, module.functions.values()))
+
+
+def require_cuda_schedules(module: Any) -> None:
+    for var, function in module.functions.items():
+        if _binds_threads(function):
+            target = attrs_dict(function.attrs).get("target")
+            ops = (op_name(node) or "" for node in walk(function.body))
+            is_foreign = target is not None and "gpu" in target.keys and target.kind.name != "cuda"
+            if is_foreign or any(op.startswith(_OTHER_GPUS_OPS) for op in ops):
+                raise Unavailable(f"{var.name_hint} is scheduled for another kind of GPU")
+
+
+def keeping_schedules(module: Any) -> Any:
+    """Mark the functions that bind threads, which a GPU's pipeline would else schedule anew."""
+    module = module.clone()
+    for var, function in list(module.functions.items()):
+        if _binds_threads(function):
+            module[var] = function.with_attr(releases.IS_SCHEDULED, True)
+    return module
+
+
+def _binds_threads(function: Any) -> bool:
+    if kind_of(function) != "PrimFunc":
+        return False
+    return any(
+        node.kind == "IterVar" and str(node["thread_tag"]).startswith(("blockIdx", "threadIdx"))
+        for node in walk(function.body)
+    )
