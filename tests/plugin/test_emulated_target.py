@@ -94,7 +94,7 @@ def test_and_so_is_what_it_cannot_run(project):
     project.test("""
         import tvm
         def test_a(tvmir):
-            with_ptx = lambda code, _: code + '__device__ void f() { asm volatile("exit;"); }'
+            with_ptx = lambda code, _: code.rpartition("}")[0] + 'asm volatile("exit;");}'
             tvm.register_global_func("tvm_callback_cuda_postproc", with_ptx, override=True)
             tvmir.check(torch.exp, x, frontend="fx")
     """)
