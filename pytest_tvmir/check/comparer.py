@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from pytest_tvmir.check.execution import Execution
 from pytest_tvmir.check.reference import Outputs, Reference
-from pytest_tvmir.check.rounding import noise, nudged, without_nonfinite, without_rounding
+from pytest_tvmir.check.rounding import (
+    noise,
+    nudged,
+    without_nonfinite,
+    without_rounding,
+    without_saturated,
+)
 from pytest_tvmir.core.errors import NumericsError
 from pytest_tvmir.core.failure import Aspect, Failure, Mismatch, Stage
 from pytest_tvmir.core.samples import Origin, Sample, SampleId
@@ -17,7 +26,8 @@ from pytest_tvmir.tensors.comparison import Tolerance, compare, largest_value, w
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 # Beyond this, a formula that is right may overflow on the way, as log(1 + exp(x)) does.
-_MODEST_INPUT = 16
+_MODEST_INPUT = 32
+_LONG_ROW = 64  # Shorter ones may be small by chance.
 
 
 @dataclass(frozen=True)
@@ -66,16 +76,18 @@ class Comparer:
         reference = self._reference
         is_scaled = not reference.case.has_fixed_reference
         weaknesses = [
-            weakness(outputs, reference.tolerance, is_scaled and key not in self._noisy)
+            weakness(
+                reference.own(outputs), reference.tolerance, is_scaled and key not in self._noisy
+            )
             for key, outputs in reference.expected.items()
         ]
         return weaknesses[0] if all(weaknesses) else None
 
     def _excused(self, sample: Sample, actual: Outputs, expected: Outputs) -> Outputs:
         """Nobody chose these inputs, so only what no rounding explains counts."""
-        actual = without_nonfinite(actual, expected, expected)
+        actual = without_saturated(without_nonfinite(actual, expected, expected), expected)
         floats = (array for array in values.arrays_in(sample) if is_inexact(array.dtype))
-        if any(largest_value(array) > _MODEST_INPUT for array in floats):
+        if self._reference.may_overflow and any(largest_value(a) > _MODEST_INPUT for a in floats):
             actual = without_nonfinite(actual, expected, actual)
         if compare(actual, expected, self._reference.tolerance):
             actual = without_rounding(actual, expected, sample, self._reference.nearby, sums=True)
@@ -88,12 +100,28 @@ class Comparer:
         reference, others = self._reference, None
         given, sample = reference.tolerance, reference.samples[key]
         for index, output in enumerate(expected if len(actual) == len(expected) else ()):
-            atol = given.own_scale_atol(output)
-            if atol is None or not compare([actual[index]], [output], replace(given, atol=atol)):
+            part = _small_part(output, given)
+            got, wanted = part(actual[index]), part(output)
+            atol = given.own_scale_atol(wanted)
+            if atol is None or not compare([got], [wanted], replace(given, atol=atol)):
                 continue
             others = others or [reference.in_float64(sample), *reference.nearby([nudged(sample)])]
-            tolerance = replace(given, atol=atol + noise(expected, others, index))
-            if mismatch := compare([actual[index]], [output], tolerance):
+            alike = [o[index] for o in others if o and len(o) == len(expected)]
+            nearby = [part(np.asarray(a)) for a in alike if np.shape(a) == output.shape]
+            tolerance = replace(given, atol=atol + noise(wanted, nearby))
+            if mismatch := compare([got], [wanted], tolerance):
                 return replace(mismatch, wrong=((index, Aspect.VALUES),)), tolerance
             self._noisy.add(key)
         return None, given
+
+
+def _small_part(output: Any, tolerance: Tolerance) -> Callable[[Any], Any]:
+    """A function that zeroes the rows which have large values, if there are small rows beside."""
+    has_rows = isinstance(output, np.ndarray) and output.ndim > 1 and output.shape[-1] >= _LONG_ROW
+    if has_rows and output.size and "float" in output.dtype.name:
+        with np.errstate(all="ignore"):
+            largest = np.maximum(output.max(-1, keepdims=True), -output.min(-1, keepdims=True))
+        is_small = (largest > 0) & (largest < tolerance.own_scale_limit(output.dtype))
+        if is_small.any() and not is_small.all():
+            return lambda array: np.where(is_small, array, np.zeros((), array.dtype))
+    return lambda array: array

@@ -6,6 +6,8 @@ import threading
 from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
+
 from pytest_tvmir.check.doubts import find_doubt
 from pytest_tvmir.check.execution import require_well_formed
 from pytest_tvmir.check.garbage import one_collection
@@ -87,7 +89,9 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
 
     try:
         program = _converted(frontend, supervisor)
-        printed = normal_form(program.module, frontend.weights(), frontend.shares_storage)
+        with failing_as(SourceError, f"the {frontend.name} frontend gave no weights by name"):
+            weights = {name: np.asarray(array) for name, array in frontend.weights().items()}
+        printed = normal_form(program.module, weights, frontend.shares_storage)
         preamble = frontend.preamble if isinstance(frontend, Passes) else ""
         outcome = Outcome(printed.text, printed.ops, preamble)
         require_well_formed(program, supervisor)

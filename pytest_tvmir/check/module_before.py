@@ -14,7 +14,10 @@ from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.text import NormalForm, normal_form
 from pytest_tvmir.reporting.failure import lines_of
+
+_CASTS = ("relax.astype", "cast")
 
 
 class ModuleBefore(Reference):
@@ -31,6 +34,12 @@ class ModuleBefore(Reference):
 
     def observed(self, program: Program) -> Program:
         return program.with_all_buffers()
+
+    def adapt_to(self, printed: NormalForm) -> None:
+        """Both sides are TVM's, so only a pass that narrows the floats may bring an overflow."""
+        assert self.frontend.program is not None
+        before = normal_form(self.frontend.program.module)
+        self.may_overflow = any(printed.ops.count(op) > before.ops.count(op) for op in _CASTS)
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         execution = self._execute(samples, self._under_test)

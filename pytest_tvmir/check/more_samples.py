@@ -26,16 +26,17 @@ def add_samples(reference: Reference, printed: NormalForm) -> None:
         return
     uses = functools.cache(lambda: input_uses(program.module, program.variables()))
     parameters, samples = frontend.parameters() or [], list[Sample]()
-    if reference.has_made_inputs:
-        samples += (
-            further_samples(parameters, first, uses(), program.size_bounds()) if parameters else ()
-        )
-    elif isinstance(reference, ModuleBefore) and any(p.is_optional for p in parameters):
+    is_before = isinstance(reference, ModuleBefore)
+    if reference.has_made_inputs and parameters:
+        samples += further_samples(parameters, first, uses(), program.size_bounds(), is_before)
+    elif is_before and any(p.is_optional for p in parameters):
         samples.append(_with_junk(parameters, frontend.arguments(first), uses()))
     for sample, expected in zip(samples, reference.nearby(samples), strict=True):
         if expected is not None:
             reference.add(sample, expected)
-    if constant := constant_outputs(list(reference.expected.values())):
+    if constant := constant_outputs(
+        [reference.own(outputs) for outputs in reference.expected.values()]
+    ):
         constants = [*frontend.constants(), *(n for n in printed.numbers if math.isfinite(n))]
         for sample, expected in list(varying_samples(reference, constant, uses(), constants)):
             reference.add(sample, expected)

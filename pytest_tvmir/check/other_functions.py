@@ -37,6 +37,8 @@ def with_other_functions(
     if not isinstance(frontend, Passes):
         reasons = dict.fromkeys(names, f"the inputs are for {entry}")
     else:
+        were_public = set(frontend.given.public_functions()) & printed.functions.keys()
+        names = sorted({*names, *were_public} - {entry})
         outcome = _with_junk_and_all_buffers(
             outcome, frontend, reference.samples[FIRST], program, printed
         )

@@ -55,6 +55,9 @@ class Passes(HandBuilt):
             module = self._apply(step, label, program.module if step.needs_types else module)
             program = self.given.transformed(module)
             earlier, text = text, normal_form(program.module).text
+            if self.case.function in self.printed_before.functions and not program.has_entry():
+                cause = f"{label} removed the function {self.case.function}"
+                raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))
             if text != earlier and normal_form(self.given.module).text != before:
                 cause = f"{label} wrote to a constant of the module that it was given"
                 raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))

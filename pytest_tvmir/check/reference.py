@@ -19,6 +19,7 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors.comparison import Tolerance, compare
 
 Outputs = list[Any]
@@ -29,6 +30,8 @@ class Reference:
 
     reruns = 3
     """To see whether it repeats itself. Dropout on a few elements can do so by chance."""
+    may_overflow = True
+    """Whether TVM may overflow on large inputs where this does not, and still be right."""
 
     def __init__(self, frontend: Frontend) -> None:
         self.frontend, self.case = frontend, frontend.case
@@ -94,6 +97,15 @@ class Reference:
     def observed(self, program: Program) -> Program:
         """The program, with the outputs that are compared."""
         return program
+
+    def adapt_to(self, printed: NormalForm) -> None:
+        """Take note of the IR that is to be compared."""
+
+    def own(self, outputs: Outputs) -> Outputs:
+        """Less what `observed` has added."""
+        program = self.frontend.program
+        added = len(self.observed(program).side_buffers()) if program else 0
+        return outputs[: len(outputs) - added]
 
     def add(self, sample: Sample, expected: Outputs) -> None:
         key = SampleId(Origin.MADE, len(self.samples))

@@ -10,6 +10,7 @@ import numpy as np
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.tensors.comparison import (
+    Array,
     differ_in_type,
     largest_difference,
     largest_value,
@@ -26,16 +27,10 @@ Nearby = Callable[[Sequence[Sample]], list[list[Any] | None]]
 """The reference's outputs for each sample, or None for one that it rejects."""
 
 
-def noise(expected: Sequence[Any], others: Iterable[Sequence[Any] | None], index: int) -> float:
+def noise(output: Array, others: Iterable[Array]) -> float:
     """How far rounding may move an output, judging by other runs of the reference."""
-    output = expected[index]
-    alike = (
-        outputs[index]
-        for outputs in others
-        if outputs and len(outputs) == len(expected) and np.shape(outputs[index]) == output.shape
-    )
     margin = _NOISE_MARGIN if output.itemsize > 2 else _NARROW_NOISE_MARGIN
-    return margin * max((largest_difference(output, np.asarray(a)) for a in alike), default=0.0)
+    return margin * max((largest_difference(output, other) for other in others), default=0.0)
 
 
 def nudged(sample: Sample, times: int = 1) -> Sample:
@@ -63,6 +58,17 @@ def widened(sample: Sample) -> Sample:
 def without_nonfinite(actual: list[Any], expected: list[Any], where: list[Any]) -> list[Any]:
     """The outputs, made right where `where` is NaN or infinite: TVM promises nothing there."""
     return _excused(actual, expected, [_is_float(leaf) and ~np.isfinite(leaf) for leaf in where])
+
+
+def without_saturated(actual: list[Any], expected: list[Any]) -> list[Any]:
+    """Likewise where an integer has overflowed, and the reference stopped at its largest value."""
+
+    def is_saturated(leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray) or leaf.dtype.kind != "i" or leaf.itemsize < 4:
+            return False
+        return np.isin(leaf, [np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max])
+
+    return _excused(actual, expected, list(map(is_saturated, expected)))
 
 
 def without_rounding(

@@ -21,6 +21,7 @@ from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.graph import Diagnosable
 from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.ir.orderings import orderings, reliances
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.ties import has_ties, picks_the_same
@@ -49,36 +50,49 @@ def outputs_with_ties(
 def _by_the_ir(
     program: Program, arguments: Sequence[Any], suspect: Suspect, supervisor: Supervisor
 ) -> Outputs | None:
+    function = program.module[program.entry_name()]
+    if not orderings(function):  # It sorts in a function that it calls.
+        return None
+    relying = dict(enumerate(reliances(function)))
+    wrong = (
+        [index for index, _ in suspect.failure.mismatch.wrong] if suspect.failure.mismatch else []
+    )
+    open_outputs = {
+        index: relying[index] for index in wrong if index in relying and relying[index].depends
+    }
+    sorts = _sorts(program, arguments, suspect, supervisor) if open_outputs else []
+    if sorts is not None and not any(has_ties(*sort) for sort in sorts):
+        return suspect.expected
+    outputs, is_wrong, is_undecided = list(suspect.expected), len(open_outputs) < len(wrong), False
+    for index, reliance in open_outputs.items():
+        actual, expected = np.asarray(suspect.actual[index]), np.asarray(outputs[index])
+        operand, axis = (
+            (None, None) if not sorts or reliance.ordering is None else sorts[reliance.ordering]
+        )
+        if (
+            operand is not None
+            and axis is not None
+            and not picks_the_same(operand, axis, actual, expected)
+        ):
+            is_wrong = True
+            continue
+        outputs[index] = actual
+        # Only an input is known to be right. Had TVM computed zeros, any order would be valid.
+        is_undecided |= (
+            operand is None
+            or axis is None
+            or not any(np.array_equal(operand, a) for a in arguments if isinstance(a, np.ndarray))
+        )
+    return None if is_undecided and not is_wrong else outputs
+
+
+def _sorts(
+    program: Program, arguments: Sequence[Any], suspect: Suspect, supervisor: Supervisor
+) -> list[tuple[Array, int | None]] | None:
+    """What the program sorts or selects from, each with its axis, if that can be seen."""
     try:
         observing, axes = program.sort_operands()
-    except Exception:  # They lie in a branch, or in another function.
+    except Exception:  # They lie in a branch.
         return None
     execution = execute(observing, suspect.failure.target or LLVM, {FIRST: arguments}, supervisor)
-    if not execution.outputs:
-        return None
-    sorts = list(zip(execution.outputs[FIRST], axes, strict=True))
-    if not any(has_ties(operand, axis) for operand, axis in sorts):
-        return suspect.expected
-    # Only an input is known to be right. Had TVM computed zeros, any order would be valid.
-    inputs = [argument for argument in arguments if isinstance(argument, np.ndarray)]
-    known = [
-        (operand, axis)
-        for operand, axis in sorts
-        if axis is not None and any(np.array_equal(operand, array) for array in inputs)
-    ]
-    outputs = list(suspect.expected)
-    for index, _ in suspect.failure.mismatch.wrong if suspect.failure.mismatch else ():
-        actual, expected = np.asarray(suspect.actual[index]), np.asarray(outputs[index])
-        if not any(
-            _fits(actual, operand, axis) and picks_the_same(operand, axis, actual, expected)
-            for operand, axis in known
-        ):
-            return None
-        outputs[index] = actual
-    return outputs
-
-
-def _fits(indices: Array, operand: Array, axis: int) -> bool:
-    return indices.ndim == operand.ndim and np.array_equal(
-        np.delete(indices.shape, axis), np.delete(operand.shape, axis)
-    )
+    return list(zip(execution.outputs[FIRST], axes, strict=True)) if execution.outputs else None

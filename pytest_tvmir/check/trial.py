@@ -22,7 +22,7 @@ from pytest_tvmir.core.samples import FIRST, PROBE, Origin
 from pytest_tvmir.core.targets import LLVM, Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable
-from pytest_tvmir.ir.orderings import may_order_ties
+from pytest_tvmir.ir.orderings import may_order_ties, orderings
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors.comparison import as_array, compare
@@ -39,7 +39,11 @@ class Trial:
         reference = self.reference
         _ = reference.expected
         add_samples(reference, printed)
-        self._may_order_ties = may_order_ties(printed.ops)
+        reference.adapt_to(printed)
+        reached = printed.reached_from(program.entry_name())
+        self._may_order_ties = may_order_ties(printed.ops) and any(
+            orderings(program.module[name]) for name in reached
+        )
         prober = self._prober(program, printed)
         executions, failures, matched = [], [], []
         for target in self._targets(program):
@@ -53,13 +57,14 @@ class Trial:
             elif not execution.not_run:
                 matched.append(target)
         outputs = next((e.outputs[FIRST] for e in executions if e.outputs), None)
-        count = len(program.buffer_names()) or None
         return Outcome(
             failures=tuple(replace(f, right_on=tuple(matched)) for f in dict.fromkeys(failures)),
             matched=tuple(matched),
             not_run={e.target.name: e.not_run for e in executions if e.not_run},
             weakness=self._comparer.weakness() if matched else None,
-            outputs=None if outputs is None else [as_array(leaf) for leaf in outputs[:count]],
+            outputs=None
+            if outputs is None
+            else [as_array(leaf) for leaf in reference.own(outputs)],
         )
 
     def fails_alike(self, failure: Failure, program: Program) -> bool:
@@ -174,9 +179,17 @@ class Trial:
         return None if _is_inconclusive(failure) else failure
 
     def _described(self, failure: Failure, program: Program) -> Failure:
-        names = self.reference.observed(program).buffer_names()
-        if failure.mismatch and failure.mismatch.wrong and names:
-            failure = replace(failure, buffer=names[failure.mismatch.wrong[0][0]])
+        if (
+            failure.mismatch
+            and failure.mismatch.wrong
+            and failure.sample in self.reference.expected
+        ):
+            count = len(self.reference.expected[failure.sample])
+            side = self.reference.observed(program).side_buffers()
+            names = dict(enumerate(program.buffer_names())) | dict(
+                enumerate(side, count - len(side))
+            )
+            failure = replace(failure, buffer=names.get(failure.mismatch.wrong[0][0]))
         if failure.sample.origin is Origin.MADE:
             sample = self.reference.samples[failure.sample]
             failure = replace(failure, inputs=values.as_arguments(sample))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _PLUGIN = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_MACHINERY = {"torch", "tvm_ffi", "_ffi", "_pytest", "pluggy", "numpy"}
+_MACHINERY = {"torch", "tvm_ffi", "_ffi", "_pytest", "pluggy", "xdist", "execnet", "numpy"}
 _FRAMES = 3
 REPRO_FILE = "<repro>"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_tvmir.core.errors import SourceError
 
@@ -50,16 +50,21 @@ class InputUses:
     """Which parameters, by position, a program cannot take just any value for."""
 
     narrow_integers: frozenset[int] = frozenset()
-    """Their integers become indices, sizes, shifts, exponents, or parts of a divisor."""
+    """Their integers become indices, sizes, shifts or exponents."""
     narrow_floats: frozenset[int] = frozenset()
-    """Their floats become indices or small integers."""
+    """Their floats are cast to integers."""
     divisors: frozenset[int] = frozenset()
     """They are divided by as they are, so any value but zero will do."""
+    parts_of_divisors: frozenset[int] = frozenset()
+    index_limits: Mapping[int, int] = field(default_factory=dict)
+    """They index an axis of this length as they are."""
     has_unchecked_sizes: bool = False
     """Whether a kernel may take for granted that one size is below another."""
 
     def restricts(self, position: int, is_float: bool) -> bool:
-        return position in (self.narrow_floats if is_float else self.narrow_integers)
+        if is_float:
+            return position in self.narrow_floats
+        return position in {*self.narrow_integers, *self.parts_of_divisors, *self.index_limits}
 
 
 def evaluate_size(size: Size, value_of: Callable[[Symbol | None], int]) -> int:

@@ -111,7 +111,7 @@ class Frontend(ABC):
         return ()
 
     def constants(self) -> Iterable[float]:
-        """The numbers that stand in the model, near which probes look. NaN if it tests for that."""
+        """The model's numbers, near which probes look. NaN if it tests an input for that."""
         return ()
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:

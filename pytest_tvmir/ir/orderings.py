@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.releases import Node, identity, kind_of
 from pytest_tvmir.ir.walking import op_name, walk
 
 _OPS_WITH_INDICES = {"argsort", "topk", "median"}
+_ITEMS = ("TupleGetItem", "relay.TupleGetItem")
 
 
 def may_order_ties(ops: Iterable[str]) -> bool:
@@ -17,8 +19,84 @@ def may_order_ties(ops: Iterable[str]) -> bool:
 
 def orderings(function: Any) -> list[tuple[Any, int | None]]:
     """The operand and the axis of each."""
-    calls = (node.obj for node in walk(function) if op_name(node) in _OPS_WITH_INDICES)
-    return [(call.args[0], _axis(call.attrs.axis)) for call in calls]
+    return [(call.args[0], _axis(call.attrs.axis)) for call in _calls(function)]
+
+
+class Reliance(NamedTuple):
+    """How an output depends on the order of ties."""
+
+    depends: bool
+    ordering: int | None = None
+    """Its place in `orderings`, if the output is that call's indices."""
+
+
+def reliances(function: Any) -> list[Reliance]:
+    """For each flat output."""
+    return _Values(function).flat(function.body)
+
+
+class _Values:
+    def __init__(self, function: Any) -> None:
+        self._numbers = {identity(call): number for number, call in enumerate(_calls(function))}
+        bindings = (node for node in walk(function) if "var" in node and "value" in node)
+        self._definitions = {identity(node["var"]): node["value"] for node in bindings}
+
+    def flat(self, expr: Any) -> list[Reliance]:
+        value = self._resolved(expr)
+        if kind_of(value) in ("Tuple", "relay.Tuple"):
+            return [leaf for field in value.fields for leaf in self.flat(field)]
+        if (call := self._picked_from(value)) is not None:
+            return [self.flat(call)[int(value.index)]]
+        if self._has_indices(value):
+            indices = Reliance(True, self._numbers[identity(value)])
+            is_alone = _gives(value) == "indices"
+            return [indices] if is_alone else [Reliance(self._depends(value.args[0])), indices]
+        ty = Node(value)["ty"] or value.checked_type  # Relay's is not among its fields.
+        return [Reliance(self._depends(value))] * _leaf_count(ty)
+
+    def _depends(self, root: Any) -> bool:
+        seen, pending = set(), [root]
+        while pending:
+            for node in walk(pending.pop(), lambda node: self._picked_from(node.obj) is None):
+                key, call = identity(node.obj), self._picked_from(node.obj)
+                if self._has_indices(node.obj) or (call is not None and int(node["index"])):
+                    return True
+                if key not in seen:  # The values that are picked are the same in any order.
+                    seen.add(key)
+                    pending.append(self._definitions.get(key) if call is None else call.args[0])
+        return False
+
+    def _has_indices(self, expr: Any) -> bool:
+        return identity(expr) in self._numbers and _gives(expr) != "values"
+
+    def _picked_from(self, expr: Any) -> Any:
+        """The call whose values or indices an expression is an item of."""
+        call = self._resolved(expr.tuple_value) if kind_of(expr) in _ITEMS else None
+        return call if call is not None and self._has_indices(call) else None
+
+    def _resolved(self, expr: Any) -> Any:
+        while True:
+            if kind_of(expr) in ("SeqExpr", "relay.Let"):
+                expr = expr.body
+            elif identity(expr) in self._definitions:
+                expr = self._definitions[identity(expr)]
+            else:
+                return expr
+
+
+def _calls(function: Any) -> list[Any]:
+    return [node.obj for node in walk(function) if op_name(node) in _OPS_WITH_INDICES]
+
+
+def _gives(call: Any) -> str:
+    """One of: values, indices, both."""
+    if op_name(Node(call)) == "median":
+        return "values" if call.attrs.axis is None else "both"
+    return str(getattr(call.attrs, "ret_type", "indices"))
+
+
+def _leaf_count(ty: Any) -> int:
+    return sum(map(_leaf_count, ty.fields)) if kind_of(ty) == "TupleType" else 1
 
 
 def _axis(axis: Any) -> int | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import os
 import re
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.session.census import Census
+from pytest_tvmir.session.module_source import ModuleSource
 from pytest_tvmir.snapshots.paths import SWEEPS, FileName
 
 _CONFIG_FILES = (
@@ -41,7 +41,7 @@ class Owners:
         self._by_function: dict[tuple[str, str], list[str]] = defaultdict(list)
         for nodeid, test in census.tests.items():
             self._by_function[test.folder, test.name.partition("[")[0]].append(nodeid)
-        self._words = functools.cache(self._words_in)
+        self._source = functools.cache(lambda folder: ModuleSource(root, modules_for(root, folder)))
 
     def of(self, snapshot: Path) -> Owner:
         """For one that no check of this run has used."""
@@ -58,22 +58,26 @@ class Owners:
     def _of_collected(self, folder: str, name: FileName, nodeids: Sequence[str]) -> Owner:
         census = self._census
         own = [nodeid for nodeid in nodeids if census.tests[nodeid].name == name.test]
+        source, function = self._source(folder), name.function.rpartition(".")[2]
         if not own:  # With an empty list of parameters, nothing runs and no id is made.
-            is_sure = any(map(census.has_finished, nodeids)) and all(
-                census.tests[nodeid].has_fixed_ids for nodeid in nodeids
+            is_sure = (
+                any(map(census.has_finished, nodeids))
+                and all(census.tests[nodeid].has_fixed_ids for nodeid in nodeids)
+                and not (name.id and source.may_have_id(function, name.id))
             )
         elif not all(map(census.has_finished, own)):
             return Owner.THERE
-        elif name.check is not None:  # The check may stand behind a condition.
-            is_sure = name.check not in self._words(folder)
-        else:
-            is_sure = own[0] in self._with_checks or not census.tests[own[0]].has_fixture
+        else:  # The check may stand behind a condition.
+            is_idle = census.tests[own[0]].has_fixture and own[0] not in self._with_checks
+            is_sure = not (is_idle or source.may_make_check(function, name.check))
         return Owner.GONE if is_sure else Owner.PERHAPS_GONE
 
     def _of_uncollected(self, folder: str, name: FileName) -> Owner:
         if folder in self._census.names:
-            known = self._census.names[folder] | self._words(folder)
-            is_sure = "~" not in name.function and not known.issuperset(name.function.split("."))
+            defined, source = self._census.names[folder], self._source(folder)
+            is_sure = "~" not in name.function and not all(
+                part in defined or source.may_define(part) for part in name.function.split(".")
+            )
         elif modules_for(self._root, folder) or folder.partition("/")[0] == SWEEPS:
             return Owner.THERE
         else:
@@ -81,16 +85,6 @@ class Owners:
         # A folder outside the project may serve projects that nothing here knows of.
         is_ours_alone = self._snapshots.resolve().is_relative_to(self._root.resolve())
         return Owner.GONE if is_sure and is_ours_alone else Owner.PERHAPS_GONE
-
-    def _words_in(self, folder: str) -> set[str]:
-        """What a module's source defines or spells, even where this run did not get there."""
-        trees = (ast.parse(module.read_bytes()) for module in modules_for(self._root, folder))
-        words = (
-            getattr(node, "name", None) or getattr(node, "value", None)
-            for tree in trees
-            for node in ast.walk(tree)
-        )
-        return {word for word in words if isinstance(word, str)}
 
     @functools.cached_property
     def _other_roots(self) -> list[Path]:

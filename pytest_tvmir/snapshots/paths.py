@@ -62,6 +62,10 @@ class FileName:
     def function(self) -> str:
         return self.test.partition("[")[0]
 
+    @property
+    def id(self) -> str:
+        return self.test.partition("[")[2].rpartition("]")[0]
+
 
 def module_folder(module: Path, root: Path) -> tuple[str, ...]:
     """The path of a test module, less its suffix and a leading `tests`."""

@@ -28,6 +28,7 @@ _TOLERANCES = {
 _EIGHT_BIT_TOLERANCE = (0.125, 2e-3)
 # At its own scale, an output may differ by this share of its largest value.
 _OWN_SCALE = {"float64": 1e-6, "float32": 2e-3, "float16": 2e-2, "bfloat16": 0.1}
+_LOOSEST_SHARE = 0.02
 # A long sum may differ by this share of its largest result, whatever the size of the others.
 _ROUNDING = {"float64": 1e-14, "float32": 4e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
 _CHUNK = 2**16  # Elements. Comparing widens them, which must not multiply the memory needed.
@@ -58,7 +59,13 @@ class Tolerance:
             return None
         rtol, atol = self.for_dtype(expected.dtype)
         own = max(rtol, _OWN_SCALE[expected.dtype.name]) * largest + _underflow(expected.dtype)
+        if expected.dtype.name == "float32":  # What is lost beside a 1, as TVM's expm1 has.
+            own = max(own, min(float(np.finfo("float32").eps), _LOOSEST_SHARE * largest))
         return own if own < atol else None
+
+    def own_scale_limit(self, dtype: np.dtype[Any]) -> float:
+        """Below about this, values are compared at their own scale."""
+        return self.for_dtype(dtype)[1] / _OWN_SCALE[dtype.name] if dtype.name in _OWN_SCALE else 0
 
 
 def largest_value(array: Array) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,21 +25,29 @@ class _Kind:
     largest_integer: int
     sizes: tuple[int, ...]
     """What the first sample's sizes become, from its smallest up."""
+    lead: int
+    """The sign of each input's first element. That is its largest, so two inputs tie there."""
 
 
 _KINDS = (
-    _Kind((8,), 9, (13, 8, 16, 5, 11, 7)),
-    _Kind((1 / 32, 32, 512), 1000, (18, 33, 21, 24, 37, 19)),
+    _Kind((8,), 9, (13, 8, 16, 5, 11, 7), lead=1),
+    _Kind((1 / 32, 32), 100, (18, 33, 21, 24, 37, 19), lead=-1),
+    _Kind((1, 512), 1000, (6, 12, 9, 10, 14, 15), lead=1),
 )
 
 
 def further_samples(
-    parameters: Sequence[Parameter], first: Sample, uses: InputUses, bounds: Bounds
+    parameters: Sequence[Parameter], first: Sample, uses: InputUses, bounds: Bounds, may_crash: bool
 ) -> Iterator[Sample]:
-    """`first` was made from these parameters, or from some leading ones."""
+    """`first` was made from these parameters, or from some leading ones.
+
+    `may_crash` says that the reference runs in a child, and so can reject a division by zero.
+    """
     pairs = list(zip(parameters, first.args, strict=False))
     for seed, kind in enumerate(_KINDS, 1):
-        maker = _Maker(kind, np.random.RandomState(seed), uses)
+        is_bold = may_crash and kind is not _KINDS[0]
+        own_uses = replace(uses, parts_of_divisors=frozenset()) if is_bold else uses
+        maker = _Maker(kind, np.random.RandomState(seed), own_uses)
         maker.resize(list(_leaves(pairs)), bounds)
         yield Sample(tuple(maker.input(n, *pair) for n, pair in enumerate(pairs)))
 
@@ -121,16 +129,25 @@ class _Maker:
     def _array(self, position: int, first: Array, shape: list[int]) -> Array:
         random, dtype = self._random, first.dtype
         values: Any
-        if self._uses.restricts(position, is_inexact(dtype)):
+        uses, limit = self._uses, self._uses.index_limits.get(position)
+        if (
+            limit
+            and dtype.kind in "iu"
+            and position not in {*uses.narrow_integers, *uses.divisors, *uses.parts_of_divisors}
+        ):
+            return np.asarray(random.randint(0, min(limit, np.iinfo(dtype).max), shape), dtype)
+        if uses.restricts(position, is_inexact(dtype)):
             return np.resize(first, shape)
         if is_inexact(dtype):
-            scales = random.choice(self._kind.float_scales, shape)
-            scales = scales if dtype.itemsize > 2 else np.minimum(scales, _NARROW_FLOAT_SCALE)
+            largest = max(self._kind.float_scales) if dtype.itemsize > 2 else _NARROW_FLOAT_SCALE
+            scales = np.minimum(random.choice(self._kind.float_scales, shape), largest)
             values = random.randint(1 - _STEPS, _STEPS, shape) / _STEPS * scales
         elif dtype.kind == "b":
-            values = random.randint(0, 2, shape)
+            return np.asarray(random.randint(0, 2, shape), dtype)
         else:  # Never zero, so that any may be a divisor. The first sample has zeros.
             largest = min(self._kind.largest_integer, np.iinfo(dtype).max)
             signs = random.choice([-1, 1], shape) if dtype.kind == "i" else 1
             values = random.randint(1, largest + 1, shape) * signs
-        return np.asarray(values).astype(dtype)
+        array = np.asarray(values).astype(dtype)
+        array.flat[:1] = largest if dtype.kind == "u" else largest * self._kind.lead
+        return array

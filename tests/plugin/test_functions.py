@@ -167,3 +167,26 @@ def test_a_kernel_that_adds_to_its_output_is_right(check):
     swapped = tvm.IRModule({"main": kernel("B[i] = A[i] + B[i]")})
     assert check.passes(adds, ONES, ONES * 0, ONES, passes=becomes(swapped), reference=ONES)
     assert len(check(adds, passes=becomes(swapped)).outputs) == 1
+
+
+def test_a_kernel_under_relax_that_writes_to_its_input(check):
+    def calling(function):
+        builder = relax.BlockBuilder()
+        callee = builder.add_func(function.without_attr("global_symbol"), "copy")
+        x, y = relax.Var("x", VECTOR), relax.Var("y", VECTOR)
+        with builder.function("main", [x, y]):
+            builder.emit_func_output(relax.call_tir(callee, [x, y], VECTOR))
+        return builder.get()
+
+    before, after = calling(kernel("C[i] = A[i]")), calling(kernel("C[i] = A[i]", "B[i] = A[i]"))
+    assert len(check(before, passes=becomes(before)).outputs) == 1
+    with pytest.raises(NumericsError, match=r"\(the buffer y\)"):
+        check(before, passes=becomes(after))
+
+
+def test_a_function_that_a_pass_hides_or_removes(check):
+    before = module(main=op.exp, b=op.sin)
+    with pytest.raises(NumericsError, match="in the function b"):
+        check(before, passes=becomes(module(private=["b"], main=op.exp, b=op.cos)))
+    with pytest.raises(ConversionError, match="removed the function b"):
+        check(before, passes=becomes(module(main=op.exp)), function="b")

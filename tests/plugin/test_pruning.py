@@ -25,6 +25,13 @@ def test_conditional(tvmir):
     if False:
         tvmir.check(torch.neg, x)
         tvmir.check(torch.neg, x, name="rare")
+@pytest.mark.parametrize("dtype", ["int8", *["bfloat16"] * False])
+def test_by_machine(dtype): ...
+def test_in_a_loop(tvmir):
+    for n in range(1):
+        tvmir.check(torch.neg, x, frontend="fx", name=f"n{n}")
+from shared_tests import Base
+class TestChild(Base): ...
 if False:
     def test_only_on_windows(tvmir): ...
 """
@@ -45,6 +52,9 @@ KEPT = [
     "test_a/test_generated[7]",
     "test_a/test_conditional+rare",
     "test_a/test_conditional",
+    "test_a/test_by_machine[bfloat16]",
+    "test_a/test_in_a_loop+n1",
+    "test_a/TestChild.test_inherited",
     "test_a/test_only_on_windows",
     "test_a/test_gone@0.1",
     "test_a/test_skipped[a+b]+second",
@@ -62,6 +72,7 @@ def littered(project):
     project.test(TESTS)
     project.test("pytest.importorskip('no_such_module')", "tests/test_skipped_module.py")
     project.write("uncollected.py", "")
+    project.write("shared_tests.py", "class Base:\n if False:\n  def test_inherited(self): ...")
     project.bless()
     for name in (*ORPHANS, *(f"snapshots/{name}.txt" for name in KEPT)):
         project.write(name, OURS)

@@ -37,6 +37,17 @@ class TestMadeInputs:
             (lambda a, b: a // b, T.truncdiv, "int32"),
             (lambda a, b: a * b, T.min, "int64"),
             (lambda a, b: a + b, lambda a, b: (a + b).astype("int8").astype("int32"), "int32"),
+            (
+                lambda a, b: a // (T.abs(a) + 2) + b,
+                lambda a, b: T.truncdiv(a, T.abs(a) + 2) + b,
+                "int32",
+            ),
+            (lambda a, b: T.Select(a >= b, a, -b), lambda a, b: T.Select(a > b, a, -b), "float32"),
+            (
+                lambda a, b: T.tanh(a) + b,
+                lambda a, b: (T.exp(2 * a) - 1) / (T.exp(2 * a) + 1) + b,
+                "float32",
+            ),
             (lambda a, b: T.min(a, 6.0) + b, lambda a, b: a + b, "float32"),
             (lambda a, b: T.min(a, 100.0) + b, lambda a, b: a + b, "float32"),
         ],
@@ -63,21 +74,38 @@ class TestMadeInputs:
 
     @pytest.mark.parametrize("legalized", [False, True])
     @pytest.mark.parametrize(
-        ("body", "narrow", "divisors"),
+        ("body", "restricted", "divisors", "limits"),
         [
-            (lambda a, b, c: op.take(a, b) + c, {1}, set()),
-            (lambda a, b, c: op.take(a, b * c), {1, 2}, set()),
-            (lambda a, b, c: op.take(a, op.take(b, c)), {1, 2}, set()),
-            (lambda a, b, c: op.floor_divide(a, b) + c, set(), {1}),
-            (lambda a, b, c: op.floor_mod(a, b - c), {1, 2}, set()),
-            (lambda a, b, c: op.left_shift(a, b) + c, {1}, set()),
+            (lambda a, b, c: op.take(a, b) + c, {1}, set(), {1: 4}),
+            (lambda a, b, c: op.take(a, b * c), {1, 2}, set(), {}),
+            (lambda a, b, c: op.take(a, op.take(b, c)), {1, 2}, set(), {2: 4}),
+            (lambda a, b, c: op.floor_divide(a, b) + c, set(), {1}, {}),
+            (lambda a, b, c: op.floor_mod(a, b - c), {1, 2}, set(), {}),
+            (lambda a, b, c: op.left_shift(a, b) + c, {1}, set(), {}),
         ],
     )
-    def test_only_indices_and_divisors_are_restricted(self, body, narrow, divisors, legalized):
+    def test_only_indices_and_divisors_are_restricted(
+        self, body, restricted, divisors, limits, legalized
+    ):
         module = graph(body, **dict.fromkeys("abc", ([4], "int64")))
         program = program_for(relax.transform.LegalizeOps()(module) if legalized else module)
         uses = input_uses(program.module, program.variables())
-        assert (uses.narrow_integers, uses.divisors) == (narrow, divisors)
+        assert {n for n in range(3) if uses.restricts(n, is_float=False)} == restricted
+        # The kernel of `take` computes with its index.
+        assert (uses.divisors, uses.index_limits) == (divisors, {} if legalized else limits)
+
+    def test_indices_cover_their_axis(self, check):
+        types = {"table": ([10], "float32"), "i": ([8], "int64")}
+        clipped = graph(lambda t, i: op.take(t, op.minimum(i, const(1, "int64"))), **types)
+        with pytest.raises(NumericsError):
+            check(graph(op.take, **types), passes=lambda _: clipped)
+
+    def test_an_overflow_of_integers_is_no_fault(self, check):
+        assert check.passes(
+            onnx_model(
+                "(int32[5, 6] x) => (int32[5, 1] y) <int64[1] a = {1}> { y = ReduceProd(x, a) }"
+            )
+        )
 
     @pytest.mark.parametrize(
         "nodes",
@@ -86,6 +114,7 @@ class TestMadeInputs:
             "e = Exp(x) s = ReduceSum(e) y = Div(e, s)",
             "t = Transpose(x) p = MatMul(x, t) q = Sin(p) y = MatMul(q, x)",
             "c = Cast <to = 3> (x) y = Cast <to = 1> (c)",
+            "e = Exp(x) c = Cast <to = 6> (e) y = Cast <to = 1> (c)",
             "t = Tan(x) y = Mul(t, t)",
         ],
     )
@@ -103,6 +132,18 @@ class TestSmallOutputs:
         assert failure.message.startswith("output 1 on llvm differs")
         assert failure.first_wrong_op.startswith("aten._softmax")
         assert failure.repro
+
+    def test_a_confident_row_does_not_hide_the_others(self, check, tvmir, monkeypatch):
+        logits = tvmir.portable(2, 32_000)
+        logits[0, 0] = 30
+        assert check.passes(lambda x: x.softmax(-1), logits)
+        rows = relax.const(np.array([[1], [1.05]], "float32"))
+        plant(monkeypatch, "_softmax.default", lambda x, *_: op.nn.softmax(x) * rows)
+        with pytest.raises(NumericsError, match=r"worst at \[1, "):
+            check(lambda x: x.softmax(-1), logits)
+
+    def test_what_is_lost_beside_a_one_is_no_fault(self, check, tvmir):
+        assert check.passes(torch.expm1, tvmir.portable(8) * 1e-5)
 
     def test_a_sample_of_zeros_excuses_nothing(self, check, monkeypatch):
         plant(monkeypatch, "neg.default", lambda x: x)
@@ -156,7 +197,12 @@ class TestConstantOutputs:
 
     @pytest.mark.parametrize(
         "model",
-        [lambda x, i: torch.zeros_like(x), lambda x, i: x.relu() >= 0, lambda x, i: x[i] > 99],
+        [
+            lambda x, i: torch.zeros_like(x),
+            lambda x, i: x.relu() >= 0,
+            lambda x, i: x.relu().isnan(),
+            lambda x, i: x[i] > 99,
+        ],
     )
     def test_no_false_alarm(self, check, tvmir, model):
         assert check.passes(model, tvmir.portable(4), torch.tensor([3, 0]))
@@ -220,3 +266,26 @@ class TestTies:
                 torch.arange(64).view(2, 32),
                 reference=last_first,
             )
+        with pytest.raises(NumericsError):
+            check(
+                graph(lambda n: op.argsort(n, descending=True), **types),
+                self.numbers,
+                reference=last_first,
+            )
+
+    @pytest.mark.parametrize(
+        "outputs",
+        [
+            lambda x, n: op.topk(x, 64)[0],
+            lambda x, n: relax.Tuple([op.argsort(n + n), x]),
+            lambda x, n: op.topk(x, 64),
+        ],
+    )
+    def test_ties_excuse_only_what_depends_on_the_order(self, check, outputs):
+        types = {"x": ([64], "float32"), "n": ([64], "int32")}
+        before, after = (
+            graph(lambda x, n, f=f: outputs(f(x), n), **types)
+            for f in (lambda x: op.clip(x, 0, 6), op.nn.relu)
+        )
+        with pytest.raises(NumericsError):
+            check(before, passes=lambda _: after)

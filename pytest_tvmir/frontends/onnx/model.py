@@ -78,7 +78,10 @@ class OnnxModel:
         return {t.name: numpy_helper.to_array(t) for t in tensors if t.data_type != t.STRING}
 
     def constants(self) -> Iterator[float]:
-        if any(node.op_type in ("IsNaN", "IsInf") for node in self.nodes()):
+        inputs = {parameter.name for parameter in self.parameters}
+        if any(
+            node.op_type in ("IsNaN", "IsInf") and node.input[0] in inputs for node in self.nodes()
+        ):
             yield math.nan
         for graph in graphs_in(self.proto.graph):
             attributes = [attribute for node in graph.node for attribute in node.attribute]

@@ -54,7 +54,8 @@ class TorchFrontend(Frontend):
         module = self.graph_module()
         for owner in module.modules() if module is not None else ():
             nodes = owner.graph.nodes if isinstance(owner, torch.fx.GraphModule) else ()
-            if any(_name(node.target) in _NAN_TESTS for node in nodes):
+            inputs = (node for node in nodes if node.op == "placeholder")
+            if any(_name(user.target) in _NAN_TESTS for node in inputs for user in node.users):
                 yield math.nan
             settings = [] if nodes else [v for k, v in vars(owner).items() if k[0] != "_"]
             for leaf in pytree.tree_leaves([settings, [(n.args, n.kwargs) for n in nodes]]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ class Program(ABC):
         self.module = module
         self.entry: str | None = None
         """The function to run, where the test or the check has chosen one."""
+        self._shows_all_buffers = False
         self.scheduled_for: Any = None
         """The GPU target whose schedules to use, whichever the code is then made for."""
 
@@ -63,7 +65,13 @@ class Program(ABC):
 
     def with_all_buffers(self) -> Program:
         """The same, with whatever else a run may write to after its outputs."""
-        return self
+        program = copy.copy(self)
+        program._shows_all_buffers = True
+        return program
+
+    def side_buffers(self) -> list[str]:
+        """The names of what `with_all_buffers` has added."""
+        return []
 
     def buffer_names(self) -> list[str]:
         """The names of the outputs, where they have any."""

@@ -56,6 +56,14 @@ class RelaxProgram(Program):
         )
         return self.transformed(relax.transform.Normalize()(module)), list(axes)
 
+    def side_buffers(self) -> list[str]:
+        return [self.parameters()[place].name for place in self._shown_inputs()]
+
+    def _shown_inputs(self) -> list[int]:
+        """A kernel may write to them."""
+        places = enumerate(self.parameters()) if self._shows_all_buffers else ()
+        return [place for place, parameter in places if parameter.kind == "tensor"]
+
     def results(self) -> Parameter:
         return _parameter("result", Node(self.module[self.entry_name()])["ret_ty"])
 
@@ -102,11 +110,14 @@ class RelaxProgram(Program):
     def load(self, built: Any, device: Any) -> LoadedFunction:
         function = relax.VirtualMachine(built, device)[self.entry_name()]
         weights = [arrays.to_runtime(weight, device) for weight in self._weights()]
+        shown = self._shown_inputs()
 
         def run(arguments: Sequence[Any]) -> list[Any]:
-            result = function(*(arrays.to_runtime(a, device) for a in arguments), *weights)
+            values = [arrays.to_runtime(argument, device) for argument in arguments]
+            result = function(*values, *weights)
             device.sync()
-            return arrays.from_runtime(result)
+            values = [values[place] for place in shown]  # Frees the rest before outputs are copied.
+            return arrays.from_runtime(result) + arrays.from_runtime(values)
 
         return run
 

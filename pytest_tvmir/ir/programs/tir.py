@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -28,19 +27,16 @@ class TirProgram(Program):
         """Lowering hides a function's buffers, so its signature is that of the `original`."""
         super().__init__(module)
         self._original: TirProgram = original or self
-        self._shows_all_buffers = False
 
     def _with_module(self, module: Any) -> Program:
         return TirProgram(module, self._original)
 
-    def with_all_buffers(self) -> Program:
-        program = copy.copy(self)
-        program._shows_all_buffers = True
-        return program
-
     def buffer_names(self) -> list[str]:
-        variables = self.variables()
-        return [releases.name_of(variables[place]) for place in self._shown()]
+        return [releases.name_of(self.variables()[place]) for place in self._outputs()]
+
+    def side_buffers(self) -> list[str]:
+        added = self._shown()[len(self._outputs()) :]
+        return [releases.name_of(self.variables()[place]) for place in added]
 
     def _shown(self) -> list[int]:
         outputs = self._outputs()
