@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
 
+from pytest_tvmir.check import in_worker
 from pytest_tvmir.check.doubts import find_doubt
 from pytest_tvmir.check.execution import require_well_formed
 from pytest_tvmir.check.garbage import one_collection
@@ -31,6 +32,9 @@ from pytest_tvmir.frontends.torch.internals import quick_decompositions
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
 from pytest_tvmir.ir.text import normal_form
+from pytest_tvmir.isolation.child import ChildDied
+from pytest_tvmir.isolation.forking import NoChild
+from pytest_tvmir.isolation.worker import WORKER
 from pytest_tvmir.tensors.seeding import seeded
 
 # A check patches torch, seeds the global generators and filters warnings, all for the process.
@@ -63,6 +67,9 @@ def is_under_way() -> bool:
 def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
     for inputs in (case.inputs, case.kwargs, *case.more_inputs):
         values.require_shallow("the inputs", inputs)
+    if any(map(supervisor.needs_worker, supervisor.settings.targets)):
+        with suppress(NoChild, ChildDied):  # Its start is no part of the check's time.
+            WORKER.call(in_worker.start, (), None)
     with supervisor.capturing():
         with failing_as(SourceError, "the frontend cannot take the model"):
             frontend = open_frontend(case) if case.passes is None else Passes(case, supervisor)
@@ -77,7 +84,20 @@ def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
         if supervisor.settings.isolate == "all":
             frontend.warm_up()
     outcome = supervisor.importing(lambda: _convert_and_run(frontend, reference, supervisor))
+    if (
+        supervisor.settings.isolate == "all"
+        and case.passes is None
+        and _blames_the_framework(outcome)
+    ):
+        # Being in a fork may be the cause, which would be our doing. TVM has not been reached.
+        outcome = supervisor.in_this_process(
+            lambda: _convert_and_run(frontend, reference, supervisor)
+        )
     return replace(outcome, framework_version=frontend.framework_version)
+
+
+def _blames_the_framework(outcome: Outcome) -> bool:
+    return outcome.ir is None and any(failure.kind is SourceError for failure in outcome.failures)
 
 
 def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Supervisor) -> Outcome:

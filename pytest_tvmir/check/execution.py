@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-import functools
+import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pytest_tvmir.check import in_worker
 from pytest_tvmir.check.emulation import doing
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.core.errors import (
     BuildError,
     CheckError,
     ConversionError,
+    CrashError,
     ExecutionError,
     Unavailable,
 )
 from pytest_tvmir.core.failure import Failed, Failure, Stage, Step, failure_of
-from pytest_tvmir.core.samples import SampleId
+from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.samples import FIRST, SampleId
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.targets import cuda_toolkit, devices, kernels, schedules
+from pytest_tvmir.isolation.forking import NoChild
 from pytest_tvmir.isolation.junk_memory import junk_in_new_memory
 
 
@@ -49,10 +55,12 @@ def execute(
     supervisor: Supervisor,
     afterwards: Afterwards | None = None,
 ) -> Execution:
-    work = functools.partial(_build_and_run, program, target, arguments, supervisor, afterwards)
+    job = _Job(program, target, arguments, supervisor, afterwards)
     try:
         with cuda_toolkit.headers_for(target):
-            return supervisor.running(work, target)
+            if supervisor.needs_worker(target):
+                return job.through_the_worker()
+            return supervisor.running(job.in_one_process, target)
     except Unavailable as limit:
         return Execution(target, not_run=f"{target.name}: not run: {limit}")
     except (Failed, CheckError) as error:
@@ -63,43 +71,102 @@ def execute(
     return Execution(target, failure=failure)
 
 
-def _build_and_run(
-    program: Program,
-    target: Target,
-    arguments: Mapping[SampleId, Sequence[Any]],
-    supervisor: Supervisor,
-    afterwards: Afterwards | None,
-) -> Execution:
-    def not_run(done: str) -> Execution:
+@dataclass(frozen=True)
+class _Job:
+    program: Program
+    target: Target
+    arguments: Mapping[SampleId, Sequence[Any]]
+    supervisor: Supervisor
+    afterwards: Afterwards | None
+
+    def in_one_process(self) -> Execution:
+        target = self.target
+        if target.missing_device and not devices.has_code_generator(target.kind):
+            return self._not_run(f"not built, as this TVM generates no {target.kind} code")
+        with self._doing(Stage.BUILD, BuildError):
+            built, tvm_target = self._build()
+            if target.missing_device:
+                return self._not_run(kernels.compile_kernels(built, tvm_target))
+        with self._doing(Stage.LOAD, ExecutionError):
+            function = self.program.loader()(built, releases.device_of(tvm_target))
+
+        def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
+            with self._doing(Stage.RUN, ExecutionError, sample), junk_in_new_memory():
+                return function(values)
+
+        return self._run_samples(run)
+
+    def through_the_worker(self) -> Execution:
+        """Build here or in a fork, which have the test's patches, and run a library there."""
+        supervisor, target = self.supervisor, self.target
+        with tempfile.TemporaryDirectory(prefix="tvmir-", ignore_cleanup_errors=True) as folder:
+            library = os.path.join(folder, "module.dll" if os.name == "nt" else "module.so")
+
+            def load() -> None:
+                step, loader = Step(Stage.LOAD, target=target), self.program.loader()
+                supervisor.in_worker(step, ExecutionError, in_worker.load, library, loader, target)
+
+            def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
+                step = Step(Stage.RUN, target=target, sample=sample)
+                if not supervisor.in_worker(step, ExecutionError, in_worker.is_loaded, library):
+                    load()  # The worker is new, after an error that a probe has passed over.
+                return supervisor.in_worker(step, ExecutionError, in_worker.run, library, values)
+
+            obstacle = supervisor.running(lambda: self._export(library), target) or _why_not(load)
+            if obstacle is None:
+                return self._run_samples(run)
+        supervisor.note(f"isolation is off on {target.name} where {obstacle}")
+        return supervisor.in_this_process(self.in_one_process)
+
+    def _build(self) -> tuple[Any, Any]:
+        if self.target.kind == "cuda":
+            schedules.require_cuda_schedules(self.program.module)
+        tvm_target = releases.make_target(self.target.spec)
+        # TVM's CUDA compiler takes the architecture from the scope, or else asks the device.
+        with tvm_target if self.target.kind == "cuda" else nullcontext():
+            return self.program.build(tvm_target), tvm_target
+
+    def _export(self, library: str) -> str | None:
+        with self._doing(Stage.BUILD, BuildError):
+            built, _ = self._build()
+        try:
+            self.program.export(built, library)
+        except Exception as error:
+            return f"no library could be exported: {Raised.of(error).message[0]}"
+        return None
+
+    def _run_samples(self, run: Run) -> Execution:
+        def work() -> Execution:
+            outputs = {key: run(key, values) for key, values in self.arguments.items()}
+            execution = Execution(self.target, outputs)
+            found = self.afterwards(run, execution) if self.afterwards else None
+            return replace(execution, found=found)
+
+        return releases.with_gpu_lock(work) if self.target.is_gpu else work()
+
+    def _doing(
+        self, stage: Stage, kind: type[CheckError], sample: SampleId = FIRST
+    ) -> AbstractContextManager[None]:
+        return doing(self.supervisor, Step(stage, target=self.target, sample=sample), kind)
+
+    def _not_run(self, done: str) -> Execution:
+        target = self.target
         reason = f"{target.name}: {done}; not run: {target.missing_device}"
         if target.kind == "cuda" and not target.is_emulated:
             reason += f". --tvm-target={EMULATED_CUDA} runs the kernels on the CPU"
         return Execution(target, not_run=reason)
 
-    if target.missing_device and not devices.has_code_generator(target.kind):
-        return not_run(f"not built, as this TVM generates no {target.kind} code")
-    with doing(supervisor, Step(Stage.BUILD, target=target), BuildError):
-        tvm_target = releases.make_target(target.spec)
-        if target.kind == "cuda":
-            schedules.require_cuda_schedules(program.module)
-        built = program.build(tvm_target)
-        if target.missing_device:
-            return not_run(kernels.compile_kernels(built, tvm_target))
 
-    def run_samples() -> Execution:
-        with doing(supervisor, Step(Stage.LOAD, target=target), ExecutionError):
-            function = program.load(built, releases.device_of(tvm_target))
-
-        def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
-            step = Step(Stage.RUN, target=target, sample=sample)
-            with doing(supervisor, step, ExecutionError), junk_in_new_memory():
-                return function(values)
-
-        execution = Execution(target, {key: run(key, values) for key, values in arguments.items()})
-        return replace(execution, found=afterwards(run, execution)) if afterwards else execution
-
-    is_shared = "gpu" in tvm_target.keys and not target.is_emulated
-    return releases.with_gpu_lock(run_samples) if is_shared else run_samples()
+def _why_not(load: Callable[[], None]) -> str | None:
+    try:
+        load()
+    except NoChild as refusal:
+        return f"no child process could start: {refusal}"
+    except Failed as failed:
+        if failed.failure.kind is CrashError:
+            raise
+        return "a module does not load in another process, as when it calls a test's own function"
+    return None
 
 
 def require_well_formed(program: Program, supervisor: Supervisor) -> None:

@@ -16,11 +16,12 @@ from pytest_tvmir.core.failure import Death, Failed, Failure, Stage, Step
 from pytest_tvmir.core.locations import frames_of
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.targets import Target
+from pytest_tvmir.frontends.torch.internals import hide_cuda_for_good
 from pytest_tvmir.ir import ambient, overlay
-from pytest_tvmir.ir.targets import cuda_driver
 from pytest_tvmir.isolation.alarm import Overdue, alarm
 from pytest_tvmir.isolation.child import ChildDied, Report, run_in_child
 from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
+from pytest_tvmir.isolation.worker import WORKER
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Supervisor:
         self.deadline = self._after(0)
         self._report: Report = lambda attribute, value: None
         if settings.isolate != "none" and not CAN_FORK:
-            self.note("isolation is off: it needs Linux's fork")
+            self.note("only generated code is isolated: for builds, that needs Linux's fork")
 
     @property
     def elapsed(self) -> float:
@@ -103,18 +104,31 @@ class Supervisor:
             self._run(work, self.settings.isolate != "none", 0.0, quiet=True)
 
     def running(self, work: Callable[[], T], target: Target) -> T:
-        """Build and run generated code."""
+        """Build generated code, and run it unless it needs the worker."""
         if target.is_emulated and not target.missing_device:
             return self._in_child_only(work)
-        isolated = self.settings.isolate != "none"
-        needs_cuda = target.kind in ("cuda", "nvptx") and not target.missing_device
-        if isolated and needs_cuda and cuda_driver.has_started():
-            self.note(
-                f"isolation is off for {target.name}: this process has started CUDA, "
-                "which its forks cannot use"
-            )
-            isolated = False
-        return self._run(work, isolated, 0.0)
+        return self._run(work, self.settings.isolate != "none", 0.0)
+
+    def needs_worker(self, target: Target) -> bool:
+        """Importing TVM starts CUDA where torch is built for it, and then no fork can use it."""
+        can_run = not (target.missing_device or target.is_emulated)
+        is_beyond_forks = not CAN_FORK or target.kind in ("cuda", "nvptx")
+        return self.settings.isolate != "none" and can_run and is_beyond_forks
+
+    def in_worker(
+        self, step: Step, kind: type[CheckError], function: Callable[..., T], *arguments: Any
+    ) -> T:
+        self._set("step", step)
+        try:
+            result, raised = WORKER.call(function, arguments, self.deadline)
+        except ChildDied as died:
+            raise self._crash(died.exit_code, stderr=died.stderr) from None
+        if raised:
+            raise Failed(Failure.at(step, kind, cause=raised))
+        return result
+
+    def in_this_process(self, work: Callable[[], T]) -> T:
+        return self._run(work, False, 0.0)
 
     def _run(self, work: Callable[[], T], isolated: bool, grace: float, quiet: bool = False) -> T:
         deadline = None if self.deadline is None else self.deadline + grace
@@ -140,6 +154,8 @@ class Supervisor:
         try:
             return run_in_child(self._for_child(work), self._set, deadline, quiet)
         except ChildDied as died:
+            if self.step.target and self.needs_worker(self.step.target):
+                WORKER.stop()  # The child may have left it in the middle of a call.
             raise self._crash(died.exit_code, stderr=died.stderr) from None
 
     def _crash(self, exit_code: int | None, **traces: Any) -> Failed:
@@ -151,6 +167,7 @@ class Supervisor:
 
         def in_child(report: Report) -> Any:
             self._report = report
+            hide_cuda_for_good()
             with ExitStack() as stack, torch.set_grad_enabled(grad_enabled):
                 for scope in scopes:  # The child works on a thread of its own.
                     stack.enter_context(scope)

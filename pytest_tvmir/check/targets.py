@@ -19,7 +19,7 @@ from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
 def select_targets(asked: Sequence[str], keep_all: bool) -> tuple[list[Target], list[str]]:
     """The targets, and notes on those left out. `keep_all` keeps any that lack a device."""
     if asked:
-        return _resolve(asked), []
+        return _resolve(asked, is_asked=True), []
     if listed := [
         name for name in os.environ.get("TVM_TEST_TARGETS", "").split(";") if name.strip()
     ]:
@@ -56,20 +56,31 @@ def _default_gpu() -> Target:
     return _resolve([EMULATED_CUDA])[0]
 
 
-def _resolve(names: Iterable[str]) -> list[Target]:
+def _resolve(names: Iterable[str], is_asked: bool = False) -> list[Target]:
     unique = dict.fromkeys(name.strip() for name in names)
-    return [LLVM if name == LLVM.name else _resolved(name) for name in unique]
+    return [LLVM if name == LLVM.name else _resolved(name, is_asked) for name in unique]
 
 
-def _resolved(name: str) -> Target:
+def _resolved(name: str, is_asked: bool) -> Target:
     if devices.is_emulated(name):
         target = devices.resolve(name)
         return replace(target, missing_device=target.missing_device or _why_no_emulation())
     # Looking for a device starts CUDA, which this process must not do if its forks are to.
     if CAN_FORK and not cuda_driver.has_started():
         with suppress(NoChild):
-            return run_in_child(lambda report: devices.resolve(name), print, None, quiet=True)
-    return devices.resolve(name)
+            return run_in_child(
+                lambda report: _if_it_compiles(name, is_asked), print, None, quiet=True
+            )
+    return _if_it_compiles(name, is_asked)
+
+
+def _if_it_compiles(name: str, is_asked: bool) -> Target:
+    target = devices.resolve(name)
+    if target.kind != "cuda" or target.missing_device:
+        return target
+    if (problem := devices.why_no_kernel_compiles(target)) and is_asked:
+        raise UsageError(problem)
+    return replace(target, missing_device=problem)
 
 
 @functools.cache

@@ -179,21 +179,19 @@ class Trial:
         return None if _is_inconclusive(failure) else failure
 
     def _described(self, failure: Failure, program: Program) -> Failure:
-        if (
-            failure.mismatch
-            and failure.mismatch.wrong
-            and failure.sample in self.reference.expected
-        ):
-            count = len(self.reference.expected[failure.sample])
-            side = self.reference.observed(program).side_buffers()
-            names = dict(enumerate(program.buffer_names())) | dict(
-                enumerate(side, count - len(side))
-            )
-            failure = replace(failure, buffer=names.get(failure.mismatch.wrong[0][0]))
+        if failure.kind is NumericsError and self.reference.case.reference is None:
+            failure = replace(failure, caveat=self.reference.frontend.caveat)
+        if failure.mismatch and failure.mismatch.wrong and not failure.is_from_probe:
+            failure = replace(failure, buffer=self._buffer(program, failure.mismatch.wrong[0][0]))
         if failure.sample.origin is Origin.MADE:
             sample = self.reference.samples[failure.sample]
             failure = replace(failure, inputs=values.as_arguments(sample))
         return failure
+
+    def _buffer(self, program: Program, output: int) -> str | None:
+        side = self.reference.observed(program).side_buffers()
+        own = len(self.reference.expected[FIRST]) - len(side)
+        return (dict(enumerate(program.buffer_names())) | dict(enumerate(side, own))).get(output)
 
 
 def _is_inconclusive(failure: Failure) -> bool:

@@ -43,6 +43,7 @@ class Stored:
     is_another_releases: bool = False
     """Whether an update would leave it, and write a variant for this release."""
     is_format_1: bool = False
+    framework_version: str | None = None
 
     @property
     def is_right(self) -> bool:

@@ -139,6 +139,8 @@ class Failure:
     """Set where it is not the function that the test's inputs are for."""
     buffer: str | None = None
     """The name of the first wrong output of a PrimFunc."""
+    caveat: str | None = None
+    """Why the reference may be the one that is wrong."""
     missing_ops: tuple[str, ...] = ()
     """The ops that the importer has no converter for."""
     right_on: tuple[Target, ...] = ()

@@ -21,6 +21,11 @@ class Versions:
     overlay: str | None = None
     """The checkout whose frontends are in use."""
 
+    @property
+    def exact_release(self) -> tuple[int, int] | None:
+        """None for a source tree or an overlay, whose version says nothing of its commit."""
+        return None if self.is_main or self.overlay else (self.release[0], self.release[1])
+
 
 @dataclass(frozen=True)
 class CheckRecord:

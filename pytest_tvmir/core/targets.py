@@ -17,6 +17,8 @@ class Target:
     """Why nothing can run on it here."""
     is_emulated: bool = False
     """Whether its CUDA kernels run on the CPU."""
+    is_gpu: bool = False
+    """Whether it needs a real one."""
 
 
 EMULATED_CUDA = "emulated-cuda"

@@ -62,6 +62,11 @@ class Frontend(ABC):
         return "the source framework"
 
     @property
+    def caveat(self) -> str | None:
+        """Why `run` may be the one that is wrong."""
+        return None
+
+    @property
     def framework_version(self) -> str | None:
         """For the snapshot's format line, if the IR depends on it."""
         return None

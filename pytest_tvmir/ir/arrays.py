@@ -35,6 +35,12 @@ def host_view(tensor: Any) -> Array:
     return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
+def picklable(value: Any) -> Any:
+    """A tensor as a view, where numpy has its dtype."""
+    has_view = isinstance(value, releases.Tensor) and numpy_dtype(str(value.dtype)) is not None
+    return host_view(value) if has_view else value
+
+
 def to_runtime(value: Any, device: Any) -> Any:
     """An argument for a built function."""
     if isinstance(value, Shape):

@@ -71,6 +71,8 @@ def headline(failure: Failure) -> str:
 
 def lines_of(failure: Failure) -> list[str]:
     head, *lines = _symptom(failure)
+    if failure.caveat:
+        lines.append(failure.caveat)
     if failure.inputs:
         lines += ["To keep this input in the test:", *(f"  {line}" for line in failure.inputs)]
     if failure.culprit:

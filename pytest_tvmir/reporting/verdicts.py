@@ -29,6 +29,7 @@ class Context:
     bless_command: str
     versions: Versions
     known_bugs: Sequence[KnownBug]
+    other_framework: str | None
 
 
 def error_of(verdict: Verdict, context: Context) -> CheckError:
@@ -46,10 +47,25 @@ def error_of(verdict: Verdict, context: Context) -> CheckError:
 def snapshot_headline(context: Context) -> str:
     if context.stored.entry is None:
         return context.stored.problem or f"snapshot {context.written} is missing"
-    return f"the IR differs from {context.compared}"
+    differs = f"the IR differs from {context.compared}"
+    return f"{context.other_framework}, and {differs}" if context.other_framework else differs
 
 
-def gone(bug: KnownBug) -> str:
+def other_framework(stored: Stored, outcome: Outcome) -> str | None:
+    then, now = stored.framework_version, outcome.framework_version
+    return (
+        f"the snapshot was made with {then}, this is {now}"
+        if then and now and then != now
+        else None
+    )
+
+
+def gone(bug: KnownBug, other_framework: str | None) -> str:
+    if other_framework:
+        return (
+            f"{other_framework[0].upper()}{other_framework[1:]}, and the known bug does not show: "
+            f"{bug.description}. That need not mean that TVM is fixed; try the snapshot's version."
+        )
     return (
         f"The known bug is gone, or this test does not show it: {bug.description}. Remove the "
         "tvm_known_bug marker or limit it with release=, then bless with --snapshot-update."
@@ -109,7 +125,7 @@ def _other_snapshot(verdict: Verdict, context: Context) -> list[str]:
         b for b in context.known_bugs if one_line(b.description) not in dict(verdict.entry.bugs)
     ]
     if absent and old and old.bugs:
-        return [*lines, gone(absent[0])]
+        return [*lines, gone(absent[0], context.other_framework)]
     what = context.written if old and context.stored.is_another_releases else "it"
     return [*lines, f"To write {what}, if this is right:", f"  {context.bless_command}"]
 
@@ -123,7 +139,8 @@ def _about_the_ir(context: Context) -> list[str]:
         return ["There is no snapshot yet. The IR is:", *context.diff]
     if not context.diff:
         return [f"The IR is the same as in {context.compared}."]
-    return [f"The IR also differs from {context.compared}:", *context.diff]
+    aside = f" ({context.other_framework})" if context.other_framework else ""
+    return [f"The IR also differs from {context.compared}{aside}:", *context.diff]
 
 
 def _advice(verdict: Verdict, context: Context) -> list[str]:
@@ -146,6 +163,8 @@ def _advice(verdict: Verdict, context: Context) -> list[str]:
         return []
     if verdict.doubt is Doubt.DRIFT or failure.is_blamed_on(Blame.CAPTURE):
         return ["Not blessed."]
+    if failure.caveat:
+        return ["Not blessed. Either side may be wrong: pass reference=, or an opset that runs."]
     if failure.is_from_probe:
         return ["Not blessed. Fix TVM, or keep this input in a test with tvm_known_bug."]
     if context.known_bugs:

@@ -15,8 +15,8 @@ from pytest_tvmir.session.identity import folder_of, identify
 
 class Collected(NamedTuple):
     folder: str
-    name: str
-    """As its snapshots have it."""
+    names: tuple[str, ...]
+    """As its snapshots have it: without blanks, and with them."""
     has_fixed_ids: bool
     """Whether its parameters are written in the source, and not made by a hook."""
     has_fixture: bool
@@ -52,14 +52,20 @@ class Census:
         for item in children:
             if isinstance(item, pytest.Item):
                 has_fixture = "tvmir" in getattr(item, "fixturenames", ())
-                name = identify(item).path().stem
-                self.tests[item.nodeid] = Collected(folder, name, _has_fixed_ids(item), has_fixture)
+                stems = tuple(identify(item).path(keeps_blanks=b).stem for b in (False, True))
+                self.tests[item.nodeid] = Collected(
+                    folder, stems, _has_fixed_ids(item), has_fixture
+                )
 
     def observe(self, report: pytest.TestReport) -> None:
         if not report.passed or hasattr(report, "wasxfail"):
             self._stopped.add(report.nodeid)
         elif report.when == "call":
             self._passed.add(report.nodeid)
+
+    @property
+    def has_passes(self) -> bool:
+        return bool(self._passed)
 
     def has_finished(self, nodeid: str) -> bool:
         """Whether it ran to its end, and so made every check that it has."""

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_tvmir.session import run_end
+from pytest_tvmir.session.identity import GeneratedItem
+from pytest_tvmir.session.options import OPTIONS
 
 if TYPE_CHECKING:
     from pytest_tvmir.session.pending import PendingTest
@@ -45,6 +47,13 @@ def _makes_checks(item: pytest.Item) -> bool:
     return "tvmir" in getattr(item, "fixturenames", ()) or bool(
         item.get_closest_marker("tvm_known_bug")
     )
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """TVM's GPU jobs select `-m gpu`."""
+    is_check = _makes_checks(item) or isinstance(item, GeneratedItem)
+    if is_check and item.config.stash[OPTIONS].asks_for_a_gpu:
+        item.add_marker("gpu")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

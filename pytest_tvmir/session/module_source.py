@@ -42,7 +42,12 @@ class ModuleSource:
             if getattr(call.func, "attr", None) in ("check", "check_pass")
         ]
         is_computed = any(not isinstance(value, ast.Constant | None) for value in names)
-        return is_computed or (None in names if name is None else name in _words(self._nodes))
+        is_unreadable = "~" in (name or "")  # The file has a digest for part of it.
+        return (
+            is_computed
+            or is_unreadable
+            or (None in names if name is None else name in _words(self._nodes))
+        )
 
     def _definitions(self, function: str) -> list[_Function]:
         return [

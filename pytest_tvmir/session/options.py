@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -87,6 +88,18 @@ class Options:
         from pytest_tvmir.check.targets import select_targets
 
         return select_targets(self._config.getoption("tvm_target"), self.require_device)
+
+    @cached_property
+    def asks_for_a_gpu(self) -> bool:
+        if not (self._config.getoption("tvm_target") or os.environ.get("TVM_TEST_TARGETS")):
+            return False
+        try:
+            has_gpu = any(target.is_gpu for target in self.settings.targets)
+        except UsageError:  # The first check says what is wrong.
+            return False
+        if has_gpu:
+            self._config.addinivalue_line("markers", "gpu: it runs on a GPU target")
+        return has_gpu
 
     @property
     def targets_left_out(self) -> list[str]:

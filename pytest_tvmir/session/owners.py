@@ -40,7 +40,7 @@ class Owners:
         self._with_checks = {check.test for check in run.checks}
         self._by_function: dict[tuple[str, str], list[str]] = defaultdict(list)
         for nodeid, test in census.tests.items():
-            self._by_function[test.folder, test.name.partition("[")[0]].append(nodeid)
+            self._by_function[test.folder, test.names[0].partition("[")[0]].append(nodeid)
         self._source = functools.cache(lambda folder: ModuleSource(root, modules_for(root, folder)))
 
     def of(self, snapshot: Path) -> Owner:
@@ -57,7 +57,7 @@ class Owners:
 
     def _of_collected(self, folder: str, name: FileName, nodeids: Sequence[str]) -> Owner:
         census = self._census
-        own = [nodeid for nodeid in nodeids if census.tests[nodeid].name == name.test]
+        own = [nodeid for nodeid in nodeids if name.test in census.tests[nodeid].names]
         source, function = self._source(folder), name.function.rpartition(".")[2]
         if not own:  # With an empty list of parameters, nothing runs and no id is made.
             is_sure = (

@@ -38,6 +38,9 @@ class PendingCheck:
     change: tuple[str, ...] = ()
     """The diff from the stored snapshot, ready to show."""
 
+    other_framework: str | None = None
+    """Says so, if the snapshot was made with another version of the source framework."""
+
     def update(self, **changes: Any) -> None:
         self.record = self.record.but(**changes)
 
@@ -56,7 +59,7 @@ class PendingTest:
 
     @cached_property
     def bugs(self) -> list[KnownBug]:
-        return known_bugs(self.item, self.options.versions.release)
+        return known_bugs(self.item, self.options.versions.exact_release)
 
     @property
     def bless_command(self) -> str:
@@ -78,7 +81,7 @@ class PendingTest:
         return frontends_for(self.item)
 
     def seed(self, purpose: str) -> str:
-        return f"{self.identity.path().as_posix()} {purpose}"
+        return f"{self.identity.path(keeps_blanks=True).as_posix()} {purpose}"
 
     def end_well(self, exit: BaseException) -> NoReturn:
         """Skip or xfail in a way that still lets snapshots be written."""
@@ -114,11 +117,10 @@ class PendingTest:
     def _require_no_gone_bug(self) -> None:
         if bug := gone_bug(self.bugs, self.matched, bool(self.not_run)):
             changes = [line for check in self.checks for line in check.change]
+            text = gone(bug, next(filter(None, (c.other_framework for c in self.checks)), None))
             for check in self.checks[-1:]:
-                check.update(
-                    verdict=State.FAILED.value, error=SnapshotError.__name__, message=gone(bug)
-                )
-            lines = [gone(bug), *(["The IR changes:", *changes] if changes else [])]
+                check.update(verdict=State.FAILED.value, error=SnapshotError.__name__, message=text)
+            lines = [text, *(["The IR changes:", *changes] if changes else [])]
             pytest.fail("\n  ".join(lines), pytrace=False)
 
     def observe(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:

@@ -103,7 +103,7 @@ class Pruner:
         spare = {self._folder / check.spare_variant for check in checks if check.spare_variant}
         linked = {path.resolve() for path in self._files if path.is_symlink()}
         linked |= {path.resolve() for path in used if path.parent.is_symlink()}
-        release = versions and versions.release
+        release = versions and versions.exact_release
         is_older = bool(release and base_release and release < base_release)
         owners = Owners(self._config.rootpath, self._folder, self._census, self._run)
         for path in self._files:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,10 @@ def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
     if pending.checks:
         records = [asdict(check.record) for check in pending.checks]
         setattr(report, _CHECKS, {"checks": records, "versions": asdict(pending.options.versions)})
+
+
+OBJECTIONS = pytest.StashKey[list[Callable[[RunRecord], Iterable[str]]]]()
+"""A mode adds a function that says why a run whose tests all passed is not green."""
 
 
 class RunEnd:
@@ -66,6 +70,11 @@ class RunEnd:
         is_cut_short = self._was_interrupted or bool(session.shouldfail or session.shouldstop)
         records = sorted(self._records, key=lambda record: record.test)
         run = RunRecord(records, self._versions, is_cut_short)
+        if exitstatus == pytest.ExitCode.OK and self._census.has_passes:
+            objections = self._config.stash.get(OBJECTIONS, [])
+            self._closing += (line for objection in objections for line in objection(run))
+            if self._closing:
+                session.exitstatus = exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._versions is not None or self._config.getoption("tvm_prune"):
             from pytest_tvmir.session.pruning import Pruner
 

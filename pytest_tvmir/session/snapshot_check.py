@@ -19,6 +19,7 @@ from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.verdicts import (
     Context,
     error_of,
+    other_framework,
     snapshot_headline,
     with_failures,
     with_findings,
@@ -36,7 +37,7 @@ class SnapshotCheck(PendingCheck):
         self._test, options = test, test.options
         release = "{}.{}".format(*options.versions.release)
         base, variant = (
-            options.snapshot_folder / test.identity.path(name, r) for r in (None, release)
+            test.identity.path_in(options.snapshot_folder, name, r) for r in (None, release)
         )
         has_reason = os.path.exists(variant) or any(bug.is_of_some_releases for bug in test.bugs)
         is_older = writes_variant(options.versions, options.base_release, has_reason)
@@ -60,6 +61,7 @@ class SnapshotCheck(PendingCheck):
         test = self._test
         test.checks.append(self)
         self.record = with_findings(self.record, outcome)
+        self.other_framework = other_framework(self.slot.stored, outcome)
         if verdict.objection:
             raise self._error(verdict, has_ir=outcome.ir is not None)
         test.matched += outcome.matched
@@ -99,6 +101,7 @@ class SnapshotCheck(PendingCheck):
             test.bless_command,
             test.options.versions,
             test.bugs,
+            self.other_framework,
         )
         if verdict.objection is not Objection.UNUSABLE_SNAPSHOT:
             self.update(bless=test.bless_command)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 SUFFIX = ".txt"
 SWEEPS = "sweeps"
-_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_.,=() -]")
-_UNSAFE_IN_ID = re.compile(r"[^A-Za-z0-9_.,=() +@-]")  # Between brackets, + and @ are plain.
+_UNSAFE_IN_NAME = r"[^A-Za-z0-9_.,=() -]"
+_UNSAFE_IN_ID = r"[^A-Za-z0-9_.,=() +@-]"  # Between brackets, + and @ are plain.
 _UNSAFE_IN_FOLDER = re.compile(r'[<>:"\\|?*~\x00-\x1f]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 # With these the longest name stays under the 255 bytes that file systems allow.
@@ -29,18 +29,29 @@ class TestIdentity:
     has_case_twin: bool = False
     """Whether another test's name differs from this one's only in case."""
 
-    def path(self, name: str | None = None, release: str | None = None) -> Path:
-        """Relative to the snapshot folder."""
-        stem = _safe(self.test, _UNSAFE_IN_NAME, _TEST_LENGTH)
+    def path(
+        self, name: str | None = None, release: str | None = None, keeps_blanks: bool = False
+    ) -> Path:
+        """Relative to the snapshot folder. Older files keep blanks, which break TVM's lint."""
+
+        def safe(text: str, unsafe: str, length: int) -> str:
+            return _safe(text, re.compile(unsafe if keeps_blanks else f"{unsafe}| "), length)
+
+        stem = safe(self.test, _UNSAFE_IN_NAME, _TEST_LENGTH)
         if self.id is not None:
-            stem += f"[{_safe(self.id, _UNSAFE_IN_ID, _ID_LENGTH)}]"
+            stem += f"[{safe(self.id, _UNSAFE_IN_ID, _ID_LENGTH)}]"
         if self.has_case_twin and stem != stem.lower():
             stem += _digest(stem)
         if name is not None:
-            stem += f"+{_safe(name, _UNSAFE_IN_NAME, _CHECK_LENGTH)}"
+            stem += f"+{safe(name, _UNSAFE_IN_NAME, _CHECK_LENGTH)}"
         if release is not None:
             stem += f"@{release}"
         return Path(*self.folder, _not_a_device(stem) + SUFFIX)
+
+    def path_in(self, snapshots: Path, name: str | None, release: str | None) -> Path:
+        """The file with blanks in its name if that exists, and else the one without."""
+        old = snapshots / self.path(name, release, keeps_blanks=True)
+        return old if os.path.lexists(old) else snapshots / self.path(name, release)
 
 
 @dataclass(frozen=True)

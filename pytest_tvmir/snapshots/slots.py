@@ -32,7 +32,8 @@ class Slot:
     def stored(self) -> Stored:
         entry = None if self.text is None else entry_of(self.text)
         is_format_1 = self.document is not None and self.document.format != FORMAT
-        return Stored(entry, self.problem, self.compared != self.written, is_format_1)
+        version = self.document.framework_version if self.document else None
+        return Stored(entry, self.problem, self.compared != self.written, is_format_1, version)
 
     def updated(self, text: str, framework_version: str | None) -> Document:
         return Document(text, self.document.comments if self.document else (), framework_version)
@@ -51,7 +52,7 @@ def writes_variant(
     versions: Versions, base_release: tuple[int, int] | None, has_reason: bool
 ) -> bool:
     """`has_reason`: the check has a variant already, or a known bug of some releases."""
-    if versions.is_main or versions.overlay:
+    if versions.exact_release is None:
         return False
     return has_reason if base_release is None else versions.release < base_release
 

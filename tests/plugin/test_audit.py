@@ -1,5 +1,7 @@
 """--tvm-audit on tests in the style of TVM's own, which compare structure and run nothing."""
 
+import pytest
+
 HELPERS = """
 import random, onnx.parser, tvm_ffi
 from torch import nn
@@ -79,7 +81,8 @@ def test_raises():
     with pytest.raises(AssertionError, match="Unsupported"):
         verify_model(torch.lgamma)
 """)  # fmt: skip
-    project.run("--tvm-audit").expect(
+    run = project.run("--tvm-audit").expect(
+        "FAILED: the audit judged nothing",
         "0 verified, 0 wrong, 8 not judged",
         "test_empty: the result is unspecified (uninitialised memory)",
         "test_random: the result is unspecified (random)",
@@ -88,3 +91,4 @@ def test_raises():
         "test_raises: the importer raised AssertionError",
         passed=5,
     )
+    assert run.ret == pytest.ExitCode.TESTS_FAILED

@@ -16,7 +16,6 @@ from checks import plant
 from tvm import relax
 
 from pytest_tvmir import CrashError, ExecutionError, NumericsError
-from pytest_tvmir.check import supervisor
 from pytest_tvmir.check.targets import select_targets
 from pytest_tvmir.isolation import forking
 
@@ -178,12 +177,6 @@ def test_checks_leave_no_child_and_no_open_file(check, at_run_time):
     with pytest.raises(CrashError):
         check(torch.relu, x)
     assert held() == before
-
-
-def test_without_fork_it_says_so(check, monkeypatch):
-    monkeypatch.setattr(supervisor, "CAN_FORK", False)
-    assert check.passes(torch.relu, x)
-    assert check.record.notes == ["isolation is off: it needs Linux's fork"]
 
 
 @pytest.mark.parametrize("isolate", ["run", "all"])

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 A = "snapshots/test_a/test_a.txt"
@@ -138,3 +140,32 @@ def test_it_fails_when_the_bug_shows_otherwise(project, raises, before, after, s
     project.bless().expect("not how the known bug showed", f"it shows as:  {shows_as}\n", failed=1)
     marked(project, f"'a and b', raises={raises}", after)
     project.bless().expect(xfailed=1, changed=[A])
+
+
+@pytest.mark.parametrize(("specifier", "outcome"), [("<0.99", "failed"), (">=0.26", "xfailed")])
+def test_a_source_tree_comes_after_every_release(project, specifier, outcome):
+    project.write(
+        "conftest.py",
+        """
+        import tvm
+        from pytest_tvmir.check.installation import load_tvm
+        tvm.__version__ = "0.25.dev0"
+        load_tvm.cache_clear()
+        """,
+    )
+    marked(project, f"'flips', release={specifier!r}", WRONG)
+    project.bless().assert_outcomes(**{outcome: 1})
+
+
+@pytest.mark.parametrize("update", [[], ["--snapshot-update"]])
+def test_another_torch_is_named_first_and_is_no_reason_to_remove_the_marker(project, update):
+    marked(project, "'flips'", WRONG)
+    project.bless().expect(xfailed=1, changed=[A])
+    project.write(A, re.sub(r"torch 2\.\d+", "torch 2.1", project.read(A)).encode())
+    project.run().expect(xfailed=1)
+    marked(project, "'flips'", RIGHT)
+    run = project.run(*update).expect(
+        "he snapshot was made with torch 2.1, this is torch 2.", failed=1
+    )
+    assert "Remove the" not in run.output
+    assert ("SnapshotError: the snapshot was made with" in run.output) != bool(update)

@@ -75,3 +75,16 @@ def test_a_packed_dtype_is_not_tvms_fault(check):
     model.opset_import[0].version, model.ir_version = 21, 10
     with pytest.raises(SourceError, match="int4 cannot be passed or compared"):
         check(model, x)
+
+
+def test_an_ir_version_that_onnxruntime_does_not_know(check):
+    model = onnx_model("(float[1, 2, 3] x) => (float[1, 2, 1] y) { y = GlobalMaxPool(x) }")
+    model.ir_version = 99
+    assert check.passes(model)
+
+
+def test_a_mismatch_against_the_fallback_says_that_it_is_one(check):
+    model = onnx_model("(double[1] x) => (double[1] y) { a = Asinh(x) y = Sign(a) }")
+    with pytest.raises(NumericsError, match=r"(?s)evaluator is a fallback.*Either side") as raised:
+        check(model, np.array([np.nan]))
+    assert "Fix TVM" not in str(raised.value)

@@ -69,6 +69,22 @@ def test_any_id_gets_a_legal_file_of_its_own(project):
     project.run("test_a.py::test_a[Add]").expect(passed=1)
 
 
+def test_a_new_file_has_no_blank_and_an_old_one_keeps_its_name(project):
+    test = """
+        @pytest.mark.parametrize("_", [0], ids=["(2, 3)"])
+        def test_a(tvmir, _):
+            tvmir.check(lambda x: torch.{}(x), x, unverified="a", name="a b")
+    """
+    project.test(test.format("neg"))
+    (new,) = project.bless().changed
+    assert " " not in new
+    old = "snapshots/test_a/test_a[(2, 3)]+a b.txt"
+    (project.path / new).rename(project.path / old)
+    project.run("--tvm-prune").expect(passed=1)
+    project.test(test.format("exp"))
+    project.bless().expect(passed=1, changed=[old])
+
+
 def test_different_identities_never_share_a_path():
     rng = random.Random(0)
 

@@ -102,10 +102,14 @@ def test_an_operator_that_is_registered_later_is_decomposed(check):
     assert check(lambda x: torch.ops.tvmir_test.thrice(x), x).ops == ["relax.multiply"]
 
 
-def test_on_a_torch_that_is_built_otherwise_they_fall_back(check, monkeypatch):
+@pytest.mark.parametrize("name", ["_get_decomp_for_cia", "_override_composite_implicit_decomp"])
+def test_on_a_torch_that_is_built_otherwise_they_fall_back(check, monkeypatch, name):
     expected = check(torch.nn.SiLU(), x).ir
     with monkeypatch.context() as patch:
-        patch.delattr(exported_program, "_get_decomp_for_cia")
+        if name == "_get_decomp_for_cia":
+            patch.delattr(exported_program, name)
+        else:  # As in torch 2.6.
+            patch.setattr(exported_program, name, lambda table, safe=True: None)
         internals._decomposer.cache_clear()
         assert internals._decomposer() is None
     try:

@@ -141,3 +141,40 @@ def reversed_values(*arguments):
 """
     only(project, "unique_length_1", "unique_sorted_with_axis", extra=broken)
     project.bless("--tvm-sweep=onnx").expect("NumericsError", "never turns a right", failed=2)
+
+
+CUDA_BUILD_OF_TORCH = """
+import os, torch
+parent = os.getpid()
+def rng_state(*_):
+    assert os.getpid() == parent, "Cannot re-initialize CUDA in forked subprocess"
+torch.cuda.is_available, torch.cuda.get_rng_state = lambda: True, rng_state
+torch.cuda.set_rng_state = lambda *_: None
+"""
+NO_DECOMPOSING_IN_A_FORK = """
+import os, torch
+parent, decompose = os.getpid(), torch.export.ExportedProgram.run_decompositions
+torch.export.ExportedProgram.run_decompositions = lambda *a: decompose(*a) if os.getpid() == parent else 1 / 0
+"""
+
+
+@pytest.mark.parametrize(
+    "trouble", [CUDA_BUILD_OF_TORCH, NO_DECOMPOSING_IN_A_FORK], ids=["cuda", "other"]
+)
+def test_trouble_in_our_fork_is_not_recorded_as_the_frameworks(project, trouble):
+    only(project, "cos", extra=trouble)
+    project.bless("--tvm-sweep=opinfo", "--tvm-sweep-samples=1").assert_outcomes(passed=1)
+    assert verdicts(project, "cos") == {"right"}
+
+
+def test_with_a_cuda_build_of_torch_a_failure_keeps_its_diagnosis(project):
+    project.write("conftest.py", CUDA_BUILD_OF_TORCH)
+    project.test("def test_a(tvmir): tvmir.check(torch.nn.functional.selu, x)")
+    project.run().expect("first wrong op: aten.elu", "repro: ", failed=1)
+
+
+def test_a_sweep_that_judged_nothing_fails(project):
+    only(project, "empty")
+    run = project.bless("--tvm-sweep=opinfo")
+    assert "the opinfo sweep judged nothing" in run.output
+    assert run.ret == pytest.ExitCode.TESTS_FAILED

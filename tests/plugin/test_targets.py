@@ -1,6 +1,7 @@
 """Choosing targets, and CUDA on a machine with or without a device."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -12,8 +13,9 @@ from tvm import relax
 
 from pytest_tvmir import BuildError, NumericsError
 from pytest_tvmir.check.targets import select_targets
+from pytest_tvmir.core.errors import CrashError, ExecutionError
 from pytest_tvmir.core.targets import LLVM
-from pytest_tvmir.ir.targets import cuda_driver
+from pytest_tvmir.ir.targets import cuda_driver, devices
 
 A = "snapshots/test_a/test_a.txt"
 EXP = "def test_a(tvmir): tvmir.check(torch.exp, x, frontend='fx'); print('reached', 'the end')"
@@ -195,6 +197,40 @@ class TestOnADevice:
         project.bless("--tvm-target=cuda", fresh=True).expect(passed=1, changed=[A])
         project.run("--tvm-target=llvm").expect(passed=1)
 
-    def test_after_cuda_has_started_in_the_parent(self, project):
-        project.test("import tvm; assert tvm.cuda().exist\n" + EXP)
-        project.bless(fresh=True).expect("isolation is off for cuda", passed=1, changed=[A])
+    def test_an_illegal_address_does_not_fail_the_next_check(self, check):
+        far = torch.tensor([2**40])
+        with pytest.raises((ExecutionError, CrashError)):
+            check(torch.index_select, x, 0, far, reference=x[:1], tvm_target=["cuda"])
+        assert check.passes(torch.exp, x, tvm_target=["cuda"])
+        assert check.record.notes == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "selected"),
+    [(["--tvm-target=cuda"], 1), (["--tvm-target=llvm"], 0), (["--tvm-target=emulated-cuda"], 0)],
+)
+def test_checks_for_a_gpu_carry_tvms_marker(project, arguments, selected):
+    project.test(EXP + "\ndef test_plain(): ...")
+    run = project.run("-m", "gpu", "--collect-only", "--strict-markers", *arguments)
+    run.expect("1/2 tests collected" if selected else "no tests collected (2 deselected)")
+
+
+class TestWithADeviceThatNothingCompilesFor:
+    @pytest.fixture(autouse=True)
+    def _device_without_headers(self, monkeypatch):
+        def compile_as_it_builds(*arguments, **keywords):
+            raise RuntimeError("Cannot find CUDA path")
+
+        monkeypatch.delenv("TVM_TEST_TARGETS", raising=False)
+        monkeypatch.setattr(cuda_driver, "has_driver", lambda: True)
+        monkeypatch.setattr(devices, "_why_not_runnable", lambda target: None)
+        monkeypatch.setattr(tvm.tirx, "build", compile_as_it_builds)
+
+    def test_cuda_is_no_default_target(self):
+        targets, (note,) = select_targets([], keep_all=False)
+        assert targets == [LLVM]
+        assert re.match(r"cuda left out: .*Cannot find CUDA path.*Install the extra \[cuda\]", note)
+
+    def test_asking_for_it_is_an_error_of_the_set_up(self):
+        with pytest.raises(ValueError, match="no kernel compiles: Cannot find CUDA path"):
+            select_targets(["cuda"], keep_all=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_tvmir.check import in_worker
 from pytest_tvmir.check.comparer import Suspect
 from pytest_tvmir.check.emulation import doing
 from pytest_tvmir.check.supervisor import Supervisor
@@ -17,6 +18,7 @@ from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.graph import Graph, Part, Script
 from pytest_tvmir.ir.targets import cuda_toolkit
+from pytest_tvmir.isolation.forking import NoChild
 
 _SMALL, _LARGE = 64, 4096  # Elements of one tensor that a script spells out.
 _CROPS = (3, 8)
@@ -57,13 +59,18 @@ def _fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bo
                 exec(compile(source, REPRO_FILE, "exec", dont_inherit=True), scope)
 
     try:
-        with cuda_toolkit.headers_for(target):
-            supervisor.running(run, target)
+        if supervisor.needs_worker(target):
+            for stage, source in script.items():
+                step, part = Step(stage, target=target), (source, stage is Stage.SOURCE, target)
+                supervisor.in_worker(step, failure.kind, in_worker.run_script_part, *part)
+        else:
+            with cuda_toolkit.headers_for(target):
+                supervisor.running(run, target)
     except Failed as failed:
         return failed.failure.stage is failure.stage and _signature(failed.failure) == _signature(
             failure
         )
-    except Unavailable:
+    except (Unavailable, NoChild):
         pass
     return False
 

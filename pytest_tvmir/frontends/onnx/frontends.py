@@ -42,6 +42,10 @@ class _FromOnnx(Frontend):
     def framework(self) -> str:
         return self._onnx.reference.name
 
+    @property
+    def caveat(self) -> str | None:
+        return self._onnx.reference.caveat
+
     def parameters(self) -> list[Parameter]:
         return self._onnx.parameters
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.raising import failing_as
 
 _FATAL_ONLY = 4
+_FIRST_WITH_FUNCTIONS = 8  # Of the IR versions.
 _NUMPY_TYPES = {"BOOL", "FLOAT", "FLOAT16", "DOUBLE", "STRING", "UNDEFINED"} | {
     f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
@@ -26,14 +28,12 @@ class OnnxReference:
 
         A part of a model, whose outputs have no types, is run `like` the whole.
         """
-        self._model = model
+        self._model, self.ir_version = model, model.ir_version
         self._refusal: str | None = like._refusal if like else None
         if self._refusal is None:
             try:
                 _require_numpy_types(model)
-                self._runner = onnxruntime.InferenceSession(
-                    path or model.SerializeToString(), _options(), ["CPUExecutionProvider"]
-                )
+                self._runner = self._session(path)
             except Exception as error:
                 self._refusal = " ".join(str(error).split())
                 # The evaluator would run nearly anything.
@@ -42,6 +42,29 @@ class OnnxReference:
         if self._refusal is not None:
             self._runner = self._evaluated(lambda: ReferenceEvaluator(model))
         self.name = "onnxruntime" if self._refusal is None else "onnx's evaluator"
+
+    @property
+    def caveat(self) -> str | None:
+        if self._refusal is None:
+            return None
+        return (
+            "onnx's evaluator is a fallback, and has faults of its own. "
+            f"onnxruntime refused the model: {self._refusal}"
+        )
+
+    def _session(self, path: str | None) -> Any:
+        def session(source: Any) -> Any:
+            return onnxruntime.InferenceSession(source, _options(), ["CPUExecutionProvider"])
+
+        try:
+            return session(path or self._model.SerializeToString())
+        except Exception:  # onnx writes its newest IR version, which onnxruntime may not know yet.
+            needed = onnx.helper.find_min_ir_version_for(self._model.opset_import, True)
+            lowered = copy.deepcopy(self._model)
+            lowered.ir_version = min(self.ir_version, max(needed, _FIRST_WITH_FUNCTIONS))
+            runner = session(lowered.SerializeToString())
+            self.ir_version = lowered.ir_version
+            return runner
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         if self._refusal is not None:

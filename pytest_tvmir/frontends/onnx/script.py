@@ -55,7 +55,8 @@ def write(
     failure: Failure,
     tolerance: Tolerance,
 ) -> Script:
-    reference_import, reference = _REFERENCES[OnnxReference(model).name == "onnxruntime"]
+    runner = OnnxReference(model)
+    reference_import, reference = _REFERENCES[runner.caveat is None]
     setup = _SETUP.format(
         reference_import=reference_import,
         reference=reference,
@@ -63,7 +64,7 @@ def write(
         opsets=", ".join(
             f"helper.make_opsetid({o.domain!r}, {o.version})" for o in model.opset_import
         ),
-        ir_version=model.ir_version,
+        ir_version=runner.ir_version,
         inputs=_block(wrapped(literal(array, "np", most), "") for array in inputs),
         names=[value.name for value in model.graph.input][: len(inputs)],
     )

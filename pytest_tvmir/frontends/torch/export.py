@@ -69,7 +69,9 @@ class TorchExport(TorchFrontend, Diagnosable):
             else:
                 args, kwargs, shapes = tuple(tensors), {}, call.flat_dynamic_shapes(shapes)
                 module.forward = call.flat_function(module.forward)
-            exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+            exported = torch.export.export(
+                module, args, kwargs, dynamic_shapes=shapes, strict=False
+            )
         exported.example_inputs = None  # They are copies, and may be large.
         for index, sample in enumerate(self.samples[1:]):
             _require_fit(exported, sample, f"more_inputs[{index}]")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
+import inspect
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -79,6 +80,11 @@ def quick_decompositions() -> Iterator[None]:
         yield
 
 
+def hide_cuda_for_good() -> None:
+    """Decomposing saves the random state of any GPU, and that raises in a fork."""
+    torch.cuda.is_available = lambda: False
+
+
 def warm_up_decompositions() -> None:
     _decompose_once()
     exported_program.default_decompositions()  # Brings the remembered table up to date.
@@ -93,7 +99,7 @@ def _decompose_once() -> None:
 def _decomposer() -> _Decomposer | None:
     try:
         return _Decomposer()
-    except (ImportError, AttributeError, KeyError):
+    except (ImportError, AttributeError, KeyError, TypeError):
         return None
 
 
@@ -107,6 +113,14 @@ class _Decomposer:
         self._split = exported_program._split_decomp_table_to_cia_and_python_decomp
         self._override = exported_program._override_composite_implicit_decomp
         self._own_decomposition = exported_program._get_decomp_for_cia
+        for function, count in (
+            (self._default_table, 0),
+            (self._split, 1),
+            (self._override, 1),
+            (self._own_decomposition, 1),
+        ):
+            if len(inspect.signature(function).parameters) != count:
+                raise TypeError(f"{function.__name__} has other parameters")
         self._op_class = torch._ops.OpOverload
         self._decompositions = importlib.import_module("torch._decomp").decomposition_table
         fakes = importlib.import_module("torch._subclasses.fake_impls")

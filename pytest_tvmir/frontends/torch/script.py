@@ -59,7 +59,9 @@ class FxScriptWriter:
         if self.frontend == "export":
             shapes = tuple(dict.fromkeys(axes, "DYNAMIC") for axes in dynamic_axes)
             dynamic = f", dynamic_shapes={shapes}".replace("'DYNAMIC'", "torch.export.Dim.AUTO")
-            capture = f"torch.export.export(model, inputs{dynamic if any(shapes) else ''})"
+            capture = (
+                f"torch.export.export(model, inputs{dynamic if any(shapes) else ''}, strict=False)"
+            )
             importer, arguments = "from_exported_program", "captured"
         else:
             capture = "torch.fx.symbolic_trace(model)"

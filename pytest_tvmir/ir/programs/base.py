@@ -13,6 +13,8 @@ from pytest_tvmir.ir.releases import attrs_dict, kind_of
 
 LoadedFunction = Callable[[Sequence[Any]], list[Any]]
 """From arguments on the host to flat outputs on the host."""
+Loader = Callable[[Any, Any], LoadedFunction]
+"""Takes what was built, and a device."""
 
 
 class Program(ABC):
@@ -40,7 +42,12 @@ class Program(ABC):
     def build(self, target: Any) -> Any: ...
 
     @abstractmethod
-    def load(self, built: Any, device: Any) -> LoadedFunction: ...
+    def loader(self) -> Loader:
+        """Where the dialect's builds can be exported, it can be pickled."""
+
+    def export(self, built: Any, path: str) -> None:
+        """Write a library, for another process to load. It needs a linker."""
+        built.export_library(path)
 
     @abstractmethod
     def _with_module(self, module: Any) -> Program: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.orderings import orderings
-from pytest_tvmir.ir.programs.base import LoadedFunction, Program
+from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
 from pytest_tvmir.ir.targets import kernels, schedules
@@ -107,19 +108,25 @@ class RelaxProgram(Program):
             kernels.require_kernels(lowered, executable, target)
         return executable
 
-    def load(self, built: Any, device: Any) -> LoadedFunction:
-        function = relax.VirtualMachine(built, device)[self.entry_name()]
-        weights = [arrays.to_runtime(weight, device) for weight in self._weights()]
-        shown = self._shown_inputs()
+    def loader(self) -> Loader:
+        weights = list(map(arrays.picklable, self._weights()))
+        return functools.partial(_load, self.entry_name(), weights, self._shown_inputs())
 
-        def run(arguments: Sequence[Any]) -> list[Any]:
-            values = [arrays.to_runtime(argument, device) for argument in arguments]
-            result = function(*values, *weights)
-            device.sync()
-            values = [values[place] for place in shown]  # Frees the rest before outputs are copied.
-            return arrays.from_runtime(result) + arrays.from_runtime(values)
 
-        return run
+def _load(
+    entry: str, weights: Sequence[Any], shown: Sequence[int], built: Any, device: Any
+) -> LoadedFunction:
+    function = relax.VirtualMachine(built, device)[entry]
+    on_device = [arrays.to_runtime(weight, device) for weight in weights]
+
+    def run(arguments: Sequence[Any]) -> list[Any]:
+        values = [arrays.to_runtime(argument, device) for argument in arguments]
+        result = function(*values, *on_device)
+        device.sync()
+        values = [values[place] for place in shown]  # Frees the rest before outputs are copied.
+        return arrays.from_runtime(result) + arrays.from_runtime(values)
+
+    return run
 
 
 def _parameter(name: str, ty: Any) -> Parameter:

@@ -16,7 +16,7 @@ from tvm.contrib import graph_executor
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.orderings import orderings
-from pytest_tvmir.ir.programs.base import LoadedFunction, Program
+from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import kind_of
 from pytest_tvmir.ir.text import normal_form
@@ -99,7 +99,13 @@ class RelayProgram(Program):
                 module["main"] = relay.Function(variables, entry(*variables))
             return relay.vm.compile(module, target)
 
-    def load(self, built: Any, device: Any) -> LoadedFunction:
+    def export(self, built: Any, path: str) -> None:
+        raise NotImplementedError("Relay's builds are not exported")
+
+    def loader(self) -> Loader:
+        return self._load
+
+    def _load(self, built: Any, device: Any) -> LoadedFunction:
         names = [str(var.name_hint) for var in self._entry().params]
         is_vm = isinstance(built, tvm.runtime.vm.Executable)
         if is_vm:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir import arrays, releases
-from pytest_tvmir.ir.programs.base import LoadedFunction, Program
+from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, is_buffer, kind_of
 from pytest_tvmir.ir.targets import schedules
@@ -93,17 +94,22 @@ class TirProgram(Program):
     def build(self, target: Any) -> Any:
         return releases.build_tir(self._to_build(target), target)
 
-    def load(self, built: Any, device: Any) -> LoadedFunction:
-        function, parameters = built[self.entry_name()], self.parameters()
-        outputs = self._shown()
+    def loader(self) -> Loader:
+        return functools.partial(_load, self.entry_name(), self.parameters(), self._shown())
 
-        def run(arguments: Sequence[Any]) -> list[Any]:
-            values = [arrays.to_runtime(v, device) for v in with_outputs(parameters, arguments)]
-            function(*values)
-            device.sync()
-            return arrays.from_runtime([values[place] for place in outputs])
 
-        return run
+def _load(
+    entry: str, parameters: Sequence[Parameter], shown: Sequence[int], built: Any, device: Any
+) -> LoadedFunction:
+    function = built[entry]
+
+    def run(arguments: Sequence[Any]) -> list[Any]:
+        values = [arrays.to_runtime(v, device) for v in with_outputs(parameters, arguments)]
+        function(*values)
+        device.sync()
+        return arrays.from_runtime([values[place] for place in shown])
+
+    return run
 
 
 def _written_buffers(function: Any) -> set[int]:

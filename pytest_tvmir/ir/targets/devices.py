@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+from tvm import te
 
 from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 from pytest_tvmir.ir import releases
-from pytest_tvmir.ir.targets import cuda_driver, emulator
+from pytest_tvmir.ir.programs.tir import TirProgram
+from pytest_tvmir.ir.targets import cuda_driver, cuda_toolkit, emulator
 
 # With no device to ask, TVM assumes sm_50, which CUDA 13 rejects. This is the first with bfloat16.
 DEFAULT_CUDA_ARCH = "sm_80"
@@ -25,14 +28,37 @@ def resolve(name: str) -> Target:
     config = _config(name)
     emulated = is_emulated(name)
     spec = name
-    if emulated or (config.get("kind") == "cuda" and "arch" not in config and not tvm.cuda().exist):
-        spec = json.dumps({**config, "kind": "cuda", "arch": config.get("arch", DEFAULT_CUDA_ARCH)})
+    if emulated or (config.get("kind") == "cuda" and "arch" not in config):
+        # Spelled out, since a fork that builds cannot ask the device.
+        has_device = not emulated and tvm.cuda().exist
+        arch = (
+            f"sm_{tvm.cuda().compute_version.replace('.', '')}" if has_device else DEFAULT_CUDA_ARCH
+        )
+        spec = json.dumps({**config, "kind": "cuda", "arch": config.get("arch", arch)})
     try:
         target = releases.make_target(spec)
     except Exception as error:
         raise UsageError(_unknown(name, error)) from None
     missing = emulator.missing_compiler() if emulated else _why_not_runnable(target)
-    return Target(name, str(target.kind.name), spec, missing, emulated)
+    return Target(
+        name, str(target.kind.name), spec, missing, emulated, "gpu" in target.keys and not emulated
+    )
+
+
+def why_no_kernel_compiles(target: Target) -> str | None:
+    """With a device, TVM compiles as it builds, and needs a compiler and headers for that."""
+    source = te.placeholder((1,))
+    function = te.create_prim_func([source, te.compute((1,), lambda i: source[i])])
+    try:
+        with cuda_toolkit.headers_for(target):
+            tvm_target = releases.make_target(target.spec)
+            TirProgram(tvm.IRModule({"main": function})).build(tvm_target)
+    except Exception as error:
+        return (
+            f"there is a CUDA device, but no kernel compiles: {Raised.of(error).message[0]}. "
+            "Install the extra [cuda], or a CUDA toolkit"
+        )
+    return None
 
 
 def has_code_generator(kind: str) -> bool:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 
 import pytest
 
+from pytest_tvmir.core.decision import State
+from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.session.options import OPTIONS, blaming
+from pytest_tvmir.session.run_end import OBJECTIONS
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -34,6 +38,14 @@ def register(config: pytest.Config) -> None:
         with blaming("--tvm-sweep"):
             _ = config.stash[OPTIONS].settings
         config.pluginmanager.register(Sweeps(suites), "tvmir-sweeps")
+        config.stash.setdefault(OBJECTIONS, []).append(_judged_nothing)
+
+
+def _judged_nothing(run: RunRecord) -> Iterator[str]:
+    for suite in sorted({check.sweep for check in run.checks if check.sweep}):
+        rows = {row for check in run.checks if check.sweep == suite for row in check.samples}
+        if rows <= {State.NOT_JUDGED.value}:
+            yield f"FAILED: the {suite} sweep judged nothing. Its snapshots give the reasons"
 
 
 def _count(text: str) -> int:
