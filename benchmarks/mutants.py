@@ -102,7 +102,12 @@ def pytest_runtest_call(item):
 
 
 golden = str(Path(__file__).parents[1] / "tests/golden")
-arguments = ["-q", "--tvm-timeout=0", *(sys.argv[1:] or [golden])]
+arguments = [
+    "-q",
+    "--tvm-timeout=0",
+    "-Wignore::pytest.PytestAssertRewriteWarning",
+    *(sys.argv[1:] or [golden]),
+]
 if status := pytest.main(arguments, [sys.modules[__name__]]):
     sys.exit(status)
 print(*(f"survived: {survivor}" for survivor in survivors), sep="\n")

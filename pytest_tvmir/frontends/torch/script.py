@@ -24,10 +24,10 @@ _FREEING = re.compile(r";  [\w =]+ = None$", re.MULTILINE)
 _COMPARISON = """
 
 def flat(value):
-    if hasattr(value, "__dlpack__"):
-        return [torch.from_dlpack(value).cpu()]
-    if value is None or isinstance(value, (int, float)):
+    if value is None or isinstance(value, (int, float, torch.Tensor)):
         return [value]
+    if hasattr(value, "__dlpack__"):
+        return [torch.from_dlpack(value.copyto(tvm.cpu()))]
     items = value.values() if isinstance(value, dict) else value
     return [leaf for item in items for leaf in flat(item)]
 

@@ -81,7 +81,7 @@ def run_relax(operator, *values, shapes=None, edit=None):
                 result = builder.emit_output(operator(*parameters))
             builder.emit_func_output(result)
         device = releases.device_of(cuda())
-        machine = relax.VirtualMachine(releases.build_relax(builder.get(), cuda()), device)
+        machine = relax.VirtualMachine(releases.build_relax(builder.get(), cuda())[0], device)
         return arrays.from_runtime(
             machine["main"](*(arrays.to_runtime(v, device) for v in values))
         )[0]
