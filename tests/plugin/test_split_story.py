@@ -32,9 +32,9 @@ def test_a_snapshot_from_the_fixed_release_catches_the_bug(project):
 def test_the_fix_of_a_known_bug_is_a_short_diff(project):
     project.test(TEST.format(marker="@pytest.mark.tvm_known_bug('halves')"))
     project.bless(release="0.26").expect(xfailed=4, changed=FILES)
-    assert "# known bug: halves\ndef main(inp_0: f32[10]) -> (f32[5], f32[5]):" in project.read(
-        FILES[0]
-    )
+    text = project.read(FILES[0])
+    assert "# known bug: halves\n# shows as: NumericsError in the shapes" in text
+    assert "def main(inp_0: f32[10]) -> (f32[5], f32[5]):" in text
     project.run(release="0.27").expect(
         "-# known bug: halves", "indices_or_sections=[6])", "The known bug is gone", failed=4
     )

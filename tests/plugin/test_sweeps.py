@@ -148,13 +148,15 @@ import os, torch
 parent = os.getpid()
 def rng_state(*_):
     assert os.getpid() == parent, "Cannot re-initialize CUDA in forked subprocess"
+    return torch.zeros(16, dtype=torch.uint8)
 torch.cuda.is_available, torch.cuda.get_rng_state = lambda: True, rng_state
 torch.cuda.set_rng_state = lambda *_: None
 """
 NO_DECOMPOSING_IN_A_FORK = """
 import os, torch
 parent, decompose = os.getpid(), torch.export.ExportedProgram.run_decompositions
-torch.export.ExportedProgram.run_decompositions = lambda *a: decompose(*a) if os.getpid() == parent else 1 / 0
+def run_decompositions(*arguments): return decompose(*arguments) if os.getpid() == parent else 1 / 0
+torch.export.ExportedProgram.run_decompositions = run_decompositions
 """
 
 

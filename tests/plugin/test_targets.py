@@ -211,7 +211,7 @@ class TestOnADevice:
 )
 def test_checks_for_a_gpu_carry_tvms_marker(project, arguments, selected):
     project.test(EXP + "\ndef test_plain(): ...")
-    run = project.run("-m", "gpu", "--collect-only", "--strict-markers", *arguments)
+    run = project.run("-m", "gpu", "--collect-only", *["--strict-markers"] * selected, *arguments)
     run.expect("1/2 tests collected" if selected else "no tests collected (2 deselected)")
 
 
