@@ -13,9 +13,10 @@ from pytest_tvmir.check.doubts import find_doubt
 from pytest_tvmir.check.execution import require_well_formed
 from pytest_tvmir.check.garbage import one_collection
 from pytest_tvmir.check.kernels import scheduled_text
-from pytest_tvmir.check.module_before import ModuleBefore
-from pytest_tvmir.check.other_functions import with_other_functions
-from pytest_tvmir.check.passes import Passes
+from pytest_tvmir.check.passes.blame import with_blame
+from pytest_tvmir.check.passes.frontend import Passes
+from pytest_tvmir.check.passes.module_before import ModuleBefore
+from pytest_tvmir.check.passes.other_functions import run_trial, with_other_functions
 from pytest_tvmir.check.quiet import no_trace_log, tamed_warnings
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.supervisor import Supervisor
@@ -104,9 +105,6 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
     """TVM's part of a check. It may run in a child, so all that it finds is in the Outcome."""
     case, trial, outcome = frontend.case, Trial(reference, supervisor), Outcome()
 
-    def blamed(outcome: Outcome) -> Outcome:
-        return frontend.with_blame(outcome, trial) if isinstance(frontend, Passes) else outcome
-
     try:
         program = _converted(frontend, supervisor)
         with failing_as(SourceError, f"the {frontend.name} frontend gave no weights by name"):
@@ -125,12 +123,16 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
         if case.unverified:
             return outcome
         program.size_bounds()  # Malformed ones are the test's fault, and would fail the build.
-        found = with_other_functions(
-            blamed(trial.run(program, printed)), reference, program, printed
-        )
+        if isinstance(frontend, Passes):
+            program = frontend.pair(frontend, frontend.program or frontend.given)
+            found = run_trial(frontend, trial, program)
+        else:
+            found = trial.run(program, printed)
+        found = with_other_functions(found, reference, program, printed)
         return replace(found, ir=outcome.ir, ops=outcome.ops, preamble=preamble)
     except (Failed, CheckError) as error:
-        return blamed(replace(outcome, failures=(trial.diagnosed(failure_of(error)),)))
+        outcome = replace(outcome, failures=(trial.diagnosed(failure_of(error)),))
+        return with_blame(outcome, frontend, trial) if isinstance(frontend, Passes) else outcome
 
 
 def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
@@ -141,7 +143,8 @@ def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
                 ir = frontend.convert() if case.imported is None else case.imported
             if not (isinstance(ir, Program) or is_ir(ir)):
                 raise UsageError(f"the {frontend.name} frontend gave a {type(ir).__name__}, not IR")
-            program = program_for(ir, len(case.inputs) + len(case.kwargs), case.function)
+            function = None if isinstance(frontend, Passes) else case.function
+            program = program_for(ir, len(case.inputs) + len(case.kwargs), function)
     except Failed as failed:
         if not isinstance(failed.__cause__, Exception):
             raise

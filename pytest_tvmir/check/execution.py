@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,7 +28,7 @@ from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.targets import cuda_toolkit, devices, kernels, schedules
 from pytest_tvmir.isolation.forking import NoChild
-from pytest_tvmir.isolation.junk_memory import junk_in_new_memory
+from pytest_tvmir.isolation.junk_memory import JUNK, junk_in_new_memory
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,9 @@ def execute(
     arguments: Mapping[SampleId, Sequence[Any]],
     supervisor: Supervisor,
     afterwards: Afterwards | None = None,
+    junk: int = JUNK,
 ) -> Execution:
-    job = _Job(program, target, arguments, supervisor, afterwards)
+    job = _Job(program, target, arguments, supervisor, afterwards, junk)
     try:
         with cuda_toolkit.headers_for(target):
             if supervisor.needs_worker(target):
@@ -78,6 +79,7 @@ class _Job:
     arguments: Mapping[SampleId, Sequence[Any]]
     supervisor: Supervisor
     afterwards: Afterwards | None
+    junk: int
 
     def in_one_process(self) -> Execution:
         target = self.target
@@ -91,7 +93,7 @@ class _Job:
             function = self.program.loader()(built, releases.device_of(tvm_target))
 
         def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
-            with self._doing(Stage.RUN, ExecutionError, sample), junk_in_new_memory():
+            with self._doing(Stage.RUN, ExecutionError, sample), junk_in_new_memory(self.junk):
                 return function(values)
 
         return self._run_samples(run)
@@ -122,9 +124,11 @@ class _Job:
         if self.target.kind == "cuda":
             schedules.require_cuda_schedules(self.program.module)
         tvm_target = releases.make_target(self.target.spec)
-        # TVM's CUDA compiler takes the architecture from the scope, or else asks the device.
-        with tvm_target if self.target.kind == "cuda" else nullcontext():
-            return self.program.build(tvm_target), tvm_target
+        program = self.program.for_inputs(list(self.arguments.values()))
+        with (
+            tvm_target
+        ):  # TVM's CUDA compiler takes the architecture from here, or asks the device.
+            return program.build(tvm_target), tvm_target
 
     def _export(self, library: str) -> str | None:
         with self._doing(Stage.BUILD, BuildError):

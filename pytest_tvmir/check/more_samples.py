@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from pytest_tvmir.check.module_before import ModuleBefore
+from pytest_tvmir.check.passes.module_before import ModuleBefore
 from pytest_tvmir.check.probes.constant_outputs import constant_outputs, varying_samples
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.core.samples import FIRST, Sample
@@ -24,8 +25,18 @@ def add_samples(reference: Reference, printed: NormalForm) -> None:
     program = frontend.program
     if program is None or reference.case.has_fixed_reference:
         return
-    uses = functools.cache(lambda: input_uses(program.module, program.variables()))
     parameters, samples = frontend.parameters() or [], list[Sample]()
+
+    @functools.cache
+    def uses() -> InputUses:
+        found = input_uses(program.module, program.variables())
+        bound = {place for place, parameter in enumerate(parameters) if parameter.value is not None}
+        return replace(
+            found,
+            narrow_integers=found.narrow_integers | bound,
+            narrow_floats=found.narrow_floats | bound,
+        )
+
     is_before = isinstance(reference, ModuleBefore)
     if reference.has_made_inputs and parameters:
         samples += further_samples(parameters, first, uses(), program.size_bounds(), is_before)

@@ -82,6 +82,17 @@ class Supervisor:
         self.deadline = self._after(0)
 
     @contextmanager
+    def hurrying(self, share: float) -> Iterator[None]:
+        """Allow only a share of the time limit."""
+        deadline, timeout = self.deadline, self.settings.timeout
+        if deadline and timeout:
+            self.deadline = min(deadline, time.monotonic() + share * timeout)
+        try:
+            yield
+        finally:
+            self.deadline = deadline
+
+    @contextmanager
     def doing(self, step: Step, kind: type[CheckError]) -> Iterator[None]:
         """Say what TVM is doing, and what kind of failure it is if that raises."""
         self._set("step", step)

@@ -37,9 +37,10 @@ def select_targets(asked: Sequence[str], keep_all: bool) -> tuple[list[Target], 
 
 
 def targets_for(program: Program, asked: Sequence[Target]) -> list[Target]:
-    """A module that is scheduled for a GPU cannot run on llvm."""
+    """A GPU's schedule cannot run on llvm, and what is lowered for the CPU runs only there."""
     if not schedules.is_for_a_gpu(program.module):
-        return list(asked)
+        on_the_cpu = [target for target in asked if target.kind == "llvm"] or [LLVM]
+        return on_the_cpu if program.is_lowered else list(asked)
     return list(dict.fromkeys(gpu_target(asked) if t.kind == "llvm" else t for t in asked))
 
 

@@ -1,5 +1,7 @@
 """The ways in which a check fails. `__module__` makes tracebacks show the public name."""
 
+from enum import Enum
+
 
 class CheckError(AssertionError):
     """A check failed."""
@@ -53,6 +55,32 @@ class WeakCheckWarning(UserWarning):
     """The outputs matched, but wrong ones would have matched too."""
 
     __module__ = "pytest_tvmir"
+
+
+class Limit(Enum):
+    """Why IR cannot be judged, though TVM may be right. The audit counts by these."""
+
+    NO_FUNCTION = "it has no function whose results can be compared"
+    NO_INPUTS = "its inputs cannot be made"
+    ILL_FORMED = "the module before is ill formed"
+    DOES_NOT_RUN = "the module before does not run"
+    UNDEFINED = "the result of the module before is undefined"
+    NEEDS_THE_PASSES = "the build cannot do without the pass"
+    MISSING_FUNCTION = "it calls a function that this TVM lacks"
+    OTHER_DEVICE = "it is for another device"
+    SIGNATURE = "the new inputs cannot be derived from the old"
+    TOO_LARGE = "it is too large or too slow"
+
+
+class OutOfReach(SourceError):
+    """A SourceError for one of the limits."""
+
+    def __init__(self, limit: Limit, text: str) -> None:
+        super().__init__(limit, text)
+        self.limit = limit
+
+    def __str__(self) -> str:
+        return str(self.args[1])
 
 
 class UsageError(ValueError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from pytest_tvmir.core.errors import CheckError, NumericsError, SourceError
+from pytest_tvmir.core.errors import CheckError, Limit, NumericsError, OutOfReach, SourceError
 from pytest_tvmir.core.locations import Frame
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
@@ -98,6 +98,12 @@ class Blame(Enum):
     NO_PASS = auto()
     """The passes changed nothing."""
     MODULE_BEFORE = auto()
+    BUILD = auto()
+    """It is right when the build leaves out one of its own passes."""
+    LOWERING = auto()
+    """The passes left a function that means the right thing, and its build does not."""
+    MISSING_STEP = auto()
+    """A whole pipeline's result is right only once it is lowered again."""
     UNKNOWN = auto()
     """The search itself failed."""
 
@@ -106,7 +112,7 @@ class Blame(Enum):
 class Culprit:
     blame: Blame
     name: str | None = None
-    """The op or the pass, or what stopped the search."""
+    """The op or the pass, what stopped the search, or for drift the dtype that passes chose."""
     alone: Mismatch | None = None
     """How the op's result differs on the operands that TVM had."""
     passing_atol: float | None = None
@@ -139,6 +145,7 @@ class Failure:
     """Set where it is not the function that the test's inputs are for."""
     buffer: str | None = None
     """The name of the first wrong output of a PrimFunc."""
+    limit: Limit | None = None
     caveat: str | None = None
     """Why the reference may be the one that is wrong."""
     missing_ops: tuple[str, ...] = ()
@@ -148,8 +155,8 @@ class Failure:
     inputs: tuple[str, ...] = ()
     """Arguments of `check`, in Python, that give a generated sample again."""
     sweep_sample: str | None = None
-    import_number: int | None = None
-    """Which of a test's imports the audit found it in."""
+    audited_call: str | None = None
+    """Which of a test's calls an audit found it in."""
 
     @classmethod
     def at(cls, step: Step, kind: type[CheckError], **fields: Any) -> Failure:
@@ -166,8 +173,8 @@ class Failure:
     def is_blamed_on(self, blame: Blame) -> bool:
         return self.culprit is not None and self.culprit.blame is blame
 
-    def culprit_name(self, blame: Blame) -> str | None:
-        return self.culprit.name if self.culprit and self.culprit.blame is blame else None
+    def culprit_name(self, *blames: Blame) -> str | None:
+        return self.culprit.name if self.culprit and self.culprit.blame in blames else None
 
 
 class Failed(Exception):
@@ -181,5 +188,7 @@ class Failed(Exception):
 def failure_of(error: Failed | CheckError) -> Failure:
     if isinstance(error, Failed):
         return error.failure
+    if isinstance(error, OutOfReach):
+        return Failure(SourceError, Stage.SOURCE, cause=str(error), limit=error.limit)
     stage = Stage.SOURCE if isinstance(error, SourceError) else Stage.IMPORT
     return Failure(type(error), stage, cause=str(error))

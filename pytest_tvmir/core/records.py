@@ -55,6 +55,8 @@ class CheckRecord:
     sweep: str | None = None
     samples: Sequence[str] = ()
     is_audit: bool = False
+    dialect: str | None = None
+    """Of a pass or a schedule that the audit saw: Relax, Relay or TIR."""
     notes: Sequence[str] = ()
     files: Sequence[str] = ()
     """The snapshots that the check owns, relative to their folder."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_tvmir.core.errors import SourceError
 
@@ -43,6 +44,8 @@ class Parameter:
     fields: tuple[Parameter, ...] = ()
     is_optional: bool = False
     """Whether it is a buffer for an output, which is allocated if the caller leaves it out."""
+    value: Any = field(default=None, compare=False)
+    """What a made input has to be, since a pass has bound it."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,18 @@ class InputUses:
         if is_float:
             return position in self.narrow_floats
         return position in {*self.narrow_integers, *self.parts_of_divisors, *self.index_limits}
+
+
+def leaves(parameters: Iterable[Parameter]) -> list[Parameter]:
+    return [leaf for p in parameters for leaf in (leaves(p.fields) if p.kind == "tuple" else [p])]
+
+
+def described(parameter: Parameter) -> str:
+    if parameter.kind == "tuple":
+        return f"({', '.join(map(described, parameter.fields))})"
+    sizes = [getattr(s, "name", None) or getattr(s, "text", s) for s in parameter.sizes or ()]
+    shape = ", ".join("?" if size is None else str(size) for size in sizes)
+    return f"{parameter.dtype or parameter.kind}" + f"[{shape}]" * (parameter.sizes is not None)
 
 
 def evaluate_size(size: Size, value_of: Callable[[Symbol | None], int]) -> int:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.core.errors import ConversionError, UsageError
 from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
@@ -25,13 +27,27 @@ class HandBuilt(Frontend):
         with failing_as(ConversionError, "making a module of the IR failed"):
             self.given = program_for(case.model, len(case.inputs) + len(case.kwargs), case.function)
         if case.passes is None:
-            self.program = self.given
+            self.adopt(self.given)
         if case.reference is None and case.passes is None and not case.unverified:
             raise UsageError(
                 "IR has no framework to be compared with. Pass reference= (a callable that takes "
                 'the inputs, or the expected outputs), or unverified="reason" to snapshot it '
                 "without running it"
             )
+
+    def adopt(self, program: Program) -> None:
+        """Take this as the function that the inputs are for."""
+        is_open = self.case.needs_made_inputs and program.has_entry()
+        self.program = program.with_parameters(program.guessed_parameters()) if is_open else program
+
+    def arguments(self, sample: Sample) -> list[Any]:
+        """The inputs that passes have bound may be left out."""
+        parameters = self.parameters() or []
+        bound = [parameter.value for parameter in parameters]
+        if len(sample.args) == sum(value is None for value in bound) < len(bound):
+            given = iter(sample.args)
+            sample = replace(sample, args=tuple(next(given) if v is None else v for v in bound))
+        return super().arguments(sample)
 
     def convert(self) -> Program:
         return self.given

@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tvm
-from tvm import relax
 
 from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.targets import LLVM, Target
 from pytest_tvmir.frontends.graph import Script
+from pytest_tvmir.ir import scripts
+from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.releases import make_target
 from pytest_tvmir.ir.targets import cuda_toolkit
 from pytest_tvmir.tensors.comparison import Tolerance, as_array
@@ -29,7 +30,7 @@ _COMPILATION = """
 # With no device, TVM leaves the CUDA source uncompiled.
 from tvm.support.nvcc import compile_cuda
 
-modules = [executable.mod]
+modules = [getattr(executable, "mod", executable)]
 for module in modules:
     modules.extend(module.imports)
     if module.kind == "cuda" and "__global__" in module.inspect_source():
@@ -55,8 +56,8 @@ def from_module_on(
     """The parts that follow the import. `argument` makes a numpy array of the input `x`."""
     target, script = failure.target or LLVM, {}
     if failure.stage is Stage.WELL_FORMED:
-        script[Stage.WELL_FORMED] = "assert relax.analysis.well_formed(mod) is not False\n"
-    script[Stage.BUILD] = _build(target, weights_are_parameters)
+        script[Stage.WELL_FORMED] = scripts.well_formed("Function")
+    script[Stage.BUILD] = build_lines(target, weights_are_parameters)
     if target.missing_device:  # Running would fail for that reason, even once the bug is fixed.
         return script
     tensor = "tvm.runtime.tensor" if hasattr(tvm.runtime, "tensor") else "tvm.nd.array"
@@ -73,17 +74,17 @@ def from_module_on(
     return {**script, Stage.RUN: "\n".join(lines) + "\n", Stage.COMPARE: comparison}
 
 
-def _build(target: Target, weights_are_parameters: bool) -> str:
+def build_lines(
+    target: Target, weights_are_parameters: bool = False, program: Program | None = None
+) -> str:
+    """They build `mod`, which is Relax unless `program` says otherwise."""
     spec = json.loads(target.spec) if target.spec.startswith("{") else target.spec
     lines = [_EMULATION] if target.is_emulated and not target.missing_device else []
     lines.append(f"target = tvm.target.Target({spec!r})")
     if weights_are_parameters:
         lines.append("mod, weights = relax.frontend.detach_params(mod)")
-    has_own_pipeline = "gpu" in make_target(target.spec).keys and hasattr(
-        relax, "get_default_pipeline"
-    )
-    pipeline = ", relax_pipeline=relax.get_default_pipeline(target)" * has_own_pipeline
-    lines.append(f"executable = relax.build(mod, target{pipeline})")
+    is_for_a_gpu = "gpu" in make_target(target.spec).keys
+    lines.append(f"executable = {scripts.build_call(program, is_for_a_gpu)}")
     if target.kind == "cuda" and target.missing_device and (compiler := cuda_toolkit.compiler()):
         lines.append(_COMPILATION.format(compiler=compiler))
     return "\n".join(lines) + "\n"

@@ -35,7 +35,7 @@ def host_view(tensor: Any) -> Array:
     return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
-def picklable(value: Any) -> Any:
+def on_host(value: Any) -> Any:
     """A tensor as a view, where numpy has its dtype."""
     has_view = isinstance(value, releases.Tensor) and numpy_dtype(str(value.dtype)) is not None
     return host_view(value) if has_view else value
@@ -43,7 +43,7 @@ def picklable(value: Any) -> Any:
 
 def to_runtime(value: Any, device: Any) -> Any:
     """An argument for a built function."""
-    if isinstance(value, Shape):
+    if isinstance(value, Shape | releases.Shape):
         return releases.Shape(tuple(value))
     if isinstance(value, list | tuple):
         return tuple(to_runtime(item, device) for item in value)

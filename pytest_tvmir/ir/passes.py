@@ -1,4 +1,4 @@
-"""Apply passes one at a time, and build without them."""
+"""Apply passes one at a time, follow them, and build without them."""
 
 from __future__ import annotations
 
@@ -14,21 +14,62 @@ import tvm
 from tvm.ir.transform import Pass, PassContext, Sequential
 
 from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.ir import releases
 
 # Plumbing that every pipeline has, and that computes nothing.
 _NEVER_UNDER_TEST = {"sequential", "InferType"}
+# For Relax and for TIR: the passes that end a pipeline, and some that come before them.
+_CLOSING_PASSES = (
+    (
+        {"VMShapeLower", "AttachGlobalSymbol"},
+        {"CallTIRRewrite", "LowerAllocTensor", "LowerRuntimeBuiltin", "VMBuiltinLower"},
+    ),
+    ({"tirx.MakePackedAPI"}, {"tirx.FlattenBuffer", "tirx.SplitHostDevice", "tirx.VerifyMemory"}),
+)
 
 
 @dataclass(frozen=True)
 class PassStep:
     name: str
-    apply: Callable[[Any], Any]
+    apply: Any
     skipped: str | None = None
     """Why the Sequential around it does not run it."""
     needs_types: bool = True
     """False inside a Sequential, which infers types only for passes that ask."""
     group: str | None = None
     """The name of the Sequential around it. Some of TVM's own passes are such."""
+    place: str = ""
+    """Where it stands in the list that the user wrote."""
+
+    @property
+    def title(self) -> str:
+        return self.name + (f" in {self.group}" if self.group else "")
+
+
+@dataclass(frozen=True)
+class Application:
+    """One run of a pass."""
+
+    name: str
+    apply: Any
+    before: Any
+    after: Any
+    """None if it failed."""
+
+
+def numbered_steps(passes: Any) -> list[PassStep]:
+    steps = steps_of(passes)
+    if isinstance(passes, list | tuple):
+        counts = [len(steps_of(item)) for item in passes]
+    elif isinstance(passes, Sequential) and passes.info.name == "sequential":
+        counts = [len(steps_of(item)) for item in passes.passes]
+    else:
+        return steps
+    numbers = (number for number, count in enumerate(counts, 1) for _ in range(count))
+    return [
+        replace(step, place=f" (pass {number} of {len(counts)})" if counts[1:] else "")
+        for step, number in zip(steps, numbers, strict=True)
+    ]
 
 
 def steps_of(passes: Any) -> list[PassStep]:
@@ -78,40 +119,124 @@ def _why_skipped(info: Any) -> str | None:
 
 
 @contextmanager
-def recording_passes() -> Iterator[set[str]]:
-    """Gather the names of the passes that Python code calls, as a user's function may."""
-    names: set[str] = set()
+def intercepting(around: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterator[None]:
+    """Send each call that Python code makes of a pass to `around(the pass, module, go on)`."""
     call = Pass.__call__
 
-    def recorded(self: Any, module: Any) -> Any:
-        callers = (frame for frame, _ in traceback.walk_stack(None))
-        if not any(_is_a_build(frame) for frame in callers):  # As constant folding makes.
-            names.update(step.name for step in steps_of(self) if not step.skipped)
-        return call(self, module)
+    def intercepted(self: Any, module: Any) -> Any:
+        __tracebackhide__ = True
+        if _builds_under_way():  # As constant folding makes.
+            return call(self, module)
+        return around(self, module, lambda: call(self, module))
 
-    with mock.patch.object(Pass, "__call__", recorded):
-        yield names
-    names -= _NEVER_UNDER_TEST
-
-
-def _is_a_build(frame: Any) -> bool:
-    is_tvm = frame.f_globals.get("__name__", "").startswith("tvm.")
-    return is_tvm and frame.f_code.co_name in ("build", "lower", "compile")
+    with mock.patch.object(Pass, "__call__", intercepted):
+        yield
 
 
-def context_without(names: Collection[str]) -> Any:
-    """The ambient PassContext less these passes, even where a build calls one directly."""
+class Recorder:
+    """Notes what the calls that `intercepting` sends it do."""
+
+    def __init__(self) -> None:
+        self.beforehand: Callable[[Any, Any], None] = lambda the_pass, module: None
+        self.applications: list[Application] = []
+        """The outermost calls."""
+        self.names: set[str] = set()
+        """Of the passes that did any work, less those that only call others."""
+        self._depth, self._calls = 0, 0
+
+    def __call__(self, the_pass: Any, module: Any, go_on: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        before = module.clone() if isinstance(module, tvm.IRModule) else module
+        steps = steps_of(the_pass)
+        name = str(the_pass.info.name)
+        name = steps[0].name if len(steps) == 1 and is_wrapper(name) else name
+        self._depth, self._calls = self._depth + 1, self._calls + 1
+        try:
+            if self._depth == 1:
+                self.applications.append(Application(name, the_pass, before, None))
+                self.beforehand(the_pass, before)
+            calls, result = self._calls, go_on()
+        finally:
+            self._depth -= 1
+        if isinstance(the_pass, Sequential) or calls == self._calls:
+            self.names |= {s.name for s in steps if not s.skipped} - _NEVER_UNDER_TEST
+        if not self._depth:
+            self.applications[-1] = replace(self.applications[-1], after=result.clone())
+        return result
+
+
+@contextmanager
+def following(
+    on_move: Callable[[list[str]], None] = lambda path: None, into_builds: bool = False
+) -> Iterator[list[tuple[list[str], Any]]]:
+    """Gather the path and the result of each innermost pass that changes its module.
+
+    `on_move` gets the names of the passes under way, the outermost first. It enters the ambient
+    instruments again, so it is for a child process.
+    """
+    found: list[tuple[list[str], Any]] = []
+    stack: list[tuple[str, Any, int]] = []
+
+    def path() -> list[str]:
+        return [name for name, _, _ in stack if not is_wrapper(name)]
+
+    @tvm.instrument.pass_instrument
+    class Follow:
+        def run_before_pass(self, module: Any, info: Any) -> None:
+            if into_builds or not _builds_under_way():
+                stack.append((str(info.name), module.clone(), len(found)))
+                on_move(path())
+
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            if into_builds or not _builds_under_way():
+                names, (_, before, count) = path(), stack.pop()
+                is_alike = names and releases.structural_equal(before, module)
+                if names and count == len(found) and not is_alike:
+                    found.append((names, module.clone()))
+                on_move(path())
+
+    with _context_with(Follow()):
+        yield found
+
+
+def is_wrapper(name: str) -> bool:
+    """Whether it is what TVM calls a mere list of passes."""
+    return name == "sequential" or name.endswith("_pipeline")
+
+
+def _builds_under_way() -> int:
+    return sum(
+        frame.f_code.co_name in ("build", "lower", "compile")
+        and frame.f_globals.get("__name__", "").startswith("tvm.")
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
+def context_without(is_left_out: Callable[[str], bool]) -> Any:
+    """The ambient PassContext less some passes, even where a build calls one directly."""
 
     @tvm.instrument.pass_instrument
     class Veto:
         def should_run(self, module: Any, info: Any) -> bool:
-            return info.name not in names
+            return not is_left_out(str(info.name))
 
+    return _context_with(Veto(), is_left_out)
+
+
+def _context_with(instrument: Any, is_left_out: Callable[[str], bool] = lambda name: False) -> Any:
     ambient = PassContext.current()
     return PassContext(
         opt_level=ambient.opt_level,
-        required_pass=[name for name in ambient.required_pass if name not in names],
+        required_pass=[name for name in ambient.required_pass if not is_left_out(str(name))],
         disabled_pass=list(ambient.disabled_pass),
-        instruments=[*ambient.instruments, Veto()],
+        instruments=[*ambient.instruments, instrument],
         config=dict(ambient.config.items()),
+    )
+
+
+def is_a_whole_pipeline(names: Collection[str]) -> bool:
+    """Whether passes lower a module to its end. A few steps may be missing by mistake."""
+    return any(
+        bool(last & {*names}) and len((last | earlier) & {*names}) >= 3
+        for last, earlier in _CLOSING_PASSES
     )

@@ -19,17 +19,20 @@ from tvm import relax
 _LEGACY = not hasattr(tvm.ir.IRModule, "__tvm_ffi_type_info__")
 if _LEGACY:
     from tvm._ffi.base import _LIB
+    from tvm.ir import structural_equal
     from tvm.ir.container import Array, Map
     from tvm.runtime import DataType, Object, _ffi_node_api
     from tvm.runtime import NDArray as Tensor
     from tvm.runtime import ShapeTuple as Shape
 else:
-    from tvm_ffi import Array, Map, Object, Shape, Tensor
+    from tvm_ffi import Array, Map, Object, Shape, Tensor, structural_equal
     from tvm_ffi import dtype as DataType
 
-__all__ = ["Array", "DataType", "Map", "Shape", "Tensor"]
+__all__ = ["Array", "DataType", "Map", "Shape", "Tensor", "structural_equal"]
 
 tir = getattr(tvm, "tirx", None) or tvm.tir
+s_tir = getattr(tvm, "s_tir", tir)
+RelaxTensor = getattr(relax, "TensorStructInfo", None) or relax.TensorType
 IS_SCHEDULED = f"{tir.__name__.rpartition('.')[2]}.is_scheduled"
 empty_tensor: Callable[..., Any] = getattr(tvm.runtime, "empty", None) or tvm.nd.empty
 
@@ -294,8 +297,25 @@ def check_tir_well_formed(module: Any) -> None:
     getattr(with_blocks, "verify_well_formed", tir.analysis.verify_well_formed)(module)
 
 
-def build_relax(module: Any, target: Any, scheduled_for: Any = None) -> tuple[Any, Any]:
+def with_parameter_types(module: Any, type_of: Callable[[Any], Any]) -> Any:
+    """`type_of` gives a parameter's new type, or None. What follows from it is inferred again."""
+    update = getattr(relax.transform, "UpdateParamType", None)
+    return (update or relax.transform.UpdateParamStructInfo)(type_of)(module)
+
+
+def pipeline_keyword() -> str:
+    return (
+        "pipeline" if "pipeline" in inspect.signature(relax.build).parameters else "relax_pipeline"
+    )
+
+
+def build_relax(
+    module: Any, target: Any, scheduled_for: Any = None, is_lowered: bool = False
+) -> tuple[Any, Any]:
     """The executable, and for a GPU the module as the target's own pipeline has scheduled it."""
+    if is_lowered:  # A test of the passes before this one may stop short of it.
+        last = relax.transform.AttachGlobalSymbol()
+        return relax.build(module, target, **{pipeline_keyword(): last}), None
     if "gpu" not in target.keys or not hasattr(relax, "get_default_pipeline"):
         return relax.build(module, target), None
     lowered = []
@@ -304,14 +324,12 @@ def build_relax(module: Any, target: Any, scheduled_for: Any = None) -> tuple[An
         lowered.append(relax.get_default_pipeline(scheduled_for or target)(module))
         return lowered[-1]
 
-    parameters = inspect.signature(relax.build).parameters
-    keyword = "pipeline" if "pipeline" in parameters else "relax_pipeline"
-    return relax.build(module, target, **{keyword: pipeline}), lowered[-1]
+    return relax.build(module, target, **{pipeline_keyword(): pipeline}), lowered[-1]
 
 
 def with_default_gpu_schedule(module: Any, target: Any) -> Any:
     with target:
-        return getattr(tvm, "s_tir", tir).transform.DefaultGPUSchedule()(module)
+        return s_tir.transform.DefaultGPUSchedule()(module)
 
 
 def build_tir(module: Any, target: Any) -> Any:

@@ -52,3 +52,12 @@ def views(node: Node) -> Iterator[tuple[Any, Any]]:
         yield node["buffer"], Node(node["source"])["buffer"]
     elif node.kind == "DeclBuffer":
         yield from ((node["buffer"], n.obj) for n in walk(node["data"]) if is_buffer(n.obj))
+
+
+def dtypes_in(module: Any) -> set[str]:
+    """Those of its values, in any dialect. A vector counts as its elements."""
+    found: list[Any] = []
+    for node in walk(list(module.functions.values())):
+        holders = [node["ty"], node["type_annotation"], node["attrs"]]
+        found += (node["dtype"], *(getattr(holder, "dtype", None) for holder in holders))
+    return {(releases.dtype_name(dtype) or "").partition("x")[0] for dtype in found}

@@ -13,16 +13,16 @@ from contextlib import contextmanager
 from pytest_tvmir.isolation.forking import libc
 
 _M_PERTURB = -6
-_JUNK = 0x7F  # Huge or NaN in every dtype. glibc fills with the complement of what it is given.
+JUNK = 0x7F  # Huge or NaN in every dtype. glibc fills with the complement of what it is given.
 _CAN_FILL = platform.libc_ver()[0] == "glibc" and "MALLOC_PERTURB_" not in os.environ
 
 
 @contextmanager
-def junk_in_new_memory() -> Iterator[None]:
+def junk_in_new_memory(junk: int = JUNK) -> Iterator[None]:
     if not _CAN_FILL:
         yield
         return
-    libc().mallopt(_M_PERTURB, _JUNK ^ 0xFF)
+    libc().mallopt(_M_PERTURB, junk ^ 0xFF)
     try:
         yield
     finally:

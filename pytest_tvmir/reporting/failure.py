@@ -51,6 +51,12 @@ _BLAME = {
     "look at reference=, or at side effects that tracing lost.",
     Blame.NO_PASS: "The passes changed nothing, so the fault lies in the build or the reference.",
     Blame.MODULE_BEFORE: "The module before the passes fails in the same way.",
+    Blame.BUILD: "first wrong pass: {name}, in the build. The result is right when the build "
+    "leaves it out",
+    Blame.LOWERING: "Read as it stands, the module after is right, so the fault is in the build: "
+    "in a pass that it cannot spare, or in code generation.",
+    Blame.MISSING_STEP: "The passes are a whole pipeline, so their result was not lowered again. "
+    "If it is, it is right: a step is missing, or comes too early.",
     Blame.UNKNOWN: "The search for the wrong op stopped: {name}",
 }
 
@@ -88,8 +94,8 @@ def lines_of(failure: Failure) -> list[str]:
         lines += _attachment_lines("repro", failure.repro)
     if failure.sweep_sample is not None:
         head = f"sample {failure.sweep_sample}: {head}"
-    if failure.import_number is not None:
-        lines.append(f"in import {failure.import_number} of the test")
+    if failure.audited_call is not None:
+        lines.append(f"in {failure.audited_call} of the test")
     return [head, *lines]
 
 
@@ -149,6 +155,8 @@ def _culprit_lines(culprit: Culprit) -> list[str]:
     else:
         advice = f"It passes with atol={culprit.passing_atol:g}."
     line = _BLAME[culprit.blame].format(name=culprit.name, advice=advice)
+    if culprit.blame is Blame.DRIFT and culprit.name:
+        line = f"The error is small enough to be rounding in {culprit.name} that adds up. {advice}"
     return [line, *([f"  by itself: {culprit.alone.details[0]}"] if culprit.alone else [])]
 
 

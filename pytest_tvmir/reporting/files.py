@@ -17,7 +17,7 @@ _SUFFIXES = (".html", ".md", ".json")
 _JSON_FIELDS = (
     *("test", "name", "snapshot", "verdict", "written", "is_new", "error", "message", "reason"),
     *("targets", "first_wrong_op", "first_wrong_pass", "repro", "diff", "bless"),
-    *("sweep", "samples", "is_audit"),
+    *("sweep", "samples", "is_audit", "dialect"),
 )
 
 

@@ -20,8 +20,10 @@ def summary_lines(
         yield from _sweep_lines(
             suite, [record for record in records if record.sweep == suite], verbose
         )
-    if audited := [record for record in records if record.is_audit]:
+    if audited := [record for record in records if record.is_audit and not record.dialect]:
         yield from _audit_lines(audited, verbose)
+    for dialect in sorted({record.dialect for record in records if record.dialect}):
+        yield from _pass_lines(dialect, [r for r in records if r.dialect == dialect], verbose)
     yield from sorted({note for record in records for note in record.notes})
     overlay = f", with the frontends of {versions.overlay}" if versions.overlay else ""
     yield f"TVM {versions.tvm} at {versions.tvm_path}{overlay}"
@@ -77,15 +79,28 @@ def operator_verdict(record: CheckRecord) -> str:
 
 
 def _audit_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:
-    verdicts = Counter(record.verdict for record in records)
-    yield (
-        f"audit: {plural(len(records), 'import')}, {verdicts['passed']} verified, "
-        f"{verdicts['failed'] + verdicts['known bug']} wrong, {verdicts['not judged']} not judged"
-    )
+    yield f"audit: {_audit_counts(records, 'import')}"
     reasons = dict.fromkeys(
         f"{record.test}: {record.reason}" for record in records if record.verdict == "not judged"
     )
     yield from listed("not judged:", list(reasons), verbose)
+
+
+def _pass_lines(dialect: str, records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:
+    yield f"audit of {dialect} passes: {_audit_counts(records, 'call')}"
+    reasons = Counter((r.verdict, r.reason) for r in records if r.reason)
+    for (verdict, reason), count in reasons.most_common():
+        yield f"{count:>6} {'verified' if verdict == 'passed' else verdict}: {reason}"
+        tests = (record.test for record in records if verbose and record.reason == reason)
+        yield from (f"          {test}" for test in dict.fromkeys(tests))
+
+
+def _audit_counts(records: Sequence[CheckRecord], noun: str) -> str:
+    verdicts = Counter(record.verdict for record in records)
+    return (
+        f"{plural(len(records), noun)}, {verdicts['passed']} verified, "
+        f"{verdicts['failed'] + verdicts['known bug']} wrong, {verdicts['not judged']} not judged"
+    )
 
 
 def listed(label: str, items: Sequence[str], verbose: bool) -> Iterator[str]:

@@ -75,6 +75,8 @@ def gone(bug: KnownBug, other_framework: str | None) -> str:
 def why_not_judged(verdict: Verdict, outcome: Outcome) -> str:
     if verdict.doubt is None:
         return "; ".join(outcome.not_run.values()) or "no target is left"
+    if verdict.failures and (limit := verdict.failures[0].limit):
+        return limit.value
     if verdict.doubt is Doubt.NO_REFERENCE:
         return headline(verdict.failures[0])
     if verdict.doubt in (Doubt.RANDOM, Doubt.UNINITIALISED):
@@ -109,7 +111,9 @@ def with_failures(record: CheckRecord, failures: Sequence[Failure]) -> CheckReco
         message=message(failures),
         picture=list(mismatch.picture if mismatch else ()),
         first_wrong_op=first(failure.culprit_name(Blame.OP) for failure in failures),
-        first_wrong_pass=first(failure.culprit_name(Blame.PASS) for failure in failures),
+        first_wrong_pass=first(
+            failure.culprit_name(Blame.PASS, Blame.BUILD) for failure in failures
+        ),
         repro=first(failure.repro.path for failure in failures if failure.repro),
     )
 

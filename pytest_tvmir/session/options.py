@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -116,6 +117,15 @@ class Options:
             timeout=None if debugging else timeout or None,
             speedups=not option("tvm_no_speedups"),
             probe=option("tvm_probe"),
+        )
+
+    def for_generated_cases(self, timeout: float) -> Settings:
+        """Nobody has tried these, so all of TVM's part runs in a child, and for less long."""
+        settings = self.settings
+        return replace(
+            settings,
+            isolate="all" if settings.isolate == "run" else settings.isolate,
+            timeout=timeout if settings.timeout and self.timeout is None else settings.timeout,
         )
 
 

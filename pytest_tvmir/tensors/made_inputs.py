@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.errors import Limit, OutOfReach
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Bounds, Parameter, Symbol, evaluate_size
 from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
@@ -55,12 +55,15 @@ class _Maker:
         return tuple(made[index] for index in range(len(parameters)))
 
     def _input(self, parameter: Parameter) -> Any:
+        if parameter.value is not None:
+            return parameter.value
         if parameter.kind == "tuple":
             return self.inputs(parameter.fields)
         dtype = numpy_dtype(parameter.dtype or "float32")
         if dtype is None or (parameter.sizes is None and parameter.kind != "scalar"):
-            raise SourceError(
-                f"cannot make the input {parameter.name} from its type; pass the inputs"
+            raise OutOfReach(
+                Limit.NO_INPUTS,
+                f"cannot make the input {parameter.name} from its type; pass the inputs",
             )
         if parameter.kind == "scalar":
             (symbol,) = parameter.sizes or (None,)

@@ -34,7 +34,7 @@ def smallest_script(
                 script = part.write(inputs, most, *how)
             except Exception:  # Cropped inputs that the op does not take.
                 continue
-            if _fails_alike(script, suspect.failure, supervisor):
+            if fails_alike(script, suspect.failure, supervisor):
                 return "".join(script.values())
     return None
 
@@ -48,7 +48,7 @@ def _variants(part: Part) -> Iterator[tuple[Any, int]]:
         yield part.inputs, _LARGE
 
 
-def _fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bool:
+def fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bool:
     """In the same stage, and of the same error."""
     target = failure.target or LLVM
 

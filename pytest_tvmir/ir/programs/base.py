@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_tvmir.core.errors import Unavailable, UsageError
 from pytest_tvmir.core.signature import Bounds, Parameter
+from pytest_tvmir.ir.programs.calling import Calling
 from pytest_tvmir.ir.releases import attrs_dict, kind_of
 
 LoadedFunction = Callable[[Sequence[Any]], list[Any]]
@@ -29,14 +30,53 @@ class Program(ABC):
         self._shows_all_buffers = False
         self.scheduled_for: Any = None
         """The GPU target whose schedules to use, whichever the code is then made for."""
+        self.is_lowered = False
+        """Whether a whole pipeline has made it, so that its build must not lower it again."""
+        self._stated: list[Parameter] | None = None
 
     @abstractmethod
     def check(self) -> None:
         """Raise if the module is ill formed."""
 
     @abstractmethod
+    def declared_parameters(self) -> list[Parameter]: ...
+
     def parameters(self) -> list[Parameter]:
         """The inputs that a caller supplies."""
+        return list(self._stated or self.declared_parameters())
+
+    def with_parameters(self, parameters: Sequence[Parameter]) -> Program:
+        """The same, for only some of the inputs that its types allow."""
+        program = copy.copy(self)
+        program._stated = list(parameters)
+        return program
+
+    def guessed_parameters(self) -> list[Parameter]:
+        """For made inputs: with a rank and a dtype where the types leave them open."""
+        return self.parameters()
+
+    def for_inputs(self, samples: Sequence[Sequence[Any]]) -> Program:
+        """One that can be built for these arguments, if the types are too vague for that."""
+        return self
+
+    def as_built(self, samples: Sequence[Sequence[Any]], target: Any) -> Any:
+        """The module that a build starts from."""
+        return self.for_inputs(samples)._to_build(target)
+
+    def _to_build(self, target: Any) -> Any:
+        return self.module
+
+    def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
+        """With the weights or the output buffers that a run adds."""
+        return list(arguments)
+
+    def shown(self) -> list[int]:
+        """The positions of the arguments that count among the outputs."""
+        return []
+
+    def calling(self) -> Calling | None:
+        """How the arguments are rearranged, if passes changed the parameters. Raises OutOfReach."""
+        return None
 
     @abstractmethod
     def build(self, target: Any) -> Any: ...

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tvm import relax
@@ -12,9 +14,11 @@ from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.orderings import orderings
+from pytest_tvmir.ir.programs import buildable
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
-from pytest_tvmir.ir.programs.sizes import sizes_of
-from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
+from pytest_tvmir.ir.programs.calling import Calling, Lifted, derive, have_one_form
+from pytest_tvmir.ir.programs.sizes import parameter_of
+from pytest_tvmir.ir.releases import Node, attrs_dict
 from pytest_tvmir.ir.targets import kernels, schedules
 
 
@@ -25,15 +29,64 @@ class RelaxProgram(Program):
         """`weights` are for the trailing parameters, unless the function carries its own."""
         super().__init__(module)
         self._given_weights = weights
+        self._original: RelaxProgram | None = None
+        """The program before the passes, whose inputs this one takes."""
 
     def _attrs(self) -> dict[str, Any]:
         return attrs_dict(self.module[self.entry_name()].attrs)
 
     def _weights(self) -> list[Any]:
-        return list(self._attrs().get("params", self._given_weights))
+        attrs, count = self._attrs(), len(super().variables())
+        weights = list(attrs.get("params", self._given_weights))
+        # An importer may list the weights, and still have made constants of them.
+        return weights if int(attrs.get("num_input", 0)) + len(weights) <= count else []
 
     def _with_module(self, module: Any) -> Program:
-        return RelaxProgram(module, self._given_weights)
+        program = RelaxProgram(module, self._given_weights)
+        program._original = self._original or self
+        return program
+
+    def _signature(self, name: str | None = None) -> list[Parameter]:
+        """With the weights."""
+        variables = self.module[name or self.entry_name()].params
+        return [parameter_of(releases.name_of(var), Node(var)["ty"]) for var in variables]
+
+    def calling(self) -> Calling | None:
+        if (original := self._original) is None:
+            return None
+        old, new, lifted = original._signature(), self._signature(), self._lifted(original)
+        if lifted is None and have_one_form(old, new):
+            return None
+        for place, stated in enumerate(original.parameters()):
+            old[place] = replace(old[place], value=stated.value)
+        return derive(old, new, int(original._attrs().get("num_input", len(old))), lifted)
+
+    def _lifted(self, original: Program) -> Lifted | None:
+        new = set(self.public_functions()) - set(original.public_functions())
+        for name in (f"{self.entry_name()}_transform_params", "transform_params"):
+            if name in new and "num_input" in self._attrs():
+                result = parameter_of("", Node(self.module[name])["ret_ty"])
+                return Lifted(name, self._signature(name), result)
+        return None
+
+    def _caller(self) -> RelaxProgram:
+        """The program whose parameters and weights a run has values for."""
+        return self._original if self._original and self.calling() else self
+
+    def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
+        return [*arguments, *self._caller()._weights()]
+
+    def guessed_parameters(self) -> list[Parameter]:
+        return buildable.guessed(self.module[self.entry_name()], self.parameters())
+
+    def for_inputs(self, samples: Sequence[Sequence[Any]]) -> Program:
+        program = copy.copy(self)
+        if calling := self.calling():
+            if calling.lifted:
+                return self
+            samples = [calling.arguments(self.all_arguments(s), lambda *_: None) for s in samples]
+        program.module = buildable.with_concrete_types(self.module, self.entry_name(), samples)
+        return program
 
     def check(self) -> None:
         releases.check_well_formed(self.module)
@@ -42,8 +95,9 @@ class RelaxProgram(Program):
         variables = super().variables()
         return variables[: len(variables) - len(self._weights())]
 
-    def parameters(self) -> list[Parameter]:
-        return [_parameter(releases.name_of(var), Node(var)["ty"]) for var in self.variables()]
+    def declared_parameters(self) -> list[Parameter]:
+        caller = self._caller()
+        return caller._signature()[: len(caller.variables())]
 
     def sort_operands(self) -> tuple[Program, list[int | None]]:
         # Outside dataflow blocks, every value lives to the end of its function.
@@ -58,15 +112,15 @@ class RelaxProgram(Program):
         return self.transformed(relax.transform.Normalize()(module)), list(axes)
 
     def side_buffers(self) -> list[str]:
-        return [self.parameters()[place].name for place in self._shown_inputs()]
+        return [self.parameters()[place].name for place in self.shown()]
 
-    def _shown_inputs(self) -> list[int]:
+    def shown(self) -> list[int]:
         """A kernel may write to them."""
-        places = enumerate(self.parameters()) if self._shows_all_buffers else ()
-        return [place for place, parameter in places if parameter.kind == "tensor"]
+        declared = (self._original or self).parameters() if self._shows_all_buffers else ()
+        return [place for place, parameter in enumerate(declared) if parameter.kind == "tensor"]
 
     def results(self) -> Parameter:
-        return _parameter("result", Node(self.module[self.entry_name()])["ret_ty"])
+        return parameter_of("result", Node(self.module[self.entry_name()])["ret_ty"])
 
     def size_bounds(self) -> Bounds:
         lower, upper = map(self._bounds, ("tir_var_lower_bound", "tir_var_upper_bound"))
@@ -93,6 +147,7 @@ class RelaxProgram(Program):
     def _to_build(self, target: Any) -> Any:
         name, module = self.entry_name(), self.callable_module()
         module[name] = module[name].without_attr("params")
+        module = buildable.as_plain_relax(module)
         return schedules.keeping_schedules(module) if "gpu" in target.keys else module
 
     def scheduled_functions(self, target: Any) -> dict[str, Any]:
@@ -103,42 +158,43 @@ class RelaxProgram(Program):
 
     def build(self, target: Any) -> Any:
         module = self._to_build(target)
-        executable, lowered = releases.build_relax(module, target, self.scheduled_for)
+        executable, lowered = releases.build_relax(
+            module, target, self.scheduled_for, self.is_lowered
+        )
         if lowered is not None:
             kernels.require_kernels(lowered, executable, target)
         return executable
 
     def loader(self) -> Loader:
-        weights = list(map(arrays.picklable, self._weights()))
-        return functools.partial(_load, self.entry_name(), weights, self._shown_inputs())
+        weights = list(map(arrays.on_host, self._caller()._weights()))
+        return functools.partial(_load, self.entry_name(), weights, self.shown(), self.calling())
 
 
 def _load(
-    entry: str, weights: Sequence[Any], shown: Sequence[int], built: Any, device: Any
+    entry: str,
+    weights: Sequence[Any],
+    shown: Sequence[int],
+    calling: Calling | None,
+    built: Any,
+    device: Any,
 ) -> LoadedFunction:
-    function = relax.VirtualMachine(built, device)[entry]
+    machine = relax.VirtualMachine(built, device)
+    function = machine[entry]
     on_device = [arrays.to_runtime(weight, device) for weight in weights]
+
+    def lift(lifted: Lifted, arguments: Sequence[Any]) -> Any:
+        return machine[lifted.name](*arrays.to_runtime(arguments, device))
 
     def run(arguments: Sequence[Any]) -> list[Any]:
         values = [arrays.to_runtime(argument, device) for argument in arguments]
-        result = function(*values, *on_device)
+        if calling:
+            result = function(
+                *arrays.to_runtime(calling.arguments([*values, *on_device], lift), device)
+            )
+        else:
+            result = function(*values, *on_device)
         device.sync()
         values = [values[place] for place in shown]  # Frees the rest before outputs are copied.
         return arrays.from_runtime(result) + arrays.from_runtime(values)
 
     return run
-
-
-def _parameter(name: str, ty: Any) -> Parameter:
-    kind = kind_of(ty)
-    if kind == "TupleType":
-        fields = (_parameter(f"{name}[{i}]", field) for i, field in enumerate(ty.fields))
-        return Parameter(name, "tuple", fields=tuple(fields))
-    if kind == "PrimType":
-        return Parameter(name, "scalar", releases.dtype_name(ty.dtype))
-    if kind == "ShapeType":
-        return Parameter(name, "shape", "int64", sizes_of(ty.values, ty.ndim))
-    if kind == "TensorType":
-        values = ty.shape.values if kind_of(ty.shape) == "ShapeExpr" else None
-        return Parameter(name, "tensor", releases.dtype_name(ty.dtype), sizes_of(values, ty.ndim))
-    return Parameter(name, "other")

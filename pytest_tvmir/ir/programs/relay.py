@@ -41,7 +41,12 @@ class RelayProgram(Program):
         self._weights, self._inputs = dict(weights or {}), inputs
 
     def _with_module(self, module: Any) -> Program:
-        return RelayProgram(module, self._weights, self._inputs)
+        program = RelayProgram(module, self._weights, self._inputs)
+        program.entry = self.entry
+        if not self._inputs and self.has_entry() and program.has_entry():
+            old, new = ([str(v.name_hint) for v in p.variables()] for p in (self, program))
+            program._inputs = old if set(new) < set(old) else None  # Some have been removed.
+        return program
 
     def check(self) -> None:
         relay.transform.InferType()(self.module.clone())
@@ -56,7 +61,7 @@ class RelayProgram(Program):
             supplied, key=lambda v: order.index(v.name_hint) if v.name_hint in order else 0
         )
 
-    def parameters(self) -> list[Parameter]:
+    def declared_parameters(self) -> list[Parameter]:
         return [_parameter(str(var.name_hint), var.type_annotation) for var in self.variables()]
 
     def public_functions(self) -> list[str]:

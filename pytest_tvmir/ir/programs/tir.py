@@ -12,8 +12,9 @@ import numpy as np
 from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
-from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir import arrays, passes, releases
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
+from pytest_tvmir.ir.programs.calling import have_one_form, no_way
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, is_buffer, kind_of
 from pytest_tvmir.ir.targets import schedules
@@ -36,13 +37,16 @@ class TirProgram(Program):
         return [releases.name_of(self.variables()[place]) for place in self._outputs()]
 
     def side_buffers(self) -> list[str]:
-        added = self._shown()[len(self._outputs()) :]
+        added = self.shown()[len(self._outputs()) :]
         return [releases.name_of(self.variables()[place]) for place in added]
 
-    def _shown(self) -> list[int]:
+    def shown(self) -> list[int]:
         outputs = self._outputs()
         others = [n for n, v in enumerate(self.variables()) if is_buffer(v) and n not in outputs]
         return outputs + others if self._shows_all_buffers else outputs
+
+    def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
+        return with_outputs(self.parameters(), arguments)
 
     def check(self) -> None:
         releases.check_tir_well_formed(self.module)
@@ -58,7 +62,16 @@ class TirProgram(Program):
         buffers = {place: v for place, v in enumerate(self.variables()) if is_buffer(v)}
         return [place for place, v in buffers.items() if storage_of(v) in written] or list(buffers)
 
-    def parameters(self) -> list[Parameter]:
+    def calling(self) -> None:
+        """A caller's buffers cannot be rearranged. Lowering may hide them, and changes none."""
+        own = TirProgram(self.module)
+        own.entry = self.entry_name()
+        old, new = self.declared_parameters(), own.declared_parameters()
+        is_hidden = any(p.dtype == "handle" for p in new)
+        if not is_hidden and not have_one_form(old, new):
+            raise no_way(old, new)
+
+    def declared_parameters(self) -> list[Parameter]:
         outputs, parameters = self._outputs(), []
         for place, var in enumerate(self.variables()):
             name = releases.name_of(var)
@@ -77,7 +90,7 @@ class TirProgram(Program):
         for var, function in list(module.functions.items()):
             if kind_of(function) != "PrimFunc":  # Relax functions that share its module.
                 del module[var]
-        if "gpu" not in target.keys:
+        if "gpu" not in target.keys or self.is_lowered:
             return module
         try:
             return releases.with_default_gpu_schedule(schedules.keeping_schedules(module), target)
@@ -92,10 +105,11 @@ class TirProgram(Program):
         return dict(sorted(functions.items(), key=operator.itemgetter(0)))
 
     def build(self, target: Any) -> Any:
-        return releases.build_tir(self._to_build(target), target)
+        with passes.context_without(lambda name: self.is_lowered and name == "_pipeline"):
+            return releases.build_tir(self._to_build(target), target)
 
     def loader(self) -> Loader:
-        return functools.partial(_load, self.entry_name(), self.parameters(), self._shown())
+        return functools.partial(_load, self.entry_name(), self.parameters(), self.shown())
 
 
 def _load(

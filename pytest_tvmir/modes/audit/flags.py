@@ -1,7 +1,8 @@
-"""The flag of the audit. Every pytest run imports this."""
+"""The flags of the audits. Every pytest run imports this."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import pytest
@@ -13,26 +14,35 @@ from pytest_tvmir.session.run_end import OBJECTIONS
 
 
 def add_options(parser: pytest.Parser) -> None:
-    parser.getgroup("tvmir").addoption(
+    group = parser.getgroup("tvmir")
+    group.addoption(
         "--tvm-audit",
         action="store_true",
         help="Check numerically every module that a test gets from the importer of a frontend.",
     )
+    group.addoption(
+        "--tvm-audit-passes",
+        action="store_true",
+        help="Check numerically every pass and schedule that a test applies.",
+    )
 
 
 def register(config: pytest.Config) -> None:
-    if config.getoption("tvm_audit"):
-        with blaming("--tvm-audit"):
-            _ = config.stash[OPTIONS].settings
-        from pytest_tvmir.modes.audit.plugin import Audit
+    for flag, is_of_passes in (("--tvm-audit", False), ("--tvm-audit-passes", True)):
+        if config.getoption(flag):
+            with blaming(flag):
+                _ = config.stash[OPTIONS].settings
+            from pytest_tvmir.modes.audit.importers import ImportAudit
+            from pytest_tvmir.modes.audit.passes import PassAudit
 
-        config.pluginmanager.register(Audit(config), "tvmir-audit")
-        config.stash.setdefault(OBJECTIONS, []).append(_judged_nothing)
+            audit = (PassAudit if is_of_passes else ImportAudit)(config)
+            config.pluginmanager.register(audit, f"tvmir{flag}")
+    if config.getoption("tvm_audit") or config.getoption("tvm_audit_passes"):
+        call = "called an importer" if config.getoption("tvm_audit") else "applied a pass"
+        config.stash.setdefault(OBJECTIONS, []).append(functools.partial(_judged_nothing, call))
 
 
-def _judged_nothing(run: RunRecord) -> Iterator[str]:
+def _judged_nothing(call: str, run: RunRecord) -> Iterator[str]:
     verdicts = {check.verdict for check in run.checks if check.is_audit}
     if verdicts <= {State.NOT_JUDGED.value}:
-        yield "FAILED: the audit judged nothing" + (
-            "" if verdicts else ": no test called an importer"
-        )
+        yield "FAILED: the audit judged nothing" + ("" if verdicts else f": no test {call}")

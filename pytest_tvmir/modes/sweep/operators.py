@@ -51,11 +51,7 @@ def check_operator(test: PendingTest, suite: str, cases: Mapping[str, Case]) -> 
 
 def _evaluate(test: PendingTest, label: str, case: Case, stored: Stored) -> Outcome:
     options = test.options
-    settings = options.settings
-    if settings.isolate == "run":
-        settings = replace(settings, isolate="all")
-    if settings.timeout and options.timeout is None:
-        settings = replace(settings, timeout=_DEFAULT_TIMEOUT)
+    settings = options.for_generated_cases(_DEFAULT_TIMEOUT)
     case = replace(
         case,
         frontends=test.frontends,

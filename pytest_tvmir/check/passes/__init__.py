@@ -1,0 +1,1 @@
+"""Check the module after some passes against the module before."""

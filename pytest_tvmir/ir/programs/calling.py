@@ -1,0 +1,232 @@
+"""Derive a function's arguments from those that it took before passes changed its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.errors import Limit, OutOfReach
+from pytest_tvmir.core.signature import (
+    Formula,
+    Parameter,
+    Size,
+    Symbol,
+    described,
+    evaluate_size,
+    leaves,
+)
+from pytest_tvmir.ir import arrays
+from pytest_tvmir.tensors.comparison import Shape
+from pytest_tvmir.tensors.dtypes import numpy_dtype
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """The function into which LiftTransformParams has moved the work on the weights."""
+
+    name: str
+    parameters: Sequence[Parameter]
+    result: Parameter
+
+
+@dataclass(frozen=True)
+class Calling:
+    """Plain data, so that it can go to the worker."""
+
+    old: Sequence[Parameter]
+    new: Sequence[Parameter]
+    sources: Sequence[int | None]
+    """For each new leaf: its place among the old leaves and then the lifted function's results.
+    None for a shape or a number that follows from the sizes."""
+    lifted: Lifted | None = None
+    lifted_sources: Sequence[int | None] = ()
+
+    def arguments(
+        self, given: Sequence[Any], lift: Callable[[Lifted, list[Any]], Any]
+    ) -> list[Any]:
+        """`lift` calls the lifted function."""
+        pool, sizes = list(_flat(self.old, given)), {}
+        for parameter, value in zip(leaves(self.old), pool, strict=True):
+            if parameter.kind == "scalar":
+                sizes[parameter.name] = value
+            shape = value.shape if parameter.kind == "tensor" else value
+            for size, length in zip(
+                parameter.sizes or (), shape if parameter.sizes else (), strict=False
+            ):
+                if isinstance(size, Symbol):
+                    sizes[size.name] = int(length)
+        if lifted := self.lifted:
+            result = lift(lifted, _packed(lifted.parameters, self.lifted_sources, pool, sizes))
+            pool += _flat([lifted.result], [result])
+        return _packed(self.new, self.sources, pool, sizes)
+
+    def pairs(self) -> list[tuple[Parameter, Parameter]]:
+        """Each old leaf that is passed on, with the one that takes it."""
+        old, takers = (
+            leaves(self.old),
+            leaves([*self.new, *(self.lifted.parameters if self.lifted else ())]),
+        )
+        sources = zip(takers, [*self.sources, *self.lifted_sources], strict=True)
+        return [(old[n], taker) for taker, n in sources if n is not None and n < len(old)]
+
+    def dropped(self) -> list[Parameter]:
+        used = {*self.sources, *self.lifted_sources}
+        return [leaf for place, leaf in enumerate(leaves(self.old)) if place not in used]
+
+
+def derive(
+    old: Sequence[Parameter], new: Sequence[Parameter], inputs: int, lifted: Lifted | None
+) -> Calling:
+    """The first `inputs` of the old parameters are not weights."""
+    pool = dict(enumerate(leaves(old)))
+    symbols = {s.name for p in pool.values() for s in p.sizes or () if isinstance(s, Symbol)}
+    symbols |= {p.name for p in pool.values() if p.kind == "scalar"}
+    if lifted is None:
+        sources, lifted_sources = _sources(pool, leaves(new), symbols), list[int | None]()
+    else:
+        count, first_result = len(leaves(old[:inputs])), len(pool)
+        weights = {place: pool.pop(place) for place in range(count, first_result)}
+        found = _sources(weights, leaves(lifted.parameters), symbols)
+        if found is None:
+            raise no_way(old[inputs:], lifted.parameters)
+        results = enumerate(leaves([lifted.result]), first_result)
+        sources, lifted_sources = _sources({**pool, **dict(results)}, leaves(new), symbols), found
+    if sources is None:
+        raise no_way(old, new)
+    return Calling(old, new, sources, lifted, lifted_sources)
+
+
+def no_way(
+    old: Sequence[Parameter],
+    new: Sequence[Parameter],
+    advice: str = "Give the module after to `check`, with its inputs and reference=",
+) -> OutOfReach:
+    before, after = (", ".join(f"{p.name}: {described(p)}" for p in side) for side in (old, new))
+    return OutOfReach(
+        Limit.SIGNATURE,
+        f"the passes changed the parameters from ({before}) to ({after}), and the new inputs "
+        "cannot be derived from the old\n"
+        f'{advice}, or pass unverified="reason".',
+    )
+
+
+def have_one_form(old: Sequence[Parameter], new: Sequence[Parameter]) -> bool:
+    """As a caller sees them. Passes make new symbols for the same sizes, and narrow numbers."""
+
+    def form(p: Parameter) -> Any:
+        sizes = p.sizes and [size if isinstance(size, int) else None for size in p.sizes]
+        return p.kind, p.kind == "tensor" and p.dtype, sizes, list(map(form, p.fields))
+
+    return list(map(form, old)) == list(map(form, new))
+
+
+def narrowed(parameters: Sequence[Parameter], calling: Calling) -> list[Parameter]:
+    """With the sizes that the new parameters have in place of symbols."""
+    bound: dict[str, Size] = {
+        before.name: after
+        for old, new in calling.pairs()
+        for before, after in zip(old.sizes or (), new.sizes or (), strict=False)
+        if isinstance(before, Symbol)
+        and after is not None
+        and getattr(after, "name", None) != before.name
+    }
+    types = {old.name: new for old, new in calling.pairs()}
+
+    def size(old: Size) -> Size:
+        if isinstance(old, Formula):
+            return replace(old, operands=tuple(map(size, old.operands)))
+        new = bound.get(old.name, old) if isinstance(old, Symbol) else old
+        return _by_name(new)
+
+    def parameter(old: Parameter) -> Parameter:
+        sizes = (
+            types.get(old.name, old).sizes if old.sizes is None or None in old.sizes else old.sizes
+        )
+        value = bound.get(old.name) if old.kind == "scalar" else None
+        return replace(
+            old,
+            sizes=sizes and tuple(map(size, sizes)),
+            fields=tuple(map(parameter, old.fields)),
+            value=value if isinstance(value, int) else old.value,
+        )
+
+    return list(map(parameter, parameters))
+
+
+def _by_name(size: Size) -> Size:
+    if isinstance(size, Formula):
+        return replace(size, operands=tuple(map(_by_name, size.operands)))
+    return Symbol(size.name) if isinstance(size, Symbol) else size
+
+
+def _sources(
+    pool: dict[int, Parameter], new: Sequence[Parameter], symbols: set[str]
+) -> list[int | None] | None:
+    """In order if there are as many. Else by name, and the others in order."""
+    free = {place: leaf for place, leaf in pool.items() if leaf.value is None}
+    for candidates in (pool, free):
+        if len(candidates) == len(new) and all(map(_fits, candidates.values(), new)):
+            return list(candidates)
+    sources: dict[int, int | None] = {}
+    for position, leaf in enumerate(new):
+        named = [place for place, old in free.items() if old.name == leaf.name]
+        if len(named) == 1:
+            sources[position] = named[0]
+            del free[named[0]]
+    rest = [position for position in range(len(new)) if position not in sources]
+    if len(rest) != len(free):
+        sources |= {n: None for n in rest if _follows_from(new[n], symbols)}
+        rest = [position for position in rest if position not in sources]
+    if rest and len(rest) != len(free):
+        return None
+    sources |= dict(zip(rest, free, strict=False))
+    fits = all(place is None or _fits(pool[place], new[n]) for n, place in sources.items())
+    return [sources[position] for position in range(len(new))] if fits else None
+
+
+def _fits(old: Parameter, new: Parameter) -> bool:
+    if old.sizes is None or new.sizes is None:
+        return old.kind == new.kind or "other" in (old.kind, new.kind)
+    pairs = zip(old.sizes, new.sizes, strict=False)
+    differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+    return old.kind == new.kind and len(old.sizes) == len(new.sizes) and not differ
+
+
+def _follows_from(leaf: Parameter, symbols: set[str]) -> bool:
+    if leaf.kind == "shape" and leaf.sizes is not None:
+        return all(isinstance(s, int) or getattr(s, "name", None) in symbols for s in leaf.sizes)
+    return leaf.kind == "scalar" and leaf.name in symbols
+
+
+def _flat(parameters: Sequence[Parameter], values: Sequence[Any]) -> Iterator[Any]:
+    for parameter, value in zip(parameters, values, strict=True):
+        yield from _flat(parameter.fields, value) if parameter.kind == "tuple" else [value]
+
+
+def _packed(
+    parameters: Sequence[Parameter],
+    sources: Sequence[int | None],
+    pool: Sequence[Any],
+    sizes: dict[str, int],
+) -> list[Any]:
+    remaining = iter(sources)
+
+    def argument(parameter: Parameter) -> Any:
+        if parameter.kind == "tuple":
+            return tuple(map(argument, parameter.fields))
+        if (place := next(remaining)) is None:
+            if parameter.kind == "scalar":
+                return sizes[parameter.name]
+            return Shape(
+                evaluate_size(s, lambda n: sizes[n.name if n else ""])
+                for s in parameter.sizes or ()
+            )
+        value, dtype = pool[place], parameter.dtype
+        if parameter.kind == "tensor" and dtype and str(getattr(value, "dtype", dtype)) != dtype:
+            return np.asarray(arrays.on_host(value)).astype(numpy_dtype(dtype))
+        return value
+
+    return list(map(argument, parameters))

@@ -1,0 +1,80 @@
+"""IR, passes and builds as Python source, for this release of TVM."""
+
+from __future__ import annotations
+
+import pkgutil
+import re
+from contextlib import suppress
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir.passes import Application
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.releases import Node, identity, kind_of
+from pytest_tvmir.tensors.comparison import Array
+
+_TIR, _S_TIR = releases.tir.__name__, releases.s_tir.__name__
+
+
+def names_of_this_release() -> dict[str, Any]:
+    shape = releases.Shape
+    return {
+        "names": "dict(tvm.script.parser.core.entry._default_globals())",
+        "keys": ["relax.expr.Constant", "ir.GenericConst"],
+        "tensor": "tvm.runtime.tensor" if hasattr(tvm.runtime, "tensor") else "tvm.nd.array",
+        "shape": f"from {shape.__module__} import {shape.__name__}"
+        + " as Shape" * (shape.__name__ != "Shape"),
+    }
+
+
+def script_of(module: Any) -> tuple[str, list[Array]]:
+    """With the constants that it leaves out, as `show_meta` crashes on some releases."""
+    text, constants = module.script(), {}
+
+    def note(expr: Any) -> None:
+        if kind_of(expr) == "Constant" and "metadata[" in relax.Tuple([expr]).script():
+            constants[identity(expr)] = arrays.host_view(Node(expr)["value"]).copy()
+
+    def place(var: Any) -> int:
+        return text.find(f"def {var.name_hint}(")
+
+    for var in sorted(module.functions, key=place) if "metadata[" in text else ():
+        if kind_of(module[var]) == "Function":
+            relax.analysis.post_order_visit(module[var], note)
+    return re.sub(r"(?m)^#.*\n*", "", text).strip(), list(constants.values())
+
+
+def constructor(application: Application) -> str:
+    """Raises ValueError unless the pass is one of TVM's. A pass does not tell its arguments."""
+    name = application.name.rpartition(".")[2]
+    for owner in ("tvm.relax", _TIR, _S_TIR):
+        with suppress(AttributeError, TypeError):
+            made = pkgutil.resolve_name(f"{owner}.transform.{name}")()
+            is_alike = application.after is None or releases.structural_equal(
+                made(application.before.clone()), application.after
+            )
+            if made.info.name == application.name and is_alike:
+                return f"{owner}.transform.{name}()"
+    raise ValueError(f"{name} cannot be written down")
+
+
+def well_formed(function_kind: str) -> str:
+    if function_kind == "Function":
+        return "assert relax.analysis.well_formed(mod) is not False\n"
+    owner = _S_TIR if hasattr(releases.s_tir.analysis, "verify_well_formed") else _TIR
+    return f"{owner}.analysis.verify_well_formed(mod)\n"
+
+
+def build_call(program: Program | None, is_for_a_gpu: bool) -> str:
+    if program and program.function_kind == "PrimFunc":
+        return f"{_TIR if hasattr(releases.tir, 'build') else 'tvm'}.build(mod, target=target)"
+    pipeline = None
+    if program and program.is_lowered:
+        pipeline = "relax.transform.AttachGlobalSymbol()"
+    elif is_for_a_gpu and hasattr(relax, "get_default_pipeline"):
+        pipeline = "relax.get_default_pipeline(target)"
+    option = f", {releases.pipeline_keyword()}={pipeline}" if pipeline else ""
+    return f"relax.build(mod, target{option})"
