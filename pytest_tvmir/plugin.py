@@ -42,12 +42,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_tvmir_frontends() -> Iterable[type[Frontend]]:
     from pytest_tvmir.frontends.handbuilt import HandBuilt
+    from pytest_tvmir.frontends.nn.frontend import Nn
     from pytest_tvmir.frontends.onnx.frontends import Onnx, RelayOnnx
+    from pytest_tvmir.frontends.tflite.frontend import Tflite
     from pytest_tvmir.frontends.torch.export import TorchExport
     from pytest_tvmir.frontends.torch.fx import TorchFx
     from pytest_tvmir.frontends.torch.relay import RelayTorch
 
-    return HandBuilt, Onnx, RelayOnnx, RelayTorch, TorchFx, TorchExport
+    return HandBuilt, Nn, Tflite, Onnx, RelayOnnx, RelayTorch, TorchFx, TorchExport
 
 
 @pytest.hookimpl(tryfirst=True)  # A conftest may import TVM's frontends.

@@ -22,7 +22,7 @@ from pytest_tvmir.core.failure import Aspect, Failure, Mismatch, Stage
 from pytest_tvmir.core.samples import Origin, Sample, SampleId
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
-from pytest_tvmir.tensors.comparison import Tolerance, compare, largest_value, weakness
+from pytest_tvmir.tensors.comparison import Loose, Tolerance, compare, largest_value, weakness
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 # Beyond this, a formula that is right may overflow on the way, as log(1 + exp(x)) does.
@@ -100,6 +100,8 @@ class Comparer:
         reference, others = self._reference, None
         given, sample = reference.tolerance, reference.samples[key]
         for index, output in enumerate(expected if len(actual) == len(expected) else ()):
+            if isinstance(output, Loose):
+                continue
             part = _small_part(output, given)
             got, wanted = part(actual[index]), part(output)
             atol = given.own_scale_atol(wanted)

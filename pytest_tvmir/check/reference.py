@@ -15,12 +15,12 @@ from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failure, Stage, failure_of
 from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.core.samples import FIRST, Origin, Sample, SampleId
-from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends import twins, values
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
-from pytest_tvmir.tensors.comparison import Tolerance, compare
+from pytest_tvmir.tensors.comparison import Tolerance, compare, loosened
 
 Outputs = list[Any]
 
@@ -127,11 +127,16 @@ class Reference:
         if is_framework:
             trouble = f"{self.frontend.framework} cannot run the model"
         with failing_as(SourceError, trouble):
-            if not callable(function):
-                return values.flat_outputs(function)
-            args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
-            # A user's callable may fill the same array each time.
-            return values.flat_outputs(function(*args, **kwargs), copy=not is_framework)
+            if callable(function):
+                args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
+                returned = twins.call(function, args, kwargs)
+                # A user's callable may fill the same array each time.
+                outputs = values.flat_outputs(returned, copy=not is_framework)
+            else:
+                outputs = values.flat_outputs(function)
+            outputs = self.frontend.results(outputs)
+            slack = self.frontend.slack(sample, outputs)
+        return [loosened(output, slack.get(n, 0)) for n, output in enumerate(outputs)]
 
     def own_fault(self, key: SampleId) -> Failure | None:
         """After a mismatch: whether the reference differs from itself."""

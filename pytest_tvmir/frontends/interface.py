@@ -34,6 +34,8 @@ class Frontend(ABC):
     takes_dynamic_shapes: ClassVar[bool] = False
     shares_storage: ClassVar[bool] = False
     """Whether the importer makes constants from `weights` without copying them."""
+    parameters_follow_options: ClassVar[bool] = False
+    """Whether `parameters` allows for options that set shapes, so the audit can go by it."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.model, self.options = case, case.model, case.options
@@ -87,6 +89,17 @@ class Frontend(ABC):
         from pytest_tvmir.frontends import signatures
 
         return signatures.bind(self.parameters() or [], sample)
+
+    def results(self, outputs: list[Any]) -> list[Any]:
+        """The flat outputs of `run` or of `reference=`, in the form that TVM returns them in."""
+        return outputs
+
+    def slack(self, sample: Sample, outputs: Sequence[Any]) -> Mapping[int, float | Array]:
+        """By the position of an output: how far it may be off, beyond the tolerance.
+
+        That is a number, or one for each element. Where it is infinite, nothing is judged.
+        """
+        return {}
 
     def made_inputs(self) -> list[Sample] | None:
         """For a test that gives none: candidates, the best first. None to wait for the IR."""

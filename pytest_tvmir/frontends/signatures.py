@@ -40,6 +40,8 @@ def _argument(parameter: Parameter, value: Any) -> Any:
             raise misfit(f"a {type(value).__name__}")
         return [_argument(*pair) for pair in zip(parameter.fields, value, strict=True)]
     if parameter.kind == "shape":
+        if isinstance(value, int | np.integer) and _sizes_fit(parameter, [int(value)]):
+            return comparison.Shape([int(value)])  # As `nn.spec.Int` is passed.
         if not is_sequence or not _sizes_fit(parameter, value):
             raise misfit(repr(value))
         return comparison.Shape(value)

@@ -40,6 +40,28 @@ class Shape(tuple[int, ...]):
     """A shape that is one output, not a tuple of them."""
 
 
+class Loose(np.ndarray[Any, Any]):
+    """An expected output that may be missed by `slack`, beyond the tolerance."""
+
+    slack: Any = 0
+    """A number, or one for each element. Where it is infinite, the element is not judged."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return loosened, (np.asarray(self), self.slack)
+
+
+def loosened(expected: Any, slack: Any) -> Any:
+    if not np.any(slack):
+        return expected
+    loose = np.asarray(expected).view(Loose)
+    loose.slack = slack
+    return loose
+
+
+def slack_of(expected: Any) -> Any:
+    return expected.slack if isinstance(expected, Loose) else 0
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """The user's tolerances. None stands for the default of each output's dtype."""
@@ -54,6 +76,8 @@ class Tolerance:
     def own_scale_atol(self, expected: Any) -> float | None:
         """For an output so small that the default atol would hide its errors, a lower one."""
         if self.atol is not None or not isinstance(expected, np.ndarray):
+            return None
+        if np.any(slack_of(expected)):
             return None
         if expected.dtype.name not in _OWN_SCALE or not (largest := largest_value(expected)):
             return None
@@ -161,6 +185,10 @@ def weakness(
 ) -> str | None:
     """Why matching these outputs would prove little, if that is so."""
     arrays = {i: a for i, a in enumerate(map(as_array, expected)) if a is not None and a.size}
+    judged = {i: a for i, a in arrays.items() if not np.isinf(slack_of(expected[i])).all()}
+    if arrays and not judged:
+        return "every value is random or unspecified, so only shapes and dtypes were compared"
+    arrays = judged
     inexact = {i: a for i, a in arrays.items() if is_inexact(a.dtype)}
     if arrays and len(inexact) == len(arrays) and all(np.isnan(a).all() for a in inexact.values()):
         return "every output of the reference is NaN; choose inputs in the model's domain"
@@ -225,6 +253,20 @@ def _widened(array: Array) -> Array:
 
 def _wrong(actual: Any, expected: Any, tolerance: Tolerance) -> Array:
     got, wanted = np.asarray(as_array(actual)), np.asarray(as_array(expected))
+    wrong, slack = _beyond_tolerance(got, wanted, tolerance), slack_of(expected)
+    if not (np.any(slack) and wrong.any()):
+        return wrong
+    if is_inexact(got.dtype):
+        rtol, atol = tolerance.for_dtype(got.dtype)
+        allowed = slack + atol + rtol * np.abs(_widened(wanted))
+    else:  # An integer with slack stands for a rounded number, so `atol=` applies to it.
+        allowed = np.where(slack > 0, np.maximum(slack, tolerance.atol or 0), -1)
+    with np.errstate(all="ignore"):
+        is_near = np.isfinite(wanted) & (np.abs(_widened(got) - _widened(wanted)) <= allowed)
+    return np.asarray(wrong & ~is_near & ~np.isinf(slack))
+
+
+def _beyond_tolerance(got: Array, wanted: Array, tolerance: Tolerance) -> Array:
     if not is_inexact(got.dtype):
         return np.asarray(got != wanted)
     wrong, (rtol, atol) = np.empty(got.size, bool), tolerance.for_dtype(got.dtype)
@@ -248,7 +290,7 @@ def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> dict[Asp
     got, wanted = as_array(actual), as_array(expected)
     if got is None or wanted is None:
         return {}
-    wrong = _wrong(got, wanted, tolerance)
+    wrong = _wrong(got, expected, tolerance)
     if not wrong.any():
         return {}
     if is_inexact(got.dtype):
@@ -256,6 +298,9 @@ def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> dict[Asp
         rule = f"rtol {_short(rtol)}, atol {_short(float(f'{atol:.3g}'))}"
     else:
         rtol, atol, rule = 0.0, 1.0, f"{got.dtype.name} must match exactly"
+    if slack := largest_value(np.asarray(slack_of(expected))):
+        allowed = f"it may differ by {max(slack, tolerance.atol or 0):g}"
+        rule = f"{rule}, plus {slack:.3g}" if is_inexact(got.dtype) else allowed
     worst, most = 0, -1.0
     for start, is_wrong, ours, theirs in _chunks(wrong, got, wanted):
         with np.errstate(all="ignore"):

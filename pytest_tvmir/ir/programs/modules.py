@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tvm
@@ -12,9 +12,13 @@ from tvm import relax
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.programs.effects import INITIALIZER, EffectsProgram
 from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.ir.programs.tir import TirProgram
 from pytest_tvmir.ir.releases import attrs_dict, kind_of
+
+Fill = Callable[[Any], list[Any]]
+"""Gives values for the named parameters from `export_tvm`, of which some are unset."""
 
 
 def is_ir(model: Any) -> bool:
@@ -35,14 +39,29 @@ def classes_that_compare() -> set[Any]:
     return found
 
 
-def program_for(ir: Any, input_count: int = 0, function: str | None = None) -> Program:
+def program_for(
+    ir: Any, input_count: int = 0, function: str | None = None, fill: Fill | None = None
+) -> Program:
     """Weights that come with a module are supplied, unless the inputs cover them too."""
-    program = ir if isinstance(ir, Program) else _program(ir, input_count, function)
+    program = ir if isinstance(ir, Program) else _program(ir, input_count, function, fill)
     program.entry = function or program.entry
     return program
 
 
-def _program(ir: Any, input_count: int, function: str | None) -> Program:
+def relax_program(module: Any, function: str | None, weights: Sequence[Any] = ()) -> Program:
+    """`weights` are passed as the function takes them: one by one, as one tuple, or not at all."""
+    has_effects = any(var.name_hint == INITIALIZER for var in module.get_global_vars())
+    kind = EffectsProgram if has_effects and function != INITIALIZER else RelaxProgram
+    if weights:
+        entry = module[program_for(kind(module), function=function).entry_name()]
+        if "packed_params" in map(releases.name_of, entry.params):
+            weights = [tuple(weights)]
+        elif int(attrs_dict(entry.attrs).get("num_input", -1)) == len(entry.params):
+            weights = ()
+    return program_for(kind(module, weights), function=function)
+
+
+def _program(ir: Any, input_count: int, function: str | None, fill: Fill | None) -> Program:
     module, weights = ir[:2] if isinstance(ir, tuple) and ir[1:] else (_as_module(ir), ())
     kinds = {str(var.name_hint): kind_of(f) for var, f in module.functions.items()}
     if "relay.Function" in kinds.values():
@@ -51,14 +70,22 @@ def _program(ir: Any, input_count: int, function: str | None) -> Program:
         return RelayProgram(module, weights if isinstance(weights, Mapping) else None)
     if "Function" not in kinds.values() or kinds.get(function or "") == "PrimFunc":
         return TirProgram(module)
-    bare = program_for(RelaxProgram(module), function=function)
+    bare = relax_program(module, function)
+    if isinstance(bare, EffectsProgram) and bare.has_entry() and bare.effects():
+        every = len(module[bare.entry_name()].params)
+        if input_count == every:  # The test passes the effects itself, and gets them back.
+            return RelaxProgram(module)
     if isinstance(weights, Mapping):  # As relax.frontend.detach_params gives them.
         values = list(weights.get(bare.entry_name(), ()))
     else:
         values = [parameter.data for _, parameter in weights]
-    if not values or any(value is None for value in values):
+    if not values or (bare.has_entry() and input_count == len(bare.parameters())):
         return bare
-    return bare if input_count == len(bare.parameters()) else RelaxProgram(module, values)
+    if any(value is None for value in values):
+        if fill is None:
+            return bare
+        values = fill(weights)
+    return relax_program(module, function, values)
 
 
 def _as_module(ir: Any) -> Any:

@@ -27,6 +27,9 @@ def _with_inputs(case: Case) -> Iterator[Case]:
     if examples := getattr(case.model, "example_inputs", None):
         yield replace(case, inputs=tuple(examples[0]), kwargs=examples[1])
         return
+    if any(f.name == case.frontend and f.parameters_follow_options for f in case.frontends):
+        yield case
+        return
     # From the IR's signature, which has the shapes that the test gave to the importer.
     program = program_for(case.imported)
     ops = normal_form(program.module).ops or ("none",)

@@ -1,0 +1,81 @@
+"""The spec that `export_tvm` needs for a method, from the inputs of a check."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.frontends import values
+
+_CONSTANTS = (bool, float, str, type(None))
+
+
+class Method:
+    def __init__(self, method: Callable[..., Any], has_spec: bool) -> None:
+        self._method, self._has_spec = method, has_spec
+        self._signature = inspect.signature(method)
+
+    def inputs(self, sample: Sample) -> tuple[Any, ...]:
+        """Those that the exported function takes, in its order."""
+        return tuple(self._split(sample)[0].values())
+
+    def spec(self, samples: Sequence[Sample]) -> Any:
+        """A size that differs between the samples becomes symbolic."""
+        spec = importlib.import_module("tvm.relax.frontend.nn.spec")
+        (first, constants), *others = map(self._split, samples)
+        if any(list(inputs) != list(first) or fixed != constants for inputs, fixed in others):
+            raise SourceError(
+                "more_inputs must have the same arguments as the first inputs, and the same "
+                "floats, bools, strings and Nones, which become constants"
+            )
+        symbols: dict[tuple[int, ...], str] = {}
+
+        def describe(name: str, alike: Sequence[Any]) -> Any:
+            if len(set(map(_form, alike))) > 1:
+                forms = " and ".join(dict.fromkeys(map(_form, alike)))
+                raise SourceError(f"input {name} is {forms}; only its sizes may vary")
+            if isinstance(value := alike[0], tuple | list):
+                fields = [
+                    describe(f"{name}_{n}", f) for n, f in enumerate(zip(*alike, strict=True))
+                ]
+                return spec.Tuple(name, fields if isinstance(value, list) else tuple(fields))
+            if type(value) is int:
+                return spec.Int()
+            if not values.is_array(value):
+                raise SourceError(f"input {name} is {_form(value)}, which no spec can describe")
+            arrays = [values.to_numpy(array, copy=False) for array in alike]
+            shape = [
+                sizes[0] if len(set(sizes)) == 1 else symbols.setdefault(sizes, f"{name}_{axis}")
+                for axis, sizes in enumerate(zip(*(array.shape for array in arrays), strict=True))
+            ]
+            return spec.Tensor(shape, arrays[0].dtype.name)
+
+        def method(*traced: Any) -> Any:
+            call = self._signature.bind_partial()
+            call.arguments.update(constants, **dict(zip(first, traced, strict=True)))
+            return self._method(*call.args, **call.kwargs)
+
+        specs = [describe(n, [first[n], *(inputs[n] for inputs, _ in others)]) for n in first]
+        return spec.MethodSpec(method, list(first), specs, "plain", "plain")
+
+    def _split(self, sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
+        """By name: the inputs of the exported function, and the constants."""
+        try:
+            given = self._signature.bind(*sample.args, **sample.kwargs).arguments
+        except TypeError as error:
+            names = ", ".join(self._signature.parameters)
+            raise SourceError(f"wrong inputs: the method takes ({names}); {error}") from None
+        fixed = {n: v for n, v in given.items() if type(v) in _CONSTANTS and not self._has_spec}
+        return {name: value for name, value in given.items() if name not in fixed}, fixed
+
+
+def _form(value: Any) -> str:
+    if values.is_array(value):
+        array = values.to_numpy(value, copy=False)
+        return f"a tensor of {array.dtype.name} and rank {array.ndim}"
+    length = f" of {len(value)}" if isinstance(value, tuple | list) else ""
+    return f"a {type(value).__name__}{length}"

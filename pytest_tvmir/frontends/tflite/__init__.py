@@ -1,0 +1,1 @@
+"""TFLite models, with LiteRT's interpreter as the reference."""

@@ -1,0 +1,136 @@
+"""TFLite to Relax. LiteRT and the parser are an extra, imported only when a check needs them."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
+from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.frontends.choosing import importer_of
+from pytest_tvmir.frontends.graph import Diagnosable, Graph
+from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.tensors.comparison import Array
+
+_PACKAGES = ("ai_edge_litert", "tflite")
+_SMALL_TENSOR = 4
+# A made input may keep a loop going for ever. In CPU time, so that a busy machine is no cause.
+_LEAST_SECONDS, _TIMES_THE_FIRST_RUN = 1.0, 20
+
+
+class Tflite(Frontend, Diagnosable):
+    name = "tflite"
+    importer = "tvm.relax.frontend.tflite.from_tflite"
+    parameters_follow_options = True
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        if importlib.util.find_spec(str(self.importer).rpartition(".")[0]) is None:
+            raise Unavailable("this TVM has no TFLite importer for Relax")
+        try:
+            for package in _PACKAGES:
+                importlib.import_module(package)
+        except ModuleNotFoundError as error:
+            raise UsageError(
+                f"the tflite frontend needs {error.name}: install the extra [tflite]"
+            ) from None
+        from pytest_tvmir.frontends.tflite import inputs, model, reading
+
+        is_path = isinstance(case.model, str | os.PathLike)
+        content = reading.content_of(case.model)
+        tables = reading.tables_of(content, os.fspath(case.model) if is_path else "the model")
+        self._model = model.TfliteModel(tables, content)
+        if not self._model.outputs:
+            raise SourceError("the model has no outputs")
+        self.samples[1:] = [  # Inputs by name are not repeated beside a full set by position.
+            Sample(sample.args) if len(sample.args) == len(self._model.inputs) else sample
+            for sample in self.samples[1:]
+        ]
+        self._inputs = inputs.Inputs(self._model, self.options, self.samples[0])
+        self._cpu_seconds = 0.0
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        if isinstance(model, str | os.PathLike):
+            return Path(model).suffix.lower() == ".tflite"
+        package, name = type(model).__module__.partition(".")[0], type(model).__name__
+        return (
+            isinstance(model, bytes | bytearray | memoryview)
+            or (name == "Model" and hasattr(model, "_tab"))
+            or (package == "tensorflow" and name.endswith("Function"))
+        )
+
+    @property
+    def framework(self) -> str:
+        return "LiteRT"
+
+    def parameters(self) -> list[Parameter]:
+        return self._inputs.parameters
+
+    def arguments(self, sample: Sample) -> list[Any]:
+        return self._inputs.bind(sample)
+
+    def made_inputs(self) -> list[Sample]:
+        return self._inputs.made()
+
+    def convert(self) -> Any:
+        return importer_of(Tflite)(self._model.parsed(), **self._inputs.options)
+
+    def run(self, /, *inputs: Any, **keywords: Any) -> Any:
+        from pytest_tvmir.frontends.tflite.interpreter import interpret
+
+        arguments = self.arguments(Sample(inputs, keywords))
+        outputs, seconds = interpret(self._model, arguments, self._cpu_seconds)
+        self._cpu_seconds = self._cpu_seconds or _LEAST_SECONDS + _TIMES_THE_FIRST_RUN * seconds
+        return outputs
+
+    def results(self, outputs: list[Any]) -> list[Any]:
+        from pytest_tvmir.frontends.tflite.model import as_pairs
+
+        return list(map(as_pairs, outputs))
+
+    def slack(self, sample: Sample, outputs: Sequence[Any]) -> dict[int, Any]:
+        from pytest_tvmir.frontends.tflite.slack import slack
+
+        return {
+            place: amount
+            for place, amount in slack(self._model, self.arguments(sample)).items()
+            if place < len(outputs) and np.shape(amount) in ((), np.shape(outputs[place]))
+        }
+
+    def weights(self) -> dict[str, Array]:
+        from pytest_tvmir.frontends.tflite.weights import named_weights
+
+        return named_weights(self._model, self.program.module) if self.program else {}
+
+    def constants(self) -> Iterable[float]:
+        small = (a for _, a, _ in self._model.constants() if a.size <= _SMALL_TENSOR)
+        return [float(number) for array in small for number in array.real.ravel()]
+
+    def why_unspecified(self) -> Doubt | None:
+        from pytest_tvmir.frontends.tflite.slack import random_tensors
+
+        return Doubt.RANDOM if random_tensors(self._model) >= set(self._model.outputs) else None
+
+    def missing_ops(self, error: Exception) -> set[str]:
+        from pytest_tvmir.frontends.tflite.graph import converters
+
+        if not isinstance(error, NotImplementedError):
+            return set()
+        known = converters(self._model, importer_of(Tflite), self.options)
+        return self._model.all_kinds() - known.keys()
+
+    def graph(self, sample: Sample) -> Graph:
+        from pytest_tvmir.frontends.tflite.graph import TfliteGraph
+
+        return TfliteGraph(
+            self._model, self.arguments(sample), importer_of(Tflite), self._inputs.options
+        )

@@ -1,0 +1,50 @@
+"""A second opinion on a quantized op: the same op in float32, rounded once at its end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from pytest_tvmir.frontends.tflite.interpreter import interpret
+from pytest_tvmir.frontends.tflite.model import TfliteModel, buffer_of
+from pytest_tvmir.frontends.tflite.reading import dtype_of
+from pytest_tvmir.tensors.comparison import Array
+
+
+def in_floats(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
+    """Takes and gives quantized values. Raises SourceError if an op has no float kernel."""
+
+    def real(index: int, array: Array) -> Array:
+        if not model.step(index):
+            return array
+        scale, zero = _scale_and_zero(model.tensors[index], array.ndim)
+        return np.asarray((array - zero) * scale, "float32")
+
+    def quantized(index: int, array: Array) -> Array:
+        if not model.step(index):
+            return array
+        scale, zero = _scale_and_zero(model.tensors[index], array.ndim)
+        limits = np.iinfo(dtype_of(model.tensors[index]))
+        steps = np.nan_to_num(np.round(array / scale) + zero)
+        return np.asarray(np.clip(steps, limits.min, limits.max), limits.dtype)
+
+    kept = range(len(model.tensors))  # As outputs, so that each keeps its position.
+    twin = model.part(range(len(model.ops)), model.inputs, kept)
+    twin.tables.subgraphs[0].outputs = model.outputs
+    for index, tensor in enumerate(twin.tensors):
+        if model.step(index):
+            if (array := twin.constant(tensor)) is not None:
+                twin.tables.buffers[tensor.buffer] = buffer_of(real(index, array))
+            tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+    outputs, _ = interpret(twin, list(map(real, model.inputs, inputs)))
+    return list(map(quantized, model.outputs, outputs))
+
+
+def _scale_and_zero(tensor: Any, rank: int) -> tuple[Array, Array]:
+    quantization = tensor.quantization
+    shape = [-1 if axis == quantization.quantizedDimension else 1 for axis in range(rank)]
+    zero = 0 if quantization.zeroPoint is None else quantization.zeroPoint
+    return np.reshape(quantization.scale, shape), np.reshape(zero, shape).astype("float64")

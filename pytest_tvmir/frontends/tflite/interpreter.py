@@ -1,0 +1,74 @@
+"""Run a model on LiteRT's interpreter. Its kernels may abort or loop, so that is in a child."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.frontends.tflite.model import TfliteModel, as_pairs
+from pytest_tvmir.isolation.child import ChildDied, run_in_child
+from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
+from pytest_tvmir.tensors.comparison import Array
+
+_CANNOT = "LiteRT cannot run the model"
+
+
+def interpret(
+    model: TfliteModel, inputs: Sequence[Array], cpu_seconds: float = 0
+) -> tuple[list[Array], float]:
+    """The outputs, and the CPU time taken. Complex values come and go as pairs."""
+    content = model.content
+
+    def in_child(report: object) -> tuple[list[Array], float]:
+        if cpu_seconds:
+            signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+        return _invoke(content, inputs)
+
+    try:
+        if CAN_FORK:
+            with suppress(NoChild):
+                return run_in_child(in_child, lambda topic, value: None, None, quiet=True)
+    except ChildDied as died:
+        code = died.exit_code or 0
+        if code == -signal.SIGVTALRM:
+            raise SourceError(f"{_CANNOT}: it takes far longer than on the first inputs") from None
+        ending = f"died of {signal.Signals(-code).name}" if code < 0 else "exited"
+        raise SourceError(f"{_CANNOT}: the interpreter {ending}") from None
+    return _invoke(content, inputs)
+
+
+def _invoke(content: bytes, inputs: Sequence[Array]) -> tuple[list[Array], float]:
+    started = time.process_time()
+    try:
+        interpreter = Interpreter(
+            model_content=content,
+            # A delegate would fuse ops, and compute some of them less precisely.
+            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
+        feeds = {}
+        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            if np.dtype(details["dtype"]).kind == "c":
+                array = np.ascontiguousarray(array).view(details["dtype"])[..., 0]
+            if array.shape != tuple(details["shape"]):
+                interpreter.resize_tensor_input(details["index"], array.shape)
+            feeds[details["index"]] = array
+        interpreter.allocate_tensors()
+        for index, array in feeds.items():
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        outputs = [_output(interpreter, details) for details in interpreter.get_output_details()]
+    except (ValueError, RuntimeError, MemoryError) as error:
+        raise SourceError(f"{_CANNOT}: {' '.join(str(error).split())}") from None
+    return outputs, time.process_time() - started
+
+
+def _output(interpreter: Interpreter, details: dict[str, Array]) -> Array:
+    if 0 in details["shape"]:  # It has no memory, which `get_tensor` takes for an error.
+        return as_pairs(np.zeros(details["shape"], details["dtype"]))
+    return as_pairs(np.asarray(interpreter.get_tensor(details["index"])))

@@ -1,0 +1,182 @@
+"""The main graph of a TFLite model: its ops, its tensors, and models made of some of them."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tflite
+from ai_edge_litert import schema_py_generated as schema
+
+from pytest_tvmir.frontends.tflite.reading import IDENTIFIER, data_of, dtype_of, ints, name_in
+from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.dtypes import numpy_dtype
+
+
+class TfliteModel:
+    """Tensors and ops go by their positions, since names may be missing or repeated."""
+
+    def __init__(self, tables: Any, content: bytes | None = None) -> None:
+        self.tables, self._content, graph = tables, content, tables.subgraphs[0]
+        self.tensors, self.ops = list(graph.tensors or ()), list(graph.operators or ())
+        self.inputs, self.outputs = ints(graph.inputs), ints(graph.outputs)
+        self.makers = {index: n for n in range(len(self.ops)) for index in self.results(n)}
+
+    @property
+    def content(self) -> bytes:
+        if self._content is None:
+            builder = flatbuffers.Builder()
+            builder.Finish(self.tables.Pack(builder), IDENTIFIER)
+            self._content = bytes(builder.Output())
+        return self._content
+
+    def parsed(self) -> Any:
+        """As TVM's importer takes it."""
+        return tflite.Model.GetRootAsModel(self.content, 0)
+
+    def operands(self, op: int) -> list[int]:
+        return [index for index in ints(self.ops[op].inputs) if index >= 0]
+
+    def results(self, op: int) -> list[int]:
+        return [index for index in ints(self.ops[op].outputs) if index >= 0]
+
+    def kind(self, op: int) -> str:
+        return self._kinds[self.ops[op].opcodeIndex]
+
+    def kinds_under(self, op: int) -> set[str]:
+        """With those of the graphs that it calls."""
+        kinds, seen, pending = set(), {0}, [self.ops[op]]
+        while pending:
+            kinds.add(self._kinds[(operator := pending.pop()).opcodeIndex])
+            called = set(_called_graphs(operator)) & set(range(len(self.tables.subgraphs))) - seen
+            seen |= called
+            pending += [o for n in called for o in self.tables.subgraphs[n].operators or ()]
+        return kinds
+
+    @cached_property
+    def _kinds(self) -> list[str]:
+        return [
+            _text(code.customCode)
+            if (number := max(code.builtinCode, code.deprecatedBuiltinCode))
+            == schema.BuiltinOperator.CUSTOM
+            else name_in(schema.BuiltinOperator, number)
+            for code in self.tables.operatorCodes or ()
+        ]
+
+    def name(self, index: int) -> str:
+        """As TVM's importer has it."""
+        name = self.tensors[index].name
+        return f"tvmgen_tensor_{index}" if name is None else _text(name)
+
+    def signature_names(self) -> dict[str, int]:
+        """What the signatures of the main graph call its inputs."""
+        signatures = (s for s in self.tables.signatureDefs or () if s.subgraphIndex == 0)
+        return {_text(i.name): i.tensorIndex for s in signatures for i in s.inputs or ()}
+
+    def is_numeric(self, index: int) -> bool:
+        return numpy_dtype(dtype_of(self.tensors[index])) is not None
+
+    def step(self, index: int) -> float:
+        """The distance between the values of a quantized tensor, and 0 for any other."""
+        tensor = self.tensors[index]
+        scale = tensor.quantization and tensor.quantization.scale
+        is_quantized = scale is not None and "int" in dtype_of(tensor)
+        return float(np.max(scale, initial=0)) if is_quantized else 0.0
+
+    def constant(self, tensor: Any) -> Array | None:
+        """The values of a tensor of any graph, if it has some that numpy can hold."""
+        data, dtype = data_of(self.tables, tensor), numpy_dtype(dtype_of(tensor))
+        if data is None or dtype is None or tensor.sparsity is not None:
+            return None
+        shape = ints(tensor.shape)
+        return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
+
+    def constants(self) -> Iterator[tuple[str, Array, Any]]:
+        """Those of all graphs. Each comes with its name and its tensor."""
+        for graph in self.tables.subgraphs:
+            for tensor in graph.tensors or ():
+                if (array := self.constant(tensor)) is not None:
+                    yield _text(tensor.name), array, tensor
+
+    def all_kinds(self) -> set[str]:
+        """Those of the main graph, and of the graphs that it calls."""
+        return {kind for op in range(len(self.ops)) for kind in self.kinds_under(op)}
+
+    def reached_from(self, tensors: Iterable[int]) -> set[int]:
+        """These tensors, and all that are computed from their values."""
+        reached = set(tensors)
+        for op in range(len(self.ops)):
+            if self.kind(op) != "SHAPE" and reached.intersection(self.operands(op)):
+                reached.update(self.results(op))
+        return reached
+
+    def part(
+        self, ops: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]
+    ) -> TfliteModel:
+        """A model of these ops alone, with only the tensors and data that they need."""
+        tables, main = copy.copy(self.tables), copy.copy(self.tables.subgraphs[0])
+        main.operators = [copy.copy(self.ops[op]) for op in ops]
+        main.inputs, main.outputs = inputs, outputs
+        vectors = [(main, "inputs"), (main, "outputs")]
+        vectors += [(o, f) for o in main.operators for f in ("inputs", "outputs", "intermediates")]
+        kept = sorted({index for pair in vectors for index in ints(getattr(*pair))} - {-1})
+        places = {-1: -1} | {index: place for place, index in enumerate(kept)}
+        for owner, field in vectors:
+            if getattr(owner, field) is not None:
+                setattr(owner, field, [places[index] for index in ints(getattr(owner, field))])
+        main.tensors = [copy.copy(self.tensors[index]) for index in kept]
+        for index, tensor in zip(kept, main.tensors, strict=True):
+            if tensor.name is None:  # Or its name would change with its position.
+                tensor.name = self.name(index).encode()
+        calls = any(any(_called_graphs(op)) for op in main.operators)
+        tables.subgraphs = [main, *map(copy.copy, self.tables.subgraphs[1:] if calls else ())]
+        tables.buffers, tables.operatorCodes = [schema.BufferT()], []
+        tables.signatureDefs = tables.metadata = tables.metadataBuffer = tables.description = None
+        for graph in tables.subgraphs:
+            graph.tensors = [self._moved(tensor, tables) for tensor in graph.tensors or ()]
+            graph.operators = [self._recoded(op, tables) for op in graph.operators or ()]
+        return TfliteModel(tables)
+
+    def _moved(self, tensor: Any, tables: Any) -> Any:
+        moved = copy.copy(tensor)
+        moved.buffer = 0
+        if (data := data_of(self.tables, tensor)) is not None:
+            moved.buffer = len(tables.buffers)
+            tables.buffers.append(buffer_of(data))
+        return moved
+
+    def _recoded(self, op: Any, tables: Any) -> Any:
+        code, recoded = self.tables.operatorCodes[op.opcodeIndex], copy.copy(op)
+        if code not in tables.operatorCodes:
+            tables.operatorCodes.append(code)
+        recoded.opcodeIndex = tables.operatorCodes.index(code)
+        return recoded
+
+
+def buffer_of(array: Array) -> Any:
+    buffer = schema.BufferT()
+    buffer.data = np.frombuffer(array.tobytes(), "uint8")
+    return buffer
+
+
+def as_pairs(value: Any) -> Any:
+    """TVM has no complex dtype, so its importer adds a last axis with the two parts."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "c":
+        return np.stack([value.real, value.imag], -1)
+    return value
+
+
+def _called_graphs(op: Any) -> Iterator[int]:
+    for options in filter(None, (op.builtinOptions, op.builtinOptions2)):
+        for field, value in vars(options).items():
+            if "subgraph" in field.lower() or field == "calledComputations":
+                yield from ints(None if value is None else np.ravel(value))
+
+
+def _text(string: bytes | None) -> str:
+    return (string or b"").decode(errors="replace")

@@ -1,0 +1,157 @@
+"""Write a TFLite model out as a standalone repro."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.frontends import script_parts
+from pytest_tvmir.frontends.graph import Script
+from pytest_tvmir.frontends.tflite.interpreter import interpret
+from pytest_tvmir.frontends.tflite.model import TfliteModel
+from pytest_tvmir.frontends.tflite.reading import name_in
+from pytest_tvmir.frontends.tflite.slack import slack
+from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.tensors.literals import literal, shortest_float, wrapped
+
+_WIDTH = 88
+_ENUMERATIONS = {
+    "builtinCode": "BuiltinOperator",
+    "builtinOptions2Type": "BuiltinOptions2",
+    "builtinOptionsType": "BuiltinOptions",
+    "type": "TensorType",
+}
+_SETUP = """import flatbuffers
+import numpy as np
+import tflite
+import tvm
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from tvm import relax
+from tvm.relax.frontend.tflite import from_tflite
+
+
+def table(kind, **fields):
+    made = getattr(schema, kind + "T")()
+    vars(made).update(fields)
+    return made
+
+
+def buffer(array):
+    return table("Buffer", data=np.frombuffer(array.tobytes(), "uint8"))
+
+
+np.random.seed(0)
+model = {model}
+builder = flatbuffers.Builder()
+builder.Finish(model.Pack(builder), b"TFL3")
+content = bytes(builder.Output())
+inputs = {inputs}
+
+"""
+_REFERENCE = """kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+feeds = {{}}
+for details, x in zip(interpreter.get_input_details(), inputs):
+    if details["dtype"] == np.complex64:  # TVM has complex values as pairs.
+        x = x.view("complex64")[..., 0]
+    interpreter.resize_tensor_input(details["index"], x.shape)
+    feeds[details["index"]] = x
+interpreter.allocate_tensors()
+for index, x in feeds.items():
+    interpreter.set_tensor(index, x)
+interpreter.invoke()
+expected = [interpreter.get_tensor(out["index"]) for out in interpreter.get_output_details()]
+expected = [np.stack([y.real, y.imag], -1) if np.iscomplexobj(y) else y for y in expected]
+# How far each may be off: by a step if quantized, and by anything where TFLite leaves it open.
+slack = {slack}
+
+"""
+_COMPARISON = """
+actual = [actual] if len(expected) == 1 else list(actual)
+assert len(actual) == len(expected), (len(actual), len(expected))
+for got, wanted, amount in zip(actual, expected, slack):
+    got = got.numpy() if hasattr(got, "numpy") else np.array(got)
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), (got, wanted)
+    got, wanted = got.astype(float), wanted.astype(float)
+    got = np.where((abs(got - wanted) <= amount * 1.001) | np.isinf(amount), wanted, got)
+    np.testing.assert_allclose(got, wanted, {})
+"""
+
+
+def write(
+    model: TfliteModel,
+    options: Mapping[str, Any],
+    inputs: Sequence[Array],
+    most: int,
+    failure: Failure,
+    tolerance: Tolerance,
+) -> Script:
+    reference, comparison, spelled = "", "", most
+    if failure.stage is Stage.COMPARE:
+        found = slack(model, inputs)
+        amounts = [np.asarray(found.get(place, 0), float) for place in range(len(model.outputs))]
+        if any(amount.ndim for amount in amounts):  # Where the padding lies depends on the inputs.
+            spelled = max([most, *(array.size for array in inputs)])
+        reference = _REFERENCE.format(slack=_group("[", [_array(a, None) for a in amounts], "]"))
+        expected, _ = interpret(model, inputs)
+        comparison = _COMPARISON.format(script_parts.tolerances(expected, tolerance))
+    setup = _SETUP.format(
+        model=_model(model, max(spelled, script_parts.SPELLED_WEIGHTS)),
+        inputs=_group("[", [_array(array, spelled) for array in inputs], "]"),
+    )
+    keywords = script_parts.keyword_options({k: v for k, v in options.items() if v})
+    return {
+        Stage.SOURCE: setup + reference,
+        Stage.IMPORT: f"mod = from_tflite(tflite.Model.GetRootAsModel(content, 0){keywords})\n",
+        **script_parts.from_module_on(failure, "x", False, comparison),
+    }
+
+
+def _model(model: TfliteModel, most: int) -> str:
+    typed = {tensor.buffer: array for _, array, tensor in model.constants()}
+    buffers = [
+        f"buffer({_array(typed[n], most)})" if n in typed else _source(buffer)
+        for n, buffer in enumerate(model.tables.buffers)
+    ]
+    return _table(model.tables, buffers=_group("[", buffers, "]"))
+
+
+def _table(table: Any, **written: str) -> str:
+    defaults, fields = vars(type(table)()), []
+    for name, value in vars(table).items():
+        if name in _ENUMERATIONS and (value or name == "builtinCode"):
+            owner = _ENUMERATIONS[name]
+            member = name_in(getattr(schema, owner), value)
+            written[name] = member if member.isdigit() else f"schema.{owner}.{member}"
+        if name in written or not (np.isscalar(value) or value is None) or value != defaults[name]:
+            fields.append(f"{name}={written.get(name) or _source(value)}")
+    return _group("table(", [f'"{type(table).__name__.removesuffix("T")}"', *fields], ")")
+
+
+def _source(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return wrapped(f"[{', '.join(map(_source, value))}]", "")
+    if isinstance(value, list):
+        return _group("[", [_source(item) for item in value], "]")
+    if isinstance(value, float | np.floating):
+        return shortest_float(np.float32(value)) if np.isfinite(value) else f'float("{value}")'
+    if isinstance(value, np.generic):
+        return repr(value.item())
+    return _table(value) if hasattr(value, "Pack") else repr(value)
+
+
+def _array(array: Array, most: int | None) -> str:
+    return wrapped(literal(array, "np", most), "")
+
+
+def _group(opening: str, items: Sequence[str], closing: str) -> str:
+    line = f"{opening}{', '.join(items)}{closing}"
+    if len(line) <= _WIDTH and "\n" not in line:
+        return line
+    lines = "".join(f"\n{item}," for item in items).replace("\n", "\n    ")
+    return f"{opening}{lines}\n{closing}"
