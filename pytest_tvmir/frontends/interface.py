@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.errors import Unavailable, UsageError
+from pytest_tvmir.core.errors import NumericsError, Unavailable, UsageError
+from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.outcome import Doubt
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
@@ -67,6 +68,11 @@ class Frontend(ABC):
     def caveat(self) -> str | None:
         """Why `run` may be the one that is wrong."""
         return None
+
+    def caveat_on(self, failure: Failure) -> str | None:
+        """Why TVM may not be the cause."""
+        is_against_run = failure.kind is NumericsError and self.case.reference is None
+        return self.caveat if is_against_run else None
 
     @property
     def framework_version(self) -> str | None:

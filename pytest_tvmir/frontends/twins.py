@@ -35,17 +35,9 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
-def weights_of(module: Any) -> dict[str, Array]:
-    named = [
-        *module.named_parameters(remove_duplicate=False),
-        *module.named_buffers(remove_duplicate=False),
-    ]
-    return {name: values.numpy_view(tensor) for name, tensor in named}
-
-
 def weights_for(named: Sequence[tuple[str, Any]], module: Any) -> list[Array]:
     """The values of TVM's `nn.Parameter`s: their own, or else the module's of the same name."""
-    theirs = weights_of(module)
+    theirs = values.weights_of(module)
     return [
         _matching(name, parameter, theirs)
         if parameter.data is None

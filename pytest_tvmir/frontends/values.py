@@ -37,6 +37,18 @@ def numpy_view(tensor: torch.Tensor) -> Array:
         return tensor.view(getattr(torch, _BITS_AS_INTEGER[dtype.itemsize])).numpy().view(dtype)
 
 
+def weights_of(module: Any) -> dict[str, Array]:
+    """The parameters and buffers by name. A tied one is there under each of its names."""
+    if isinstance(module, torch.nn.Module):
+        named = [
+            *module.named_parameters(remove_duplicate=False),
+            *module.named_buffers(remove_duplicate=False),
+        ]
+    else:
+        named = [*module.named_parameters(), *module.named_buffers()]
+    return {name: numpy_view(tensor) for name, tensor in named}
+
+
 def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

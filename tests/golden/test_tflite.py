@@ -16,6 +16,8 @@ from tflite_models import (
     unary,
 )
 
+from pytest_tvmir import BuildError, ExecutionError
+
 UNARY = ["ABS", "ELU", "FLOOR", "HARD_SWISH", "LOGISTIC", "RELU6", "TANH"]
 BINARY = {"ADD": "Add", "MAXIMUM": None, "MUL": "Mul", "SUB": "Sub"}
 # Each takes the model, and its input x of float32 (2, 3, 4).
@@ -88,6 +90,9 @@ def test_complex_abs(tvmir):
     tvmir.check(m.done(m.op("COMPLEX_ABS", m.input("z", (3,), "complex64"))))
 
 
+@pytest.mark.tvm_known_bug(
+    "its sort calls the host from a kernel", raises=BuildError, target="cuda"
+)
 def test_non_max_suppression(tvmir):
     m = Model()
     tvmir.check(m.done(*nms(m)[1]), BOXES, SCORES)
@@ -149,3 +154,23 @@ def test_float16_weights(tvmir):
     m = Model()
     w = m.op("DEQUANTIZE", m.weight("w", (4,), "float16"))
     tvmir.check(m.done(m.op("MUL", m.input("x", (3, 4)), w, options="Mul")))
+
+
+@pytest.mark.tvm_known_bug("the mean of int32 is int64")
+def test_mean_of_integers(tvmir):
+    m = Model()
+    x = m.input("x", (2, 3), "int32")
+    tvmir.check(m.done(m.op("MEAN", x, m.constant([1]), options="Reducer", dtype="int32")))
+
+
+@pytest.mark.tvm_known_bug("conv2d_transpose is not legalized in NHWC", raises=BuildError)
+def test_transposed_conv(tvmir):
+    m = Model()
+    operands = m.constant([1, 4, 4, 3]), m.weight("w", (3, 2, 2, 2)), m.input("x", (1, 2, 2, 2))
+    fields = {"strideH": 2, "strideW": 2, "padding": VALID}
+    tvmir.check(m.done(m.op("TRANSPOSE_CONV", *operands, options="TransposeConv", **fields)))
+
+
+@pytest.mark.tvm_known_bug("it calls a TOPI builder at run time", raises=ExecutionError)
+def test_matrix_diag(tvmir):
+    tvmir.check(unary("MATRIX_DIAG", (3,)))

@@ -14,7 +14,8 @@ import numpy as np
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
-from pytest_tvmir.core.locations import is_ours
+from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import signatures, twins, values
@@ -22,6 +23,7 @@ from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.nn.weights import bound, portable_weights
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.programs.effects import EffectsProgram
 from pytest_tvmir.ir.programs.modules import relax_program
 
 
@@ -44,10 +46,7 @@ class Nn(Frontend):
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
-        return any(
-            (base.__module__, base.__name__) == ("tvm.relax.frontend.nn.core", "Module")
-            for base in type(model).__mro__
-        )
+        return _base_of(model) is not None
 
     @property
     def framework(self) -> str:
@@ -56,17 +55,27 @@ class Nn(Frontend):
     @property
     def caveat(self) -> str | None:
         twin = twins.module_of(self._reference)
-        theirs = {} if twin is None else twins.weights_of(twin)
+        theirs = {} if twin is None else values.weights_of(twin)
         for (name, _), array in zip(self._named, self._weights, strict=True):
             if name in theirs and not np.array_equal(array, theirs[name]):
                 return f"The weight {name} was set, and differs from the reference's."
         return None
 
+    def caveat_on(self, failure: Failure) -> str | None:
+        if failure.stage is Stage.IMPORT:
+            return "The module may be calling TVM with operands or options that do not fit."
+        if failure.stage is Stage.RUN and isinstance(self.program, EffectsProgram):
+            return "Caches start empty in each run, so the inputs may ask for more than they hold."
+        return super().caveat_on(failure)
+
     def capture(self) -> None:
         self._function = self._chosen_method()
-        self._method = Method(getattr(self.model, self._function), "spec" in self.options)
-        if "spec" not in self.options:
-            self._spec = {self._function: self._method.spec(self.samples)}
+        method = getattr(self.model, self._function)
+        if "spec" in self.options:
+            self._method = Method(method, constant_types=())
+        else:
+            self._method = Method(method)
+            self._method.spec(self.samples)  # Says best what is wrong with the inputs.
         self._named = list(self.model.named_parameters())
         if self.case.unverified:
             self._weights = []
@@ -81,7 +90,7 @@ class Nn(Frontend):
         spec, kind = self.options.get("spec"), type(self.model)
         if spec is None:
             methods = inspect.getmembers(self.model, inspect.isroutine)
-            base = next(base for base in kind.__mro__[::-1] if "export_tvm" in vars(base))
+            base = _base_of(self.model)
             names = [name for name, _ in methods if name[0] != "_" and not hasattr(base, name)]
         else:
             names = list(getattr(spec, "method_names", spec))
@@ -95,16 +104,26 @@ class Nn(Frontend):
         return name
 
     def convert(self) -> Program:
+        try:
+            module = self._export(self._method)
+        except Exception:
+            # An int may be an axis or a count, which a symbolic size cannot stand for.
+            if "spec" in self.options or not (fixed := self._method.with_fixed_ints(self.samples)):
+                raise
+            module, self._method = self._export(fixed), fixed
+        return relax_program(module, self._function, self._weights)
+
+    def _export(self, method: Method) -> Any:
         options = {**self.options, "allow_extern": True}
-        if isinstance(spec := options.get("spec"), dict):  # The exporter pops from its entries.
-            options["spec"] = {name: copy.copy(entry) for name, entry in spec.items()}
-        elif spec is None:
-            options["spec"] = self._spec
-        with _blaming_the_model():
+        if "spec" not in options:
+            options["spec"] = {self._function: method.spec(self.samples)}
+        elif isinstance(options["spec"], dict):  # The exporter pops from its entries.
+            options["spec"] = {name: copy.copy(entry) for name, entry in options["spec"].items()}
+        with _blaming_the_model(), _own_subroutines(_base_of(self.model)):
             module, _, external = self.model.export_tvm(**options)
         if external and not self.case.unverified:
             raise Unavailable("the plugin cannot link an nn.ExternModule")
-        return relax_program(module, self._function, self._weights)
+        return module
 
     def arguments(self, sample: Sample) -> list[Any]:
         return signatures.bind(self.parameters() or [], Sample(self._method.inputs(sample)))
@@ -131,7 +150,31 @@ def _blaming_the_model() -> Iterator[None]:
         yield
     except Exception as error:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        packages = [str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames]
-        if packages[-1] in ("tvm", "tvm_ffi") or is_ours(frames[-1].f_code.co_filename):
+        names = [
+            f.f_globals.get("__name__") for f in frames if is_of_interest(f.f_code.co_filename)
+        ]
+        if not names or str(names[-1]).startswith("tvm."):
             raise
         raise SourceError(f"the module's own code raised: {Raised.of(error)}") from None
+
+
+@contextmanager
+def _own_subroutines(base: type) -> Iterator[None]:
+    """TVM remembers a class's subroutine, and leaves it out of the next module that it exports."""
+
+    def forget(kind: Any) -> None:
+        vars(kind).get("_gvar", {}).clear()
+        for subclass in kind.__subclasses__():
+            forget(subclass)
+
+    forget(base)
+    try:
+        yield
+    finally:
+        forget(base)
+
+
+def _base_of(model: Any) -> Any:
+    """`nn.Module`, if the model is one. By name, so that nothing need be imported to tell."""
+    names = {f"{base.__module__}.{base.__name__}": base for base in type(model).__mro__}
+    return names.get("tvm.relax.frontend.nn.core.Module")

@@ -15,13 +15,22 @@ _CONSTANTS = (bool, float, str, type(None))
 
 
 class Method:
-    def __init__(self, method: Callable[..., Any], has_spec: bool) -> None:
-        self._method, self._has_spec = method, has_spec
+    def __init__(
+        self, method: Callable[..., Any], constant_types: tuple[type, ...] = _CONSTANTS
+    ) -> None:
+        self._method, self._constant_types = method, constant_types
         self._signature = inspect.signature(method)
 
     def inputs(self, sample: Sample) -> tuple[Any, ...]:
         """Those that the exported function takes, in its order."""
         return tuple(self._split(sample)[0].values())
+
+    def with_fixed_ints(self, samples: Sequence[Sample]) -> Method | None:
+        """The same with its ints as constants, if it has any and all samples agree on them."""
+        fixed = Method(self._method, (*self._constant_types, int))
+        first, *others = (fixed._split(sample)[1] for sample in samples)
+        is_new = first != self._split(samples[0])[1]
+        return fixed if is_new and all(other == first for other in others) else None
 
     def spec(self, samples: Sequence[Sample]) -> Any:
         """A size that differs between the samples becomes symbolic."""
@@ -69,7 +78,7 @@ class Method:
         except TypeError as error:
             names = ", ".join(self._signature.parameters)
             raise SourceError(f"wrong inputs: the method takes ({names}); {error}") from None
-        fixed = {n: v for n, v in given.items() if type(v) in _CONSTANTS and not self._has_spec}
+        fixed = {n: v for n, v in given.items() if type(v) in self._constant_types}
         return {name: value for name, value in given.items() if name not in fixed}, fixed
 
 

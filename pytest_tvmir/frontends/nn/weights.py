@@ -20,7 +20,8 @@ Named = Sequence[tuple[str, Any]]
 
 def portable_weights(named: Named) -> list[Array]:
     """Those that are set keep their values, and a tied one has the same under each name."""
-    portable, holder, made = Portable(), torch.nn.Module(), {}
+    portable, holder = Portable(), torch.nn.Module()
+    made: dict[int, Any] = {}
     for name, parameter in named:
         if parameter.data is not None or id(parameter) in made:
             continue

@@ -13,6 +13,7 @@ import numpy as np
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
 from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.frontends.choosing import importer_of
@@ -79,7 +80,8 @@ class Tflite(Frontend, Diagnosable):
         return self._inputs.bind(sample)
 
     def made_inputs(self) -> list[Sample]:
-        return self._inputs.made()
+        with failing_as(SourceError, "cannot make inputs of the model's sizes"):
+            return self._inputs.made()
 
     def convert(self) -> Any:
         return importer_of(Tflite)(self._model.parsed(), **self._inputs.options)

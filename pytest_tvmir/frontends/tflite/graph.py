@@ -42,10 +42,13 @@ class TfliteGraph(Graph):
 
     @functools.cached_property
     def _reference(self) -> dict[int, Array]:
-        model = self._model
-        values = list(dict.fromkeys(self._values + model.outputs))
-        computed, _ = interpret(model.part(self._every, model.inputs, values), self._inputs)
-        return dict(zip(model.inputs + values, [*self._inputs, *computed], strict=True))
+        """The inputs alone, if LiteRT lacks an op."""
+        model, values = self._model, self._values
+        known = dict(zip(model.inputs, self._inputs, strict=True))
+        with suppress(SourceError):
+            computed, _ = interpret(model.part(self._every, model.inputs, values), self._inputs)
+            known.update(zip(values, computed, strict=True))
+        return known
 
     def _needed(self, tensors: Iterable[int], follows: Callable[[int], bool]) -> set[int]:
         """These tensors, their operands, and so on through the tensors that `follows` accepts."""
@@ -70,6 +73,8 @@ class TfliteGraph(Graph):
             if not results:
                 continue
             part, operands = self._alone(op, results)
+            if not known.keys() >= set(operands):
+                continue
             inputs = [known[index] for index in operands]
             try:
                 expected = _expected(part, inputs)
@@ -117,7 +122,7 @@ class TfliteGraph(Graph):
         needed = self._needed([*results, *model.results(op)], self._static.__contains__)
         static = needed & self._static
         # An op with no result sets a variable or a table.
-        earlier = (n for n in range(op) if not (made := model.results(n)) or static & set(made))
+        earlier = (n for n in range(op) if not model.results(n) or static & set(model.results(n)))
         ops = [*earlier, op]
         made = {index for n in ops for index in model.results(n)}
         used = {index for n in ops for index in model.operands(n)}
@@ -131,10 +136,9 @@ class TfliteGraph(Graph):
         else:
             live = [index for index in model.results(op) if index in self._values]
             part, operands = self._alone(op, live or model.results(op))
-            try:
-                inputs = [self._reference[index] for index in operands]
-            except (SourceError, KeyError):  # LiteRT lacks an op, or the op is dead.
+            if not self._reference.keys() >= set(operands):
                 return self.part(None)
+            inputs = [self._reference[index] for index in operands]
         options["shape_dict"] = _other_shapes(part, inputs)
 
         def write(arrays: Sequence[Array], *how: Any) -> Any:

@@ -45,6 +45,7 @@ def in_floats(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
 
 def _scale_and_zero(tensor: Any, rank: int) -> tuple[Array, Array]:
     quantization = tensor.quantization
-    shape = [-1 if axis == quantization.quantizedDimension else 1 for axis in range(rank)]
+    channels = min(quantization.quantizedDimension, rank - 1)  # A bias may have its kernel's.
+    shape = [-1 if axis == channels else 1 for axis in range(rank)]
     zero = 0 if quantization.zeroPoint is None else quantization.zeroPoint
     return np.reshape(quantization.scale, shape), np.reshape(zero, shape).astype("float64")

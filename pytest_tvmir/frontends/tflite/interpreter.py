@@ -12,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.frontends.tflite.model import TfliteModel, as_pairs
+from pytest_tvmir.frontends.tflite.reading import ints
 from pytest_tvmir.isolation.child import ChildDied, run_in_child
 from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
 from pytest_tvmir.tensors.comparison import Array
@@ -23,6 +24,7 @@ def interpret(
     model: TfliteModel, inputs: Sequence[Array], cpu_seconds: float = 0
 ) -> tuple[list[Array], float]:
     """The outputs, and the CPU time taken. Complex values come and go as pairs."""
+    _refuse_known_faults(model)
     content = model.content
 
     def in_child(report: object) -> tuple[list[Array], float]:
@@ -41,6 +43,12 @@ def interpret(
         ending = f"died of {signal.Signals(-code).name}" if code < 0 else "exited"
         raise SourceError(f"{_CANNOT}: the interpreter {ending}") from None
     return _invoke(content, inputs)
+
+
+def _refuse_known_faults(model: TfliteModel) -> None:
+    for index, op in model.makers.items():
+        if model.kind(op) == "RFFT2D" and ints(model.tensors[index].shape)[-1:] == [1]:
+            raise SourceError(f"{_CANNOT}: its RFFT2D is wrong for a width of 1. Pass reference=")
 
 
 def _invoke(content: bytes, inputs: Sequence[Array]) -> tuple[list[Array], float]:

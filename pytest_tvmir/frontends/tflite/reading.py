@@ -77,13 +77,24 @@ def _faults(tables: Any) -> Iterator[str]:
                 if not least <= index < len(tensors):
                     yield f"there is no tensor {index}"
         for index, tensor in enumerate(tensors):
-            if tensor.buffer and tensor.buffer >= len(tables.buffers or ()):
-                yield f"there is no buffer {tensor.buffer}"
-            data, dtype = data_of(tables, tensor), numpy_dtype(dtype_of(tensor))
-            if data is not None and dtype and tensor.sparsity is None:
-                needed = math.prod(ints(tensor.shape)) * dtype.itemsize
-                if data.size < needed:
-                    yield f"tensor {index} has {data.size} bytes of data, and needs {needed}"
+            yield from (f"tensor {index} has {fault}" for fault in _tensor_faults(tables, tensor))
+
+
+def _tensor_faults(tables: Any, tensor: Any) -> Iterator[str]:
+    shape, dtype = ints(tensor.shape), numpy_dtype(dtype_of(tensor))
+    if tensor.buffer and tensor.buffer >= len(tables.buffers or ()):
+        yield f"buffer {tensor.buffer}, which is missing"
+    if tensor.name and tensor.name.decode(errors="ignore").encode() != tensor.name:
+        yield "a name that is not UTF-8"
+    if dtype is None:
+        return
+    data, needed = data_of(tables, tensor), math.prod(shape) * dtype.itemsize
+    if data is not None and tensor.sparsity is None and not 0 <= needed <= data.size:
+        yield f"{data.size} bytes of data, and needs {needed}"
+    for zero in ints(tensor.quantization and tensor.quantization.zeroPoint):
+        limits = np.iinfo(dtype if dtype.kind in "iu" and dtype.itemsize < 4 else "int32")
+        if not limits.min <= zero <= limits.max:
+            yield f"the zero point {zero}"
 
 
 def ints(vector: Any) -> list[int]:

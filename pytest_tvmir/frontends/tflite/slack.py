@@ -33,8 +33,9 @@ def slack(model: TfliteModel, inputs: Sequence[Array]) -> dict[int, Any]:
         place: math.inf if index in random else _rounding(model, index)
         for place, index in enumerate(model.outputs)
     }
-    for place, is_padding in _from_padding(model, inputs):
-        found[place] = np.where(is_padding, math.inf, found[place])
+    with suppress(SourceError):  # With `reference=`, LiteRT need not be able to run the model.
+        for place, is_padding in _from_padding(model, inputs):
+            found[place] = np.where(is_padding, math.inf, found[place])
     return {place: amount for place, amount in found.items() if np.any(amount)}
 
 
@@ -50,6 +51,8 @@ def _rounding(model: TfliteModel, index: int) -> float:
         return 0
     if model.step(index):
         return 1
+    if model.kind(op) == "FAKE_QUANT" and (options := model.ops[op].builtinOptions):
+        return (options.max - options.min) / max(2**options.numBits - 1 - options.narrowRange, 1)
     if model.kind(op) not in (*_MOVING_OPS, "DEQUANTIZE"):
         return 0
     operand = model.operands(op)[0]
