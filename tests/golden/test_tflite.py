@@ -90,9 +90,7 @@ def test_complex_abs(tvmir):
     tvmir.check(m.done(m.op("COMPLEX_ABS", m.input("z", (3,), "complex64"))))
 
 
-@pytest.mark.tvm_known_bug(
-    "its sort calls the host from a kernel", raises=BuildError, target="cuda"
-)
+@pytest.mark.tvm_known_bug("a kernel has a packed call in it", raises=BuildError, target="cuda")
 def test_non_max_suppression(tvmir):
     m = Model()
     tvmir.check(m.done(*nms(m)[1]), BOXES, SCORES)

@@ -57,6 +57,8 @@ def test_a_converter_that_raises(check, monkeypatch):
     plant(monkeypatch, "convert_tanh", lambda result: 1 / 0)
     with pytest.raises(ConversionError, match="first wrong op: TANH"):
         check(model)
+    with pytest.raises(ConversionError, match="first wrong op: TANH"):
+        check(model, unverified="it is not to run")
     with pytest.raises(ZeroDivisionError):
         run(check.repro)
 

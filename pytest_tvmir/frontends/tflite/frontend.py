@@ -133,6 +133,8 @@ class Tflite(Frontend, Diagnosable):
     def graph(self, sample: Sample) -> Graph:
         from pytest_tvmir.frontends.tflite.graph import TfliteGraph
 
+        if self.case.unverified and not (sample.args or sample.kwargs):
+            sample = self.made_inputs()[0]
         return TfliteGraph(
             self._model, self.arguments(sample), importer_of(Tflite), self._inputs.options
         )
