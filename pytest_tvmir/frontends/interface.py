@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.errors import Unavailable, UsageError
+from pytest_tvmir.core.errors import NumericsError, Unavailable, UsageError
+from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.outcome import Doubt
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
@@ -34,6 +35,8 @@ class Frontend(ABC):
     takes_dynamic_shapes: ClassVar[bool] = False
     shares_storage: ClassVar[bool] = False
     """Whether the importer makes constants from `weights` without copying them."""
+    parameters_follow_options: ClassVar[bool] = False
+    """Whether `parameters` allows for options that set shapes, so the audit can go by it."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.model, self.options = case, case.model, case.options
@@ -66,6 +69,11 @@ class Frontend(ABC):
         """Why `run` may be the one that is wrong."""
         return None
 
+    def caveat_on(self, failure: Failure) -> str | None:
+        """Why TVM may not be the cause."""
+        is_against_run = failure.kind is NumericsError and self.case.reference is None
+        return self.caveat if is_against_run else None
+
     @property
     def framework_version(self) -> str | None:
         """For the snapshot's format line, if the IR depends on it."""
@@ -87,6 +95,17 @@ class Frontend(ABC):
         from pytest_tvmir.frontends import signatures
 
         return signatures.bind(self.parameters() or [], sample)
+
+    def results(self, outputs: list[Any]) -> list[Any]:
+        """The flat outputs of `run` or of `reference=`, in the form that TVM returns them in."""
+        return outputs
+
+    def slack(self, sample: Sample, outputs: Sequence[Any]) -> Mapping[int, float | Array]:
+        """By the position of an output: how far it may be off, beyond the tolerance.
+
+        That is a number, or one for each element. Where it is infinite, nothing is judged.
+        """
+        return {}
 
     def made_inputs(self) -> list[Sample] | None:
         """For a test that gives none: candidates, the best first. None to wait for the IR."""

@@ -1,0 +1,180 @@
+"""A `relax.frontend.nn` module to Relax. It runs in TVM alone, so the test gives the reference."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
+from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.locations import is_of_interest
+from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.frontends import signatures, twins, values
+from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
+from pytest_tvmir.frontends.nn.specs import Method
+from pytest_tvmir.frontends.nn.weights import bound, portable_weights
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.programs.effects import EffectsProgram
+from pytest_tvmir.ir.programs.modules import relax_program
+
+
+class Nn(Frontend):
+    name = "nn"
+
+    def __init__(self, case: Case) -> None:
+        # A callable is called through `run`, which shows it the weights.
+        super().__init__(replace(case, reference=None) if callable(case.reference) else case)
+        self._reference = case.reference
+        if not self.accepts(self.model):
+            given = type(self.model).__name__
+            raise SourceError(f"the nn frontend takes a relax.frontend.nn.Module, not a {given}")
+        check_options(self.options, self.model.export_tvm, skipped=0)
+        if case.reference is None and not case.unverified:
+            raise UsageError(
+                "an nn module has no framework to be compared with. Pass reference= (a torch "
+                'module, a callable or the expected outputs), or unverified="reason"'
+            )
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return _base_of(model) is not None
+
+    @property
+    def framework(self) -> str:
+        return "the reference"
+
+    @property
+    def caveat(self) -> str | None:
+        twin = twins.module_of(self._reference)
+        theirs = {} if twin is None else values.weights_of(twin)
+        for (name, _), array in zip(self._named, self._weights, strict=True):
+            if name in theirs and not np.array_equal(array, theirs[name]):
+                return f"The weight {name} was set, and differs from the reference's."
+        return None
+
+    def caveat_on(self, failure: Failure) -> str | None:
+        if failure.stage is Stage.IMPORT:
+            return "The module may be calling TVM with operands or options that do not fit."
+        if failure.stage is Stage.RUN and isinstance(self.program, EffectsProgram):
+            return "Caches start empty in each run, so the inputs may ask for more than they hold."
+        return super().caveat_on(failure)
+
+    def capture(self) -> None:
+        self._function = self._chosen_method()
+        method = getattr(self.model, self._function)
+        if "spec" in self.options:
+            self._method = Method(method, constant_types=())
+        else:
+            self._method = Method(method)
+            self._method.spec(self.samples)  # Says best what is wrong with the inputs.
+        self._named = list(self.model.named_parameters())
+        if self.case.unverified:
+            self._weights = []
+        elif (twin := twins.module_of(self._reference)) is None:
+            self._weights = portable_weights(self._named)
+        else:
+            self._weights = twins.weights_for(self._named, twin)
+            if twin is self._reference and self._function != "forward":
+                self._reference = getattr(twin, self._function, twin)
+
+    def _chosen_method(self) -> str:
+        spec, kind = self.options.get("spec"), type(self.model)
+        if spec is None:
+            methods = inspect.getmembers(self.model, inspect.isroutine)
+            base = _base_of(self.model)
+            names = [name for name, _ in methods if name[0] != "_" and not hasattr(base, name)]
+        else:
+            names = list(getattr(spec, "method_names", spec))
+        name = self.case.function or (names[0] if len(names) == 1 else "forward")
+        if name not in names or not hasattr(self.model, name):
+            owner = kind.__name__ if spec is None or name in names else "the spec"
+            raise UsageError(
+                f"{owner} has no method {name!r}, so pass another as function=; "
+                + nearest(name, names)
+            )
+        return name
+
+    def convert(self) -> Program:
+        try:
+            module = self._export(self._method)
+        except Exception:
+            # An int may be an axis or a count, which a symbolic size cannot stand for.
+            if "spec" in self.options or not (fixed := self._method.with_fixed_ints(self.samples)):
+                raise
+            module, self._method = self._export(fixed), fixed
+        return relax_program(module, self._function, self._weights)
+
+    def _export(self, method: Method) -> Any:
+        options = {**self.options, "allow_extern": True}
+        if "spec" not in options:
+            options["spec"] = {self._function: method.spec(self.samples)}
+        elif isinstance(options["spec"], dict):  # The exporter pops from its entries.
+            options["spec"] = {name: copy.copy(entry) for name, entry in options["spec"].items()}
+        with _blaming_the_model(), _own_subroutines(_base_of(self.model)):
+            module, _, external = self.model.export_tvm(**options)
+        if external and not self.case.unverified:
+            raise Unavailable("the plugin cannot link an nn.ExternModule")
+        return module
+
+    def arguments(self, sample: Sample) -> list[Any]:
+        return signatures.bind(self.parameters() or [], Sample(self._method.inputs(sample)))
+
+    def made_inputs(self) -> list[Sample] | None:
+        return super().made_inputs() if "spec" in self.options else [Sample(())]
+
+    def run(self, /, *inputs: Any, **keywords: Any) -> Any:
+        if self.case.needs_made_inputs:  # A spec's int is a shape in the IR.
+            inputs = tuple(map(_int_for_shape, self.parameters() or [], inputs))
+        with bound(self._named, self._weights):
+            # The callable may fill the same array each time.
+            return values.flat_outputs(twins.call(self._reference, inputs, keywords))
+
+
+def _int_for_shape(parameter: Any, value: Any) -> Any:
+    return value[0] if parameter.kind == "shape" else value
+
+
+@contextmanager
+def _blaming_the_model() -> Iterator[None]:
+    """Exporting runs the model's own Python, whose errors are no fault of TVM's."""
+    try:
+        yield
+    except Exception as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        names = [
+            f.f_globals.get("__name__") for f in frames if is_of_interest(f.f_code.co_filename)
+        ]
+        if not names or str(names[-1]).startswith("tvm."):
+            raise
+        raise SourceError(f"the module's own code raised: {Raised.of(error)}") from None
+
+
+@contextmanager
+def _own_subroutines(base: type) -> Iterator[None]:
+    """TVM remembers a class's subroutine, and leaves it out of the next module that it exports."""
+
+    def forget(kind: Any) -> None:
+        vars(kind).get("_gvar", {}).clear()
+        for subclass in kind.__subclasses__():
+            forget(subclass)
+
+    forget(base)
+    try:
+        yield
+    finally:
+        forget(base)
+
+
+def _base_of(model: Any) -> Any:
+    """`nn.Module`, if the model is one. By name, so that nothing need be imported to tell."""
+    names = {f"{base.__module__}.{base.__name__}": base for base in type(model).__mro__}
+    return names.get("tvm.relax.frontend.nn.core.Module")
