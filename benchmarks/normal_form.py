@@ -11,7 +11,7 @@ from torch import nn
 from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program, from_fx
 
-from pytest_tvmir.frontends.torch.copies import weights_of
+from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.reporting.diff import diff_lines
 

@@ -149,6 +149,7 @@ def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
         if not isinstance(failed.__cause__, Exception):
             raise
         missing = tuple(sorted(frontend.missing_ops(failed.__cause__)))
-        raise Failed(replace(failed.failure, missing_ops=missing)) from None
+        caveat = frontend.caveat_on(failed.failure)
+        raise Failed(replace(failed.failure, missing_ops=missing, caveat=caveat)) from None
     frontend.program = frontend.program or program
     return program

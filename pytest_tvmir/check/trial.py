@@ -277,8 +277,7 @@ class Trial:
         )
 
     def _described(self, failure: Failure, program: Program) -> Failure:
-        if failure.kind is NumericsError and self.reference.case.reference is None:
-            failure = replace(failure, caveat=self.reference.frontend.caveat)
+        failure = replace(failure, caveat=self.reference.frontend.caveat_on(failure))
         if failure.mismatch and failure.mismatch.wrong and not failure.is_from_probe:
             failure = replace(failure, buffer=self._buffer(program, failure.mismatch.wrong[0][0]))
         if failure.sample.origin is Origin.MADE:

@@ -8,6 +8,7 @@ from typing import Any
 from pytest_tvmir.core.errors import ConversionError, UsageError
 from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.frontends import twins
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
@@ -24,8 +25,10 @@ class HandBuilt(Frontend):
         case = self.case
         if case.options:
             raise UsageError(f"options= does not apply to the {self.name} frontend")
+        count, twin = len(case.inputs) + len(case.kwargs), twins.module_of(case.reference)
+        fill = None if twin is None else lambda named: twins.weights_for(named, twin)
         with failing_as(ConversionError, "making a module of the IR failed"):
-            self.given = program_for(case.model, len(case.inputs) + len(case.kwargs), case.function)
+            self.given = program_for(case.model, count, case.function, fill)
         if case.passes is None:
             self.adopt(self.given)
         if case.reference is None and case.passes is None and not case.unverified:

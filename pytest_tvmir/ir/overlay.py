@@ -59,7 +59,7 @@ def install(folder: Path) -> None:
 
 def load() -> None:
     """Import the frontends now, so that a checkout that does not fit is one error and not many."""
-    for name in ("tvm", PACKAGE, f"{PACKAGE}.torch", f"{PACKAGE}.onnx"):
+    for name in ("tvm", PACKAGE, *(f"{PACKAGE}.{n}" for n in ("torch", "onnx", "tflite"))):
         try:
             importlib.import_module(name)
         except Exception as error:

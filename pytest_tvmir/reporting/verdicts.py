@@ -168,7 +168,7 @@ def _advice(verdict: Verdict, context: Context) -> list[str]:
     if verdict.doubt is Doubt.DRIFT or failure.is_blamed_on(Blame.CAPTURE):
         return ["Not blessed."]
     if failure.caveat:
-        return ["Not blessed. Either side may be wrong: pass reference=, or an opset that runs."]
+        return ["Not blessed. Either side may be wrong."]
     if failure.is_from_probe:
         return ["Not blessed. Fix TVM, or keep this input in a test with tvm_known_bug."]
     if context.known_bugs:

@@ -145,6 +145,7 @@ def test_an_export_for_debugging_takes_weights_as_inputs_or_as_set(check):
     assert check.passes(exported, x, x, reference=lambda x, w: x @ w.T)
     assert check.passes(exported[0], reference=lambda x, w: x @ w.T)
     assert check.passes(exported[0], passes=relax.transform.FuseTransposeMatmul())
+    assert check.passes(exported[0], passes=relax.transform.BundleModelParams())
     layer.weight.data = x
     assert check.passes(exported, x, reference=lambda a: a @ x.T)
 

@@ -49,6 +49,7 @@ class OnnxReference:
             return None
         return (
             "onnx's evaluator is a fallback, and has faults of its own. "
+            "Pass reference=, or an opset that runs. "
             f"onnxruntime refused the model: {self._refusal}"
         )
 

@@ -11,9 +11,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from pytest_tvmir.frontends.values import numpy_view
-from pytest_tvmir.tensors.comparison import Array
-
 
 def private_module(model: Callable[..., Any], share_parameters: bool = False) -> nn.Module:
     """A copy of a module, or a module around a callable with copies of the state that it uses.
@@ -30,18 +27,6 @@ def private_module(model: Callable[..., Any], share_parameters: bool = False) ->
         if isinstance(value, nn.Module | nn.Parameter):
             setattr(module, f"{name}_" if hasattr(module, name) else name, value)
     return module
-
-
-def weights_of(module: Any) -> dict[str, Array]:
-    """The parameters and buffers by name. A tied one is there under each of its names."""
-    if isinstance(module, nn.Module):
-        named = [
-            *module.named_parameters(remove_duplicate=False),
-            *module.named_buffers(remove_duplicate=False),
-        ]
-    else:
-        named = [*module.named_parameters(), *module.named_buffers()]
-    return {name: numpy_view(tensor) for name, tensor in named}
 
 
 def _as_function(model: Callable[..., Any]) -> Callable[..., Any]:

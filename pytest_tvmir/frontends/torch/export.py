@@ -23,13 +23,14 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
 from pytest_tvmir.frontends.torch.base import TorchFrontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.torch.copies import private_module, weights_of
+from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.torch.export_graph import ExportGraph, as_imported, converters
 from pytest_tvmir.frontends.torch.internals import (
     recording_user_lines,
     warm_up_decompositions,
     with_own_weights,
 )
+from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
 

@@ -16,10 +16,11 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
 from pytest_tvmir.frontends.torch.base import TorchFrontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.torch.copies import private_module, weights_of
+from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
 from pytest_tvmir.frontends.torch.internals import recording_user_lines
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
+from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.tensors.comparison import Array
 
 

@@ -12,7 +12,8 @@ from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import check_options, require_relay
 from pytest_tvmir.frontends.torch.base import TorchFrontend
-from pytest_tvmir.frontends.torch.copies import private_module, weights_of
+from pytest_tvmir.frontends.torch.copies import private_module
+from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tvm import relax
 
+from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of, name_of
@@ -16,8 +18,15 @@ INITIALIZER = "_initialize_effect"
 class EffectsProgram(RelaxProgram):
     """Each run starts with fresh effects. They are neither inputs nor outputs."""
 
-    def _with_module(self, module: Any) -> Program:
-        return EffectsProgram(module, self._given_weights)
+    def _signature(self, name: str | None = None) -> list[Parameter]:
+        effects = range(0) if name else self.effects()
+        return [p for place, p in enumerate(super()._signature(name)) if place not in effects]
+
+    def _input_count(self) -> int:
+        return self.effects().start if self.effects() else super()._input_count()
+
+    def for_inputs(self, samples: Sequence[Sequence[Any]]) -> Program:
+        return self  # A spec gives every type.
 
     def public_functions(self) -> list[str]:
         return [name for name in super().public_functions() if name != INITIALIZER]

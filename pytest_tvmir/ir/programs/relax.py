@@ -42,7 +42,7 @@ class RelaxProgram(Program):
         return weights if int(attrs.get("num_input", 0)) + len(weights) <= count else []
 
     def _with_module(self, module: Any) -> Program:
-        program = RelaxProgram(module, self._given_weights)
+        program = type(self)(module, self._given_weights)
         program._original = self._original or self
         return program
 
@@ -59,7 +59,10 @@ class RelaxProgram(Program):
             return None
         for place, stated in enumerate(original.parameters()):
             old[place] = replace(old[place], value=stated.value)
-        return derive(old, new, int(original._attrs().get("num_input", len(old))), lifted)
+        return derive(old, new, original._input_count(), lifted)
+
+    def _input_count(self) -> int:
+        return int(self._attrs().get("num_input", len(self._signature())))
 
     def _lifted(self, original: Program) -> Lifted | None:
         new = set(self.public_functions()) - set(original.public_functions())
