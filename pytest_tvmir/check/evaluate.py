@@ -112,7 +112,8 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
         printed = normal_form(program.module, weights, frontend.shares_storage)
         preamble = frontend.preamble if isinstance(frontend, Passes) else ""
         outcome = Outcome(printed.text, printed.ops, preamble)
-        require_well_formed(program, supervisor)
+        if not (isinstance(frontend, Passes) and frontend.is_lowering_tir):
+            require_well_formed(program, supervisor)
         if case.function is not None:
             program.entry_name()  # Raises if there is no such function.
         if case.kernels:

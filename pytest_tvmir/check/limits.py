@@ -34,7 +34,8 @@ def limit_behind(failure: Failure, program: Program) -> OutOfReach | None:
 def require_worth_running(program: Program) -> None:
     """For IR that nobody chose to run."""
     try:
-        program.check()
+        if program.function_kind != "PrimFunc":  # TVM's own lowering leaves ill-formed TIR.
+            program.check()
     except Exception:
         raise OutOfReach(Limit.ILL_FORMED, Limit.ILL_FORMED.value) from None
     if not program.has_entry():

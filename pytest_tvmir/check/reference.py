@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.check.rounding import widened
-from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.errors import OutOfReach, SourceError
 from pytest_tvmir.core.failure import Failure, Stage, failure_of
 from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.core.samples import FIRST, Origin, Sample, SampleId
@@ -73,9 +73,14 @@ class Reference:
                 errors.append(error)
         if not self.has_made_inputs:
             raise errors[0]
-        raise SourceError(
+        text = (
             f"{errors[0]}\n"
             "The inputs were made from the signature; pass your own if they are the cause."
+        )
+        raise (
+            OutOfReach(errors[0].limit, text)
+            if isinstance(errors[0], OutOfReach)
+            else SourceError(text)
         )
 
     def arguments(self) -> dict[SampleId, list[Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 from pytest_tvmir.check.comparer import Comparer, Suspect
 from pytest_tvmir.check.diagnosis.search import diagnose
 from pytest_tvmir.check.diagnosis.tvmscript import Subject, with_script
-from pytest_tvmir.check.diagnosis.wrong_build import LeftOut, wrong_build_pass
+from pytest_tvmir.check.diagnosis.wrong_build import LeftOut, follow_the_build, wrong_build_pass
 from pytest_tvmir.check.execution import Execution, Run, execute
 from pytest_tvmir.check.limits import limit_behind
 from pytest_tvmir.check.more_samples import add_samples
@@ -38,6 +39,7 @@ from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors.comparison import as_array, compare
 
+_REJECTS = re.compile("Verify|MakePackedAPI")
 _QUICK_SECONDS = 1.0  # An audit runs a slower module on its first inputs only.
 
 
@@ -50,7 +52,7 @@ class Trial:
         """Whether passes have changed the inputs' dtypes, which the outputs' may follow."""
         self._comparer = Comparer(reference)
         self._may_order_ties = False
-        self._has_diagnosed = False
+        self._has_diagnosed = self._has_run = False
 
     def run(self, program: Program, printed: NormalForm) -> Outcome:
         reference = self.reference
@@ -61,8 +63,9 @@ class Trial:
             and reference.seconds > _QUICK_SECONDS
         )
         # Large inputs would only show what a narrowing costs.
-        if self.narrowed_to is None and not is_slow:
+        if self.narrowed_to is None and not (is_slow or self._has_run):
             add_samples(reference, printed)
+        self._has_run = True
         reference.adapt_to(printed)
         reached = printed.reached_from(program.entry_name())
         self._may_order_ties = may_order_ties(printed.ops) and any(
@@ -125,6 +128,14 @@ class Trial:
         target = self._target_like(failure, program)
         built = program.for_inputs(list(self.reference.arguments().values()))
         return wrong_build_pass(built, target, is_right, self._supervisor)
+
+    def failing_build_pass(self, program: Program, failure: Failure) -> Culprit | None:
+        """The one that raises or crashes, unless that is its way to reject the module."""
+        if failure.stage is not Stage.BUILD or self.reference.case.is_expected(failure):
+            return None
+        built = program.for_inputs(list(self.reference.arguments().values()))
+        name = follow_the_build(built, self._target_like(failure, program), self._supervisor)[1]
+        return Culprit(Blame.LOWERING, name) if name and not _REJECTS.search(name) else None
 
     def _target_like(self, failure: Failure, program: Program) -> Target:
         asked = self._supervisor.settings.targets  # A stage before the schedule runs on llvm.
@@ -256,6 +267,8 @@ class Trial:
             return failure
         if name := self.wrong_build_pass(program, failure):
             failure = replace(failure, culprit=Culprit(Blame.BUILD, name))
+        elif failure.culprit is None:
+            failure = replace(failure, culprit=self.failing_build_pass(program, failure))
         if isinstance(self.reference.frontend, HandBuilt) and not self.reference.case.is_expected(
             failure
         ):

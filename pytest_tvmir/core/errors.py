@@ -66,9 +66,11 @@ class Limit(Enum):
     DOES_NOT_RUN = "the module before does not run"
     UNDEFINED = "the result of the module before is undefined"
     NEEDS_THE_PASSES = "the build cannot do without the pass"
+    OUT_OF_ORDER = "the build cannot start from what the pass has lowered"
     MISSING_FUNCTION = "it calls a function that this TVM lacks"
     OTHER_DEVICE = "it is for another device"
     SIGNATURE = "the new inputs cannot be derived from the old"
+    NO_TARGET = "no target here can run it"
     TOO_LARGE = "it is too large or too slow"
 
 

@@ -101,7 +101,7 @@ class Blame(Enum):
     BUILD = auto()
     """It is right when the build leaves out one of its own passes."""
     LOWERING = auto()
-    """The passes left a function that means the right thing, and its build does not."""
+    """One of the build's own passes fails on a module that is well formed."""
     MISSING_STEP = auto()
     """A whole pipeline's result is right only once it is lowered again."""
     UNKNOWN = auto()
@@ -115,6 +115,7 @@ class Culprit:
     """The op or the pass, what stopped the search, or for drift the dtype that passes chose."""
     alone: Mismatch | None = None
     """How the op's result differs on the operands that TVM had."""
+    drops_a_write: bool = False
     passing_atol: float | None = None
     """For drift, the least that covers it."""
 

@@ -30,6 +30,7 @@ class Replayed:
     expected: list[Any]
 
 
+Matches = Callable[[Sequence[Any]], bool]
 Script = dict[Stage, str]
 """A standalone repro in parts, so that a failure can be told by where it happens."""
 
@@ -66,6 +67,10 @@ class Graph(ABC):
     def outputs_with_ties(self, observed: Observed) -> list[Any]:
         """The framework's outputs, with ties in TVM's order wherever that is a valid one."""
         return self.outputs({})
+
+    def dropped_write(self, gives_actual: Matches, gives_expected: Matches) -> int | None:
+        """An op that writes in place, if the outputs are those of the graph without that write."""
+        return None
 
     @abstractmethod
     def part(self, op: int | None) -> Part:

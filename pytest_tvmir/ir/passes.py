@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
@@ -142,6 +142,8 @@ class Recorder:
         """The outermost calls."""
         self.names: set[str] = set()
         """Of the passes that did any work, less those that only call others."""
+        self.failed_in: list[str] = []
+        """The passes that were under way when the last call failed, the outermost first."""
         self._depth, self._calls = 0, 0
 
     def __call__(self, the_pass: Any, module: Any, go_on: Callable[[], Any]) -> Any:
@@ -197,6 +199,21 @@ def following(
 
     with _context_with(Follow()):
         yield found
+
+
+def member(application: Application, name: str) -> Application:
+    """The first pass of that name inside a pipeline, with the module that it gets."""
+    found = []
+
+    @tvm.instrument.pass_instrument
+    class Stop:
+        def should_run(self, module: Any, info: Any) -> bool:
+            found.extend([module.clone()] if info.name == name else [])
+            return not found
+
+    with _context_with(Stop()), suppress(Exception):
+        application.apply(application.before.clone())
+    return Application(name, None, found[0], None) if found else application
 
 
 def is_wrapper(name: str) -> bool:

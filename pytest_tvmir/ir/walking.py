@@ -28,9 +28,15 @@ def walk(root: Any, enters: Callable[[Node], bool] = lambda node: True) -> Itera
         elif is_node(value) and identity(value) not in seen:
             seen.add(identity(value))
             yield Node(value)
-            if (node := Node(value)).kind not in _LEAVES and enters(node):
-                node.skip(*_NOT_FOLLOWED)
-                pending += (child for _, child in node.unread())
+            if enters(Node(value)):
+                pending += children(Node(value))
+
+
+def children(node: Node) -> Iterator[Any]:
+    if node.kind not in _LEAVES:
+        fresh = Node(node.obj)
+        fresh.skip(*_NOT_FOLLOWED)
+        yield from (child for _, child in fresh.unread())
 
 
 def op_name(node: Node) -> str | None:

@@ -53,8 +53,7 @@ _BLAME = {
     Blame.MODULE_BEFORE: "The module before the passes fails in the same way.",
     Blame.BUILD: "first wrong pass: {name}, in the build. The result is right when the build "
     "leaves it out",
-    Blame.LOWERING: "Read as it stands, the module after is right, so the fault is in the build: "
-    "in a pass that it cannot spare, or in code generation.",
+    Blame.LOWERING: "first wrong pass: {name}, in the build. It fails on a well-formed module",
     Blame.MISSING_STEP: "The passes are a whole pipeline, so their result was not lowered again. "
     "If it is, it is right: a step is missing, or comes too early.",
     Blame.UNKNOWN: "The search for the wrong op stopped: {name}",
@@ -157,6 +156,8 @@ def _culprit_lines(culprit: Culprit) -> list[str]:
     line = _BLAME[culprit.blame].format(name=culprit.name, advice=advice)
     if culprit.blame is Blame.DRIFT and culprit.name:
         line = f"The error is small enough to be rounding in {culprit.name} that adds up. {advice}"
+    if culprit.drops_a_write:
+        return [line, "  It writes in place, and TVM's importer gives later ops the old value"]
     return [line, *([f"  by itself: {culprit.alone.details[0]}"] if culprit.alone else [])]
 
 

@@ -112,7 +112,7 @@ def with_failures(record: CheckRecord, failures: Sequence[Failure]) -> CheckReco
         picture=list(mismatch.picture if mismatch else ()),
         first_wrong_op=first(failure.culprit_name(Blame.OP) for failure in failures),
         first_wrong_pass=first(
-            failure.culprit_name(Blame.PASS, Blame.BUILD) for failure in failures
+            failure.culprit_name(Blame.PASS, Blame.BUILD, Blame.LOWERING) for failure in failures
         ),
         repro=first(failure.repro.path for failure in failures if failure.repro),
     )

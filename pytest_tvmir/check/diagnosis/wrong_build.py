@@ -33,7 +33,7 @@ def wrong_build_pass(
         return None
     deadline = time.monotonic() + _MOST_SECONDS
     # From the last: an earlier pass may only have made the pattern that a later one gets wrong.
-    for name in reversed(passes_of_the_build(program, target, supervisor)):
+    for name in reversed(follow_the_build(program, target, supervisor)[0]):
         if supervisor.is_overdue or time.monotonic() > deadline:
             break
         if is_right(name.__eq__):
@@ -41,12 +41,14 @@ def wrong_build_pass(
     return None
 
 
-def passes_of_the_build(program: Program, target: Target, supervisor: Supervisor) -> list[str]:
-    """Those that change the module, and the one in which the build fails."""
+def follow_the_build(
+    program: Program, target: Target, supervisor: Supervisor
+) -> tuple[list[str], str | None]:
+    """The passes that change the module or fail, and the one that fails."""
 
     def build() -> None:
         def keep(path: list[str]) -> None:
-            supervisor.keep([*(names[-1] for names, _ in changes), *path[-1:]])
+            supervisor.keep(([names[-1] for names, _ in changes], path[-1:]))
 
         with (
             suppress(Exception),
@@ -57,4 +59,5 @@ def passes_of_the_build(program: Program, target: Target, supervisor: Supervisor
 
     with suppress(Failed, CheckError):
         supervisor.aside(build)
-    return list(dict.fromkeys(supervisor.kept or ()))
+    changing, failing = supervisor.kept or ([], [])
+    return list(dict.fromkeys(changing + failing)), next(iter(failing), None)

@@ -22,7 +22,7 @@ from pytest_tvmir.core.failure import Blame, Culprit, Failed, Stage, Step
 from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.core.targets import LLVM
-from pytest_tvmir.frontends.graph import Graph, Observed, Replayed
+from pytest_tvmir.frontends.graph import Graph, Matches, Observed, Replayed
 from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Tolerance
@@ -45,6 +45,8 @@ class Investigation:
     def culprit(self) -> tuple[Culprit, int | None]:
         """With the position of the op, if it is one."""
         count, error = len(self._graph), self._suspect.failure.kind
+        if error is NumericsError and (writer := self._dropped_write()) is not None:
+            return Culprit(Blame.OP, self._graph.describe(writer), drops_a_write=True), None
         fails = self._cannot_convert if error is ConversionError else self._cannot_run
         broken = None
         if fails(count):
@@ -78,6 +80,14 @@ class Investigation:
         ):
             return None
         return self._graph.outputs_with_ties(observed)
+
+    def _dropped_write(self) -> int | None:
+        suspect = self._suspect
+
+        def matching(outputs: Sequence[Any]) -> Matches:
+            return lambda found: not comparison.compare(found, outputs, suspect.tolerance)
+
+        return self._graph.dropped_write(matching(suspect.actual), matching(suspect.expected))
 
     def _cannot_convert(self, count: int) -> bool:
         try:

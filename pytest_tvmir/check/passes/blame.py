@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.check.diagnosis.tvmscript import Subject, with_script
-from pytest_tvmir.check.diagnosis.wrong_build import passes_of_the_build
+from pytest_tvmir.check.diagnosis.wrong_build import follow_the_build
 from pytest_tvmir.check.execution import require_well_formed
 from pytest_tvmir.check.passes.frontend import Passes
 from pytest_tvmir.check.passes.module_before import ModuleBefore
@@ -15,13 +15,21 @@ from pytest_tvmir.check.passes.pairing import doubt_of_the_inputs
 from pytest_tvmir.check.passes.stages import Applied, inner_label
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.trial import Trial
-from pytest_tvmir.core.errors import CheckError, ConversionError, Limit, OutOfReach, SourceError
+from pytest_tvmir.core.errors import (
+    BuildError,
+    CheckError,
+    ConversionError,
+    Limit,
+    OutOfReach,
+    SourceError,
+)
 from pytest_tvmir.core.failure import Blame, Culprit, Death, Failed, Failure, Stage, failure_of
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.reporting.failure import lines_of
 
 
 def with_blame(outcome: Outcome, frontend: Passes, trial: Trial) -> Outcome:
@@ -31,9 +39,8 @@ def with_blame(outcome: Outcome, frontend: Passes, trial: Trial) -> Outcome:
     called = trial.reference.frontend.program
     if first.kind is ConversionError and (fault := _fault_of_the_input(frontend)):
         first = fault
-    elif _is_only_slow(first, trial.reference):
-        text = "with the module before, which is slow too, it ran past the limit (--tvm-timeout)"
-        first = failure_of(OutOfReach(Limit.TOO_LARGE, text))
+    elif limit := _limit(first, frontend, trial.reference):
+        first = failure_of(limit)
     elif first.is_blamed_on(Blame.DRIFT):
         return outcome
     elif first.stage is Stage.PASS:
@@ -53,11 +60,23 @@ def with_blame(outcome: Outcome, frontend: Passes, trial: Trial) -> Outcome:
     return replace(outcome, failures=(first, *others))
 
 
-def _is_only_slow(failure: Failure, reference: Reference) -> bool:
+def _limit(failure: Failure, frontend: Passes, reference: Reference) -> OutOfReach | None:
+    if failure.kind is BuildError and frontend.is_lowering_tir and not frontend.is_whole_pipeline:
+        return OutOfReach(
+            Limit.OUT_OF_ORDER,
+            f"the module after does not build. TVM runs {', '.join(sorted(frontend.under_test))} "
+            "in the middle of its lowering, so that need not be a fault\n"
+            + "\n".join(lines_of(failure))
+            + '\nApply the passes that come before, too, or pass unverified="reason".',
+        )
+    if not isinstance(reference, ModuleBefore) or failure.target is None:
+        return None
     cause = failure.cause
-    if not (isinstance(cause, Death) and cause.exit_code is None and cause.time_limit):
-        return False
-    return isinstance(reference, ModuleBefore) and reference.seconds > cause.time_limit / 10
+    is_overdue = isinstance(cause, Death) and cause.exit_code is None
+    if is_overdue and reference.seconds > (frontend.supervisor.settings.timeout or 0) / 10:
+        text = "with the module before, which is slow too, it ran past the limit (--tvm-timeout)"
+        return OutOfReach(Limit.TOO_LARGE, text)
+    return reference.overrun(reference.samples[failure.sample])
 
 
 def _subject(failure: Failure, frontend: Passes, trial: Trial) -> Subject:
@@ -65,9 +84,11 @@ def _subject(failure: Failure, frontend: Passes, trial: Trial) -> Subject:
     called = reference.frontend.program or frontend.given
     applications = [a for applied in frontend.changes for a in applied.recorder.applications]
     if failure.stage is Stage.PASS:
-        failed = frontend.recorder.applications
-        before = called.transformed(failed[-1].before) if failed else None
-        return Subject(failure, called, before=before, applications=failed[-1:])
+        failed, path = frontend.recorder.applications[-1:], frontend.recorder.failed_in
+        if failed and path and passes.is_wrapper(failed[0].name):
+            failed = [passes.member(failed[0], path[0])]  # It stops before the one that fails.
+        before = called.transformed(failed[0].before) if failed else None
+        return Subject(failure, called, before=before, applications=failed)
     subject = trial.subject(failure, frontend.called_like(called))
     left_out = frontend.under_test if isinstance(reference, ModuleBefore) else None
     before = reference.observed(called.transformed(frontend.given.module))
@@ -107,7 +128,9 @@ class _Search:
         for applied in changes:
             # The last is known to be wrong, unless the build has been mended since.
             if self._is_wrong(applied.after, is_known=applied is changes[-1] and not self._spared):
-                return Culprit(Blame.PASS, self._within(applied))
+                stage = self._called.transformed(applied.after)
+                in_the_build = self._trial.failing_build_pass(stage, self._failure)
+                return in_the_build or Culprit(Blame.PASS, self._within(applied))
         if not changes and not has_own_reference:
             self._is_wrong(frontend.after, is_known=True)
         return Culprit(Blame.BUILD, self._spared[0]) if self._spared else Culprit(Blame.NO_PASS)
@@ -120,7 +143,7 @@ class _Search:
         before = self._called.transformed(frontend.given.module)
         if self._trial.is_right(before, self._failure, frontend.under_test.__contains__) is False:
             return Culprit(Blame.MODULE_BEFORE)
-        used = passes_of_the_build(before, LLVM, self._supervisor)
+        used = follow_the_build(before, LLVM, self._supervisor)[0]
         for applied in frontend.changes:
             if shared := [name for name in used if name in applied.recorder.names]:
                 return Culprit(Blame.PASS, inner_label(applied.step, shared[:1]))
@@ -129,7 +152,8 @@ class _Search:
     def _is_right(self, module: Any) -> bool | None:
         program, failure = self._called.transformed(module), self._failure
         try:
-            require_well_formed(program, self._supervisor)
+            if not self._frontend.is_lowering_tir:
+                require_well_formed(program, self._supervisor)
             if failure.kind is ConversionError:
                 return True
             if not program.has_entry():

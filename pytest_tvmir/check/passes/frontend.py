@@ -14,7 +14,7 @@ from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import ConversionError, UsageError
 from pytest_tvmir.core.failure import Failed, Failure, Stage
 from pytest_tvmir.frontends.handbuilt import HandBuilt
-from pytest_tvmir.ir import passes
+from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.passes import Recorder
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
@@ -43,7 +43,7 @@ class Passes(HandBuilt):
         """The steps that changed the module."""
         self.recorder = Recorder()
         """That of the latest step."""
-        self._is_whole_pipeline = False
+        self.is_whole_pipeline = False
 
     def convert(self) -> Program:
         self.printed_before = printed = normal_form(self.given.module)
@@ -71,7 +71,7 @@ class Passes(HandBuilt):
             self.preamble += _comment(f"before and after {names}")
         else:
             self.preamble += f"# before\n{before}\n" + _comment(f"after {names}")
-        self._is_whole_pipeline = passes.is_a_whole_pipeline(ran)
+        self.is_whole_pipeline = passes.is_a_whole_pipeline(ran)
         self.after, self.printed_after = program.module, printed
         self.program = self._choose_function()
         if self.case.seeks_doubts:
@@ -86,9 +86,15 @@ class Passes(HandBuilt):
         frontend.adopt(before)
         return self.called_like(frontend.program or before)
 
+    @property
+    def is_lowering_tir(self) -> bool:
+        """Whether only TVM's own TIR passes changed it. They leave what its verifier may reject."""
+        names = map(releases.tir_name, self.under_test)
+        return bool(self.under_test) and all(name.startswith("tir.") for name in names)
+
     def called_like(self, before: Program) -> Program:
         after = before.transformed(self.after)
-        after.is_lowered = self._is_whole_pipeline
+        after.is_lowered = self.is_whole_pipeline
         return after
 
     def _apply(self, step: passes.PassStep, module: Any) -> Applied:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_tvmir.check.diagnosis.tvmscript import Subject, with_script
 from pytest_tvmir.check.execution import execute
 from pytest_tvmir.check.limits import limit_behind
 from pytest_tvmir.check.passes.module_before import ModuleBefore
@@ -15,7 +16,7 @@ from pytest_tvmir.check.reference import Outputs
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.check.targets import targets_for
 from pytest_tvmir.core.errors import NumericsError
-from pytest_tvmir.core.failure import Failure, Mismatch, Stage
+from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.signature import leaves
@@ -54,12 +55,16 @@ def check_adjoint(
             if limit := limit_behind(execution.failure, adjoint):
                 raise NotRun(limit.limit.value)
             failures.append(execution.failure)
-        elif mismatch := differences.mismatch(execution.outputs[FIRST], arrays):
-            failures.append(
-                Failure(NumericsError, Stage.COMPARE, _REFERENCE, target, mismatch=mismatch)
-            )
         else:
-            matched.append(target)
+            expected = differences.expected(execution.outputs[FIRST], arrays)
+            if mismatch := compare(execution.outputs[FIRST], expected, before.tolerance):
+                failure = Failure(
+                    NumericsError, Stage.COMPARE, _REFERENCE, target, mismatch=mismatch
+                )
+                subject = Subject(failure, adjoint, arguments[FIRST], expected, before.tolerance)
+                failures.append(with_script(subject, supervisor))
+            else:
+                matched.append(target)
     return Outcome(failures=tuple(failures), matched=tuple(matched), not_run=not_run)
 
 
@@ -104,21 +109,20 @@ class _Differences:
         if not self._targets:
             raise NotRun("the function has no finite scalar result on these inputs")
 
-    def mismatch(self, actual: Outputs, arrays: Sequence[int]) -> Mismatch | None:
+    def expected(self, actual: Outputs, arrays: Sequence[int]) -> Outputs:
+        """For the result that the gradients fit, if there is one."""
         gradients, tolerance = actual[len(self._outputs) :], self._before.tolerance
         like_inputs = [*self._outputs, *(self._inputs[array] for array in arrays)]
         if differ_in_type(actual, like_inputs):
-            return compare(actual, like_inputs, tolerance)
+            return like_inputs
         moved = self._moved(set(arrays))
-        mismatches = [
-            compare(
-                actual,
-                [*self._outputs, *self._expected(gradients, arrays, moved, target)],
-                tolerance,
-            )
+        options = [
+            [*self._outputs, *self._gradients(gradients, arrays, moved, target)]
             for target in self._targets
         ]
-        return mismatches[0] if all(mismatches) else None
+        return next(
+            (option for option in options if not compare(actual, option, tolerance)), options[0]
+        )
 
     def _moved(self, arrays: set[int]) -> dict[tuple[int, int], list[tuple[float, Outputs | None]]]:
         """By array and element: each step, up and then down, with the outputs after it."""
@@ -143,7 +147,7 @@ class _Differences:
             moved[place].append((step, outputs))
         return moved
 
-    def _expected(
+    def _gradients(
         self, gradients: Outputs, arrays: Sequence[int], moved: Any, target: int
     ) -> Outputs:
         """The gradients, with the difference in place of each element that it contradicts."""

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 
-from pytest_tvmir.check.diagnosis.wrong_build import LeftOut, passes_of_the_build
+from pytest_tvmir.check.diagnosis.wrong_build import LeftOut, follow_the_build
 from pytest_tvmir.check.execution import Execution, execute
 from pytest_tvmir.check.limits import limit_behind
 from pytest_tvmir.check.reference import Outputs, Reference
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.check.targets import targets_for
-from pytest_tvmir.core.errors import Limit, OutOfReach, SourceError, Unavailable
+from pytest_tvmir.core.errors import Limit, OutOfReach, Unavailable
 from pytest_tvmir.core.failure import Failure, failure_of
 from pytest_tvmir.core.samples import Origin, Sample, SampleId
 from pytest_tvmir.core.targets import LLVM
@@ -37,16 +36,8 @@ class ModuleBefore(Reference):
     ) -> None:
         super().__init__(frontend)
         self._under_test, self._supervisor = under_test, supervisor
-        self._limit: Limit | None = None
         self.seconds = 0.0
         """That its builds and runs have taken."""
-
-    @cached_property
-    def expected(self) -> dict[SampleId, Outputs]:
-        try:
-            return super().expected
-        except SourceError as error:
-            raise OutOfReach(self._limit, str(error)) if self._limit else error from None
 
     def observed(self, program: Program) -> Program:
         return program.with_all_buffers()
@@ -58,20 +49,21 @@ class ModuleBefore(Reference):
         self.may_overflow = any(printed.ops.count(op) > before.ops.count(op) for op in _CASTS)
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
+        for sample in samples.values() if self.case.seeks_doubts else ():
+            if fault := self.overrun(sample):
+                raise fault
         with self._supervisor.hurrying(_SHARE_OF_THE_TIME if self.case.seeks_doubts else 1):
             execution = self.execute(samples)
             if execution.failure and self._supervisor.is_overdue:
-                self._limit = Limit.TOO_LARGE
-                raise SourceError(
-                    "the module before the passes ran past the time limit (--tvm-timeout)"
+                raise OutOfReach(
+                    Limit.TOO_LARGE,
+                    "the module before the passes ran past the time limit (--tvm-timeout)",
                 )
         if execution.not_run:
             raise Unavailable(f"the module before the passes has no reference. {execution.not_run}")
         if execution.failure is None:
             return dict(execution.outputs)
-        error = self._why_not(samples, execution.failure)
-        self._limit = self._limit or error.limit
-        raise error
+        raise self._why_not(samples, execution.failure)
 
     def _why_not(self, samples: Mapping[SampleId, Sample], failure: Failure) -> OutOfReach:
         program = self.frontend.program
@@ -92,7 +84,7 @@ class ModuleBefore(Reference):
             )
         names = sorted(self._under_test)
         if names[1:]:
-            used = passes_of_the_build(program, failure.target or LLVM, self._supervisor)
+            used = follow_the_build(program, failure.target or LLVM, self._supervisor)[0]
             names = [
                 n for n in names if n in used and self._execute(samples, n.__eq__).failure
             ] or names
@@ -111,12 +103,24 @@ class ModuleBefore(Reference):
         """In one build, and in one more after each sample that it rejects."""
         keys = [SampleId(Origin.MADE, number) for number in range(len(samples))]
         left, outputs = dict(zip(keys, samples, strict=True)), Execution(LLVM).outputs
+        left = {key: sample for key, sample in left.items() if not self.overrun(sample)}
         while left and not outputs:
             execution = self.execute(left)
             outputs = execution.outputs
             if execution.failure is None or left.pop(execution.failure.sample, None) is None:
                 break
         return [outputs.get(key) for key in keys]
+
+    def overrun(self, sample: Sample) -> OutOfReach | None:
+        """On the CPU that may go unnoticed, and give anything."""
+        program = self.frontend.program
+        if not (program and (name := program.overrun(self.frontend.arguments(sample)))):
+            return None
+        return OutOfReach(
+            Limit.UNDEFINED,
+            f"the module before the passes goes outside the buffer {name}, which is the input's "
+            'fault\nMend the module or its inputs, or pass unverified="reason".',
+        )
 
     def own_fault(self, key: SampleId) -> Failure | None:
         """With other junk in new memory, which shows a read of what nothing has written."""

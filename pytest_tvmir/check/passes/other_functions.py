@@ -15,11 +15,12 @@ from pytest_tvmir.check.passes.stages import Applied
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.trial import Trial
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.errors import Limit, OutOfReach, SourceError, Unavailable
+from pytest_tvmir.core.errors import BuildError, Limit, OutOfReach, SourceError, Unavailable
 from pytest_tvmir.core.failure import Blame, Culprit, Failure
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.samples import FIRST, Sample
 from pytest_tvmir.frontends.handbuilt import HandBuilt
+from pytest_tvmir.ir.passes import context_without
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.ir.releases import kind_of
@@ -69,7 +70,12 @@ def run_trial(passes: Passes, trial: Trial, after: Program) -> Outcome:
     trial.casts_outputs = (
         any(old.dtype != new.dtype for old, new in calling.pairs()) if calling else False
     )
-    return with_blame(trial.run(after, passes.printed_after), passes, trial)
+    outcome = trial.run(after, passes.printed_after)
+    if passes.is_lowering_tir and any(failure.kind is BuildError for failure in outcome.failures):
+        with context_without(passes.under_test.__contains__):  # Some cannot be applied twice.
+            again = trial.run(after, passes.printed_after)
+        outcome = outcome if any(f.kind is BuildError for f in again.failures) else again
+    return with_blame(outcome, passes, trial)
 
 
 def _reached(program: Program, printed: NormalForm) -> set[str]:

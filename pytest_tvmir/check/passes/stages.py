@@ -60,7 +60,8 @@ def apply(
             with suppress(Failed):
                 last = recorder.applications[-1]
                 rehearse(last.apply, last.before, supervisor)
-        name = inner_label(step, supervisor.kept or ())
+        recorder.failed_in = supervisor.kept or []
+        name = inner_label(step, recorder.failed_in)
         raise Failed(replace(failed.failure, subject=name)) from None
     if not isinstance(result, tvm.IRModule):
         cause = f"{label} returned a {type(result).__name__}, not an IRModule"

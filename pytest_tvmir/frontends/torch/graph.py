@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.locations import is_of_interest, short_path
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, converted_by
+from pytest_tvmir.frontends.graph import Graph, Matches, Observed, Part, Replayed, converted_by
 from pytest_tvmir.frontends.torch.randomness import why_unspecified
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
 from pytest_tvmir.frontends.torch.ties import Ordering, OrderingWatch
@@ -160,6 +160,32 @@ class FxGraph(Graph):
     def outputs(self, observed: Observed) -> list[Any]:
         nest = fx.map_arg(self.results(), lambda n: observed.get(n.name, self._reference[n]))
         return values.flat_outputs(nest)
+
+    def dropped_write(self, gives_actual: Matches, gives_expected: Matches) -> int | None:
+        whole, writers = self._run_in_place(dropped=())
+        if not (writers and gives_expected(whole)):
+            return None
+        # Each alone. Then the most of the first ones that can be kept: the next is dropped.
+        tails = (writers[start:] for start in reversed(range(len(writers) - 1)))
+        for dropped in (*([writer] for writer in writers), *tails):
+            if gives_actual(self._run_in_place(dropped)[0]):
+                effective = (w for w in dropped if not gives_expected(self._run_in_place([w])[0]))
+                return self._ops.index(next(effective, dropped[0]))
+        return None
+
+    def _run_in_place(self, dropped: Sequence[fx.Node]) -> tuple[list[Any], list[fx.Node]]:
+        """The outputs where writes last, as they do in torch, and the ops that write."""
+        known = {n: values.copied(v) for n, v in self._reference.items() if n not in self._ops}
+        writers = []
+        for node in self._ops:
+            operands = {operand: known[operand] for operand in node.all_input_nodes}
+            tensors = [t for t in pytree.tree_leaves(operands) if isinstance(t, torch.Tensor)]
+            versions = [tensor._version for tensor in tensors]
+            self._interpreter.env = values.copied(operands) if node in dropped else operands
+            with torch.no_grad():
+                known[node] = self._interpreter.run_node(node)
+            writers += [node] * (versions != [tensor._version for tensor in tensors])
+        return values.flat_outputs(fx.map_arg(self.results(), known.__getitem__)), writers
 
     def describe(self, op: int) -> str:
         node = self._ops[op]

@@ -70,6 +70,10 @@ class Program(ABC):
         """With the weights or the output buffers that a run adds."""
         return list(arguments)
 
+    def overrun(self, arguments: Sequence[Any]) -> str | None:
+        """A buffer that it is sure to read or write outside of."""
+        return None
+
     def shown(self) -> list[int]:
         """The positions of the arguments that count among the outputs."""
         return []

@@ -13,6 +13,7 @@ from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir import arrays, passes, releases
+from pytest_tvmir.ir.bounds import buffer_overrun
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.calling import have_one_form, no_way
 from pytest_tvmir.ir.programs.sizes import sizes_of
@@ -47,6 +48,9 @@ class TirProgram(Program):
 
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return with_outputs(self.parameters(), arguments)
+
+    def overrun(self, arguments: Sequence[Any]) -> str | None:
+        return buffer_overrun(self.module[self.entry_name()], self.all_arguments(arguments))
 
     def check(self) -> None:
         releases.check_tir_well_formed(self.module)

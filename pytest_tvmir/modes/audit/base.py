@@ -11,7 +11,7 @@ import pytest
 from pytest_tvmir.check import evaluate
 from pytest_tvmir.core.decision import AUDIT, State, Verdict, decide
 from pytest_tvmir.core.entries import Stored
-from pytest_tvmir.core.errors import OutOfReach
+from pytest_tvmir.core.errors import Limit, Unavailable
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.reporting.failure import message
@@ -72,13 +72,17 @@ class Audit:
                 outcome = find()
         except Exception as error:  # The audit must never be what breaks a test.
             reason = str(error).partition("\n")[0] or type(error).__name__
-            self._leave(
-                test, error.limit.value if isinstance(error, OutOfReach) else reason, dialect
-            )
+            is_limit = dialect and isinstance(error, Unavailable)  # Those are counted by reason.
+            self._leave(test, Limit.NO_TARGET.value if is_limit else reason, dialect)
             return
         verdict = decide(outcome, Stored(), test.bugs, AUDIT)
         if verdict.state in (State.NOT_JUDGED, State.NO_DEVICE):
-            self._leave(test, why_not_judged(verdict, outcome), dialect)
+            is_limit = dialect and verdict.state is State.NO_DEVICE
+            self._leave(
+                test,
+                Limit.NO_TARGET.value if is_limit else why_not_judged(verdict, outcome),
+                dialect,
+            )
             return
         stem = test.identity.path(f"{self.noun}{self._calls}").stem
         saved = with_saved_files(verdict.failures, test, stem)
