@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_tvmir.modes.against import flags as against
 from pytest_tvmir.modes.audit import flags as audit
 from pytest_tvmir.modes.sweep import flags as sweep
 from pytest_tvmir.session import flags, lifecycle
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from pytest_tvmir.frontends.interface import Frontend
     from pytest_tvmir.session.checker import Checker
 
-_MODES = (sweep, audit)
+_MODES = (against, sweep, audit)
 
 
 class HookSpecifications:
@@ -55,6 +56,7 @@ def pytest_tvmir_frontends() -> Iterable[type[Frontend]]:
 @pytest.hookimpl(tryfirst=True)  # A conftest may import TVM's frontends.
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     install_overlay(early_config)
+    against.prepare(early_config)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -64,6 +66,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "test wrong. It xfails and stores the wrong IR while that lasts, and fails afterwards.",
     )
     install_overlay(config)  # An xdist worker may have come here another way.
+    against.prepare(config)
     config.stash[OPTIONS] = Options(config)
     config.pluginmanager.register(lifecycle, "tvmir-lifecycle")
     config.pluginmanager.register(RunEnd(config), "tvmir-run-end")

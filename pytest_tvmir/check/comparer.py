@@ -63,6 +63,9 @@ class Comparer:
         if mismatch and key.origin is Origin.MADE:
             actual = self._excused(sample, actual, expected)
             mismatch = compare(actual, expected, tolerance)
+        elif mismatch and reference.may_reorder_sums and tolerance == Tolerance():
+            actual = without_rounding(actual, expected, sample, lambda _: [None, None], sums=True)
+            mismatch = compare(actual, expected, tolerance)
         elif not mismatch and key.origin is Origin.GIVEN and not reference.case.has_fixed_reference:
             mismatch, tolerance = self._at_own_scale(key, actual, expected)
         if mismatch is None:

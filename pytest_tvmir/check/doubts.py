@@ -21,6 +21,8 @@ def find_doubt(case: Case, outcome: Outcome) -> Doubt | None:
         return Doubt.TIES
     if first.kind is SourceError:
         return Doubt.RANDOM if first.mismatch else Doubt.NO_REFERENCE
+    if first.is_blamed_on(Blame.CAPTURE) and case.reference is None:
+        return Doubt.NO_REFERENCE
     if not all(failure.is_in_values for failure in outcome.failures) or first.is_from_probe:
         return None
     if first.is_blamed_on(Blame.DRIFT):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ from pytest_tvmir.check.trial import Trial
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import CheckError, ConversionError, SourceError, UsageError
 from pytest_tvmir.core.failure import Failed, Stage, Step, failure_of
-from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.outcome import Doubt, Outcome
 from pytest_tvmir.core.raising import failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.choosing import open_frontend
@@ -32,7 +33,7 @@ from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.frontends.torch.internals import quick_decompositions
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
-from pytest_tvmir.ir.text import normal_form
+from pytest_tvmir.ir.text import NormalForm, normal_form
 from pytest_tvmir.isolation.child import ChildDied
 from pytest_tvmir.isolation.forking import NoChild
 from pytest_tvmir.isolation.worker import WORKER
@@ -44,6 +45,13 @@ _under_way: list[Case] = []
 
 
 def evaluate(case: Case, settings: Settings) -> Outcome:
+    with checking(case, settings):
+        supervisor = Supervisor(settings)
+        return concluded(case, supervisor, lambda: through(*captured(case, supervisor), supervisor))
+
+
+@contextmanager
+def checking(case: Case, settings: Settings) -> Iterator[None]:
     with _one_at_a_time, ExitStack() as stack:
         _under_way.append(case)
         stack.callback(_under_way.pop)
@@ -51,13 +59,16 @@ def evaluate(case: Case, settings: Settings) -> Outcome:
             stack.enter_context(scope)
         for scope in (one_collection(), quick_decompositions()) if settings.speedups else ():
             stack.enter_context(scope)
-        supervisor = Supervisor(settings)
-        try:
-            outcome = _evaluate(case, supervisor)
-        except (Failed, CheckError) as error:
-            outcome = Outcome(failures=(failure_of(error),))
-        doubt = outcome.doubt or find_doubt(case, outcome)
-        return replace(outcome, doubt=doubt, unverified=case.unverified, notes=supervisor.notes)
+        yield
+
+
+def concluded(case: Case, supervisor: Supervisor, find: Callable[[], Outcome]) -> Outcome:
+    try:
+        outcome = find()
+    except (Failed, CheckError) as error:
+        outcome = Outcome(failures=(failure_of(error),))
+    doubt = outcome.doubt or find_doubt(case, outcome)
+    return replace(outcome, doubt=doubt, unverified=case.unverified, notes=supervisor.notes)
 
 
 def is_under_way() -> bool:
@@ -65,25 +76,35 @@ def is_under_way() -> bool:
     return bool(_under_way)
 
 
-def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
+def captured(case: Case, supervisor: Supervisor) -> tuple[Frontend, Doubt | None]:
+    """The framework's part, up to the model that the importer gets."""
     for inputs in (case.inputs, case.kwargs, *case.more_inputs):
         values.require_shallow("the inputs", inputs)
-    if any(map(supervisor.needs_worker, supervisor.settings.targets)):
-        with suppress(NoChild, ChildDied):  # Its start is no part of the check's time.
-            WORKER.call(in_worker.start, (), None)
     with supervisor.capturing():
         with failing_as(SourceError, "the frontend cannot take the model"):
             frontend = open_frontend(case) if case.passes is None else Passes(case, supervisor)
             if case.seeks_doubts and (doubt := frontend.why_unspecified()):
-                return Outcome(doubt=doubt, framework_version=frontend.framework_version)
+                return frontend, doubt
             frontend.capture()
+        if supervisor.settings.isolate == "all":
+            frontend.warm_up()
+    return frontend, None
+
+
+def through(frontend: Frontend, doubt: Doubt | None, supervisor: Supervisor) -> Outcome:
+    """Run the reference, and then TVM."""
+    case = frontend.case
+    if doubt:
+        return Outcome(doubt=doubt, framework_version=frontend.framework_version)
+    if any(map(supervisor.needs_worker, supervisor.settings.targets)):
+        with suppress(NoChild, ChildDied):  # Its start is no part of the check's time.
+            WORKER.call(in_worker.start, (), None)
+    with supervisor.capturing():
         reference = Reference(frontend)
         if isinstance(frontend, Passes) and case.reference is None:
             reference = ModuleBefore(frontend, frontend.under_test, supervisor)
         if not (case.unverified or case.verified_text) and reference.is_ready:
             _ = reference.expected  # A model that cannot run is no concern of TVM's.
-        if supervisor.settings.isolate == "all":
-            frontend.warm_up()
     outcome = supervisor.importing(lambda: _convert_and_run(frontend, reference, supervisor))
     if (
         supervisor.settings.isolate == "all"
@@ -106,10 +127,7 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
     case, trial, outcome = frontend.case, Trial(reference, supervisor), Outcome()
 
     try:
-        program = _converted(frontend, supervisor)
-        with failing_as(SourceError, f"the {frontend.name} frontend gave no weights by name"):
-            weights = {name: np.asarray(array) for name, array in frontend.weights().items()}
-        printed = normal_form(program.module, weights, frontend.shares_storage)
+        program, printed = converted(frontend, supervisor)
         preamble = frontend.preamble if isinstance(frontend, Passes) else ""
         outcome = Outcome(printed.text, printed.ops, preamble)
         if not (isinstance(frontend, Passes) and frontend.is_lowering_tir):
@@ -136,12 +154,13 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
         return with_blame(outcome, frontend, trial) if isinstance(frontend, Passes) else outcome
 
 
-def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
+def converted(frontend: Frontend, supervisor: Supervisor) -> tuple[Program, NormalForm]:
     case = frontend.case
     try:
         with supervisor.doing(Step(Stage.IMPORT, frontend.name), ConversionError):
             with seeded(f"{case.seed} convert"):
-                ir = frontend.convert() if case.imported is None else case.imported
+                convert = case.call_importer or frontend.convert
+                ir = convert() if case.imported is None else case.imported
             if not (isinstance(ir, Program) or is_ir(ir)):
                 raise UsageError(f"the {frontend.name} frontend gave a {type(ir).__name__}, not IR")
             function = None if isinstance(frontend, Passes) else case.function
@@ -153,4 +172,6 @@ def _converted(frontend: Frontend, supervisor: Supervisor) -> Program:
         caveat = frontend.caveat_on(failed.failure)
         raise Failed(replace(failed.failure, missing_ops=missing, caveat=caveat)) from None
     frontend.program = frontend.program or program
-    return program
+    with failing_as(SourceError, f"the {frontend.name} frontend gave no weights by name"):
+        weights = {name: np.asarray(array) for name, array in frontend.weights().items()}
+    return program, normal_form(program.module, weights, frontend.shares_storage)

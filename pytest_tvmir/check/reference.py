@@ -32,6 +32,8 @@ class Reference:
     """To see whether it repeats itself. Dropout on a few elements can do so by chance."""
     may_overflow = True
     """Whether TVM may overflow on large inputs where this does not, and still be right."""
+    may_reorder_sums = False
+    """Whether what a long sum loses in another order is no error, even on the test's inputs."""
 
     def __init__(self, frontend: Frontend) -> None:
         self.frontend, self.case = frontend, frontend.case

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,8 @@ class Case:
     """If given, the model is IR to which they are applied."""
     imported: Any = None
     """The module that the importer has made of the model, if a test has called it already."""
+    call_importer: Callable[[], Any] | None = None
+    """Repeats a test's own call, with whichever version of the importer is in use."""
     frontends: Sequence[Any] = ()
     """The classes to choose from, in the order in which they are asked."""
     seed: str = ""
@@ -49,6 +52,15 @@ class Case:
     @property
     def needs_made_inputs(self) -> bool:
         return not (self.inputs or self.kwargs or self.has_fixed_reference or self.unverified)
+
+
+@dataclass(frozen=True)
+class Base:
+    """Another version of the frontends, to compare with."""
+
+    in_use: Callable[[], AbstractContextManager[None]]
+    reached: set[str]
+    """The changed functions of the usual version add their names to it as they are called."""
 
 
 @dataclass(frozen=True)

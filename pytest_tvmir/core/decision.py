@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from pytest_tvmir.core.entries import BugLine, Entry, Stored, one_line
+from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.format_1 import as_format_1_had_it
 from pytest_tvmir.core.known_bugs import AT_RUN_TIME, KnownBug
-from pytest_tvmir.core.outcome import Doubt, Outcome
+from pytest_tvmir.core.outcome import Doubt, Outcome, Pair
 from pytest_tvmir.core.targets import Target
 
 
@@ -133,6 +134,47 @@ def decide_samples(
     agrees = list(verdicts) == list(stored_labels) and all(v.agrees for v in verdicts.values())
     verdict = Verdict(state, entry, is_checked=is_checked, agrees=agrees and bool(verdicts))
     return _compared(verdict, stored, update)
+
+
+class Effect(Enum):
+    """What a change does to a check, the gravest first. The values are the JSON report's."""
+
+    BROKEN = "broken"
+    FIXED = "fixed"
+    CHANGED = "changed"
+    NONE = "none"
+
+
+def effect_of(pair: Pair) -> Effect:
+    """Each target counts by itself, as one may have been wrong all along."""
+    if pair.is_alike:
+        return Effect.NONE
+    was_right, is_right = set(pair.base.matched), set(pair.change.matched)
+    if was_right - is_right and pair.change.failures:
+        return Effect.BROKEN
+    was_wrong = pair.base.failures and pair.base.doubt not in SWEEP.excused
+    return Effect.FIXED if was_wrong and is_right - was_right else Effect.CHANGED
+
+
+def effect_on_a_snapshot(verdict: Verdict, stored: Stored) -> Effect | None:
+    """With the stored entry as the base. None if there is none."""
+    if stored.entry is None:
+        return None
+    is_wrong = bool(verdict.failures) and verdict.failures[0].kind is not SourceError
+    if stored.is_right and (is_wrong or verdict.objection is Objection.NO_LONGER_RIGHT):
+        return Effect.BROKEN
+    if (
+        not stored.is_right
+        and verdict.entry.is_right
+        and verdict.is_checked
+        and not verdict.failures
+    ):
+        return Effect.FIXED
+    return Effect.NONE if verdict.agrees and verdict.entry.ir == stored.entry.ir else Effect.CHANGED
+
+
+def gravest(effects: Iterable[Effect | None]) -> Effect | None:
+    return min(filter(None, effects), key=list(Effect).index, default=None)
 
 
 def is_expected(failure: Failure, stored: Stored, known_bugs: Sequence[KnownBug]) -> bool:

@@ -67,3 +67,14 @@ class Outcome:
     def text(self) -> str | None:
         """The snapshot, less its headers."""
         return None if self.ir is None else self.preamble + self.ir
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One case through the base's importer and through the change's."""
+
+    base: Outcome
+    change: Outcome
+    is_alike: bool = False
+    """Whether both gave the same text or error, so that neither ran."""
+    reached: tuple[str, ...] = ()

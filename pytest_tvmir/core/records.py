@@ -57,6 +57,13 @@ class CheckRecord:
     is_audit: bool = False
     dialect: str | None = None
     """Of a pass or a schedule that the audit saw: Relax, Relay or TIR."""
+    effect: str | None = None
+    """Against the base if there is one, and else against the snapshot."""
+    before: str | None = None
+    after: str | None = None
+    """The numeric verdicts that the effect lies between."""
+    reached: Sequence[str] = ()
+    """The changed functions of the frontends that it called."""
     notes: Sequence[str] = ()
     files: Sequence[str] = ()
     """The snapshots that the check owns, relative to their folder."""
@@ -67,6 +74,10 @@ class CheckRecord:
     def label(self) -> str:
         return self.test if self.name is None else f"{self.test} +{self.name}"
 
+    @property
+    def transition(self) -> str:
+        return f"{self.after}" if self.before == self.after else f"{self.before} -> {self.after}"
+
     def but(self, **changes: Any) -> CheckRecord:
         return replace(self, **changes)
 
@@ -76,3 +87,7 @@ class RunRecord:
     checks: Sequence[CheckRecord]
     versions: Versions | None
     is_cut_short: bool = False
+    against: str | None = None
+    """The revision that --tvm-against names."""
+    unreached: Sequence[str] = ()
+    """The changed functions of the frontends that no check called."""

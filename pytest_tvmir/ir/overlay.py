@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import importlib.machinery
+import pkgutil
 import sys
 import traceback
 import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pytest_tvmir.core.errors import UsageError
 
 PACKAGE = "tvm.relax.frontend"
-_FOLDER = Path("python/tvm/relax/frontend")
+FOLDER = Path("python/tvm/relax/frontend")
+
+_rewrite: Callable[[str, ast.Module], ast.Module] | None = None
 
 
 class _UncachedLoader(importlib.machinery.SourceFileLoader):
     """Leaves no bytecode in the checkout, and cannot miss an edit within one second."""
 
     def get_code(self, fullname: str) -> Any:
-        return self.source_to_code(self.get_data(self.path), self.path)
+        tree = ast.parse(self.get_data(self.path), self.path)
+        return compile(
+            _rewrite(self.path, tree) if _rewrite else tree, self.path, "exec", dont_inherit=True
+        )
 
 
 class _Finder:
@@ -30,7 +39,7 @@ class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if not _is_overlaid(name):
             return None
-        places = [str((self.checkout / _FOLDER).parent)] if name == PACKAGE else path
+        places = [str((self.checkout / FOLDER).parent)] if name == PACKAGE else path
         spec = importlib.machinery.PathFinder.find_spec(name, places)
         if spec is None:  # An editable install's finder must not supply its own.
             raise ModuleNotFoundError(f"the overlay has no module {name}", name=name)
@@ -47,9 +56,47 @@ def checkout() -> Path | None:
     return next((finder.checkout for finder in sys.meta_path if isinstance(finder, _Finder)), None)
 
 
+def in_frontend(name: str) -> Any:
+    """Looked up at each use, since --tvm-against has two copies of the package."""
+    return pkgutil.resolve_name(f"{PACKAGE}.{name}")
+
+
+def rewrite_with(rewrite: Callable[[str, ast.Module], ast.Module]) -> None:
+    """Have the syntax of each file that is loaded from now on go through a function."""
+    global _rewrite
+    _rewrite = rewrite
+
+
+class OtherCheckout:
+    """A second copy of the frontends, which takes the overlay's place for a while."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._modules = folder, dict[str, Any]()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        finder = next(finder for finder in sys.meta_path if isinstance(finder, _Finder))
+        usual, finder.checkout = finder.checkout, self.folder
+        modules = _exchange(self._modules)
+        try:
+            yield
+        finally:
+            finder.checkout, self._modules = usual, _exchange(modules)
+
+
+def _exchange(modules: dict[str, Any]) -> dict[str, Any]:
+    earlier = {
+        name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(PACKAGE)
+    }
+    sys.modules.update(modules)
+    if PACKAGE in modules:
+        vars(sys.modules["tvm.relax"])["frontend"] = modules[PACKAGE]
+    return earlier
+
+
 def install(folder: Path) -> None:
-    if not (folder / _FOLDER).is_dir():
-        raise UsageError(f"{folder} is not a TVM checkout: it has no {_FOLDER.as_posix()}")
+    if not (folder / FOLDER).is_dir():
+        raise UsageError(f"{folder} is not a TVM checkout: it has no {FOLDER.as_posix()}")
     if checkout() == folder:
         return
     sys.meta_path.insert(0, _Finder(folder))
@@ -84,7 +131,7 @@ def mismatch(error: BaseException) -> UsageError | None:
     frames = [
         f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith("<")
     ]
-    ours = [frame for frame in frames if Path(frame.filename).is_relative_to(folder / _FOLDER)]
+    ours = [frame for frame in frames if Path(frame.filename).is_relative_to(folder / FOLDER)]
     owner = _module_asked(error)
     if owner.partition(".")[0] != "tvm" or _is_overlaid(owner) or not ours:
         return None

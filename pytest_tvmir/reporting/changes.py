@@ -1,12 +1,22 @@
-"""Group the identical hunks of many diffs, so that a reviewer reads each once."""
+"""Group the diffs of many checks, so that a reviewer reads each once."""
 
 from __future__ import annotations
 
 import itertools
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.reporting.summary import EFFECTS
+
+_SHAPE = re.compile(r"((?:\b(?:[iufc]|bf)\d+\w*|bool|Shape|Tensor|R\.shape\()\[)[^\]]*\]")
+_WEIGHT = re.compile(r'(weight\(|sha256=)"[^"]*"')
+# A word is a value's name unless it is part of a call, a keyword or a type.
+_NAME = re.compile(r'"[^"]*"|(?<![\w.])[A-Za-z_][\w@]*(?![\w@.(\[=])')
+_NO_NAME = re.compile(r'"|([iufc]|bf)\d+$|(True|False|None|bool|inf|nan)$')
 
 
 @dataclass
@@ -22,10 +32,39 @@ def hunks(diff: Sequence[str]) -> Iterator[tuple[str, ...]]:
             yield tuple(lines)
 
 
-def grouped(records: Iterable[CheckRecord]) -> list[Change]:
+def shared_hunks(records: Iterable[CheckRecord]) -> list[Change]:
     """The most widely shared first. A new snapshot has nothing to differ from, and is left out."""
     changes: dict[tuple[str, ...], Change] = {}
     for record in records:
         for hunk in dict.fromkeys(hunks(() if record.is_new else record.diff)):
             changes.setdefault(hunk, Change(hunk)).tests.append(record.label)
     return sorted(changes.values(), key=lambda change: -len(change.tests))
+
+
+def alike(records: Iterable[CheckRecord]) -> list[list[CheckRecord]]:
+    """Those whose verdicts and whole diffs are the same apart from shapes and names."""
+    groups: dict[Any, list[CheckRecord]] = defaultdict(list)
+    for record in records:
+        if record.diff and not record.is_new:
+            groups[record.effect, record.transition, _outline(record.diff)].append(record)
+
+    def rank(group: list[CheckRecord]) -> tuple[int, int]:
+        return (*EFFECTS, group[0].effect).index(group[0].effect), -len(group)
+
+    return sorted(groups.values(), key=rank)
+
+
+def _outline(diff: Sequence[str]) -> tuple[str, ...]:
+    names: dict[str, str] = {}
+
+    def numbered(word: re.Match[str]) -> str:
+        return word[0] if _NO_NAME.match(word[0]) else names.setdefault(word[0], f"%{len(names)}")
+
+    def outline(line: str) -> str:
+        if line[0] == "@" or line[1:].startswith("# sample "):
+            return line[0]
+        if line[1:].startswith("#"):
+            return line
+        return _NAME.sub(numbered, _SHAPE.sub(r"\1]", _WEIGHT.sub(r"\1", line)))
+
+    return tuple(map(outline, diff))

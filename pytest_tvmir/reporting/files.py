@@ -10,14 +10,14 @@ from pathlib import Path
 
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.records import RunRecord
-from pytest_tvmir.reporting.changes import grouped
+from pytest_tvmir.reporting.changes import shared_hunks
 
 JSON_VERSION = 1
 _SUFFIXES = (".html", ".md", ".json")
 _JSON_FIELDS = (
     *("test", "name", "snapshot", "verdict", "written", "is_new", "error", "message", "reason"),
     *("targets", "first_wrong_op", "first_wrong_pass", "repro", "diff", "bless"),
-    *("sweep", "samples", "is_audit", "dialect"),
+    *("sweep", "samples", "is_audit", "dialect", "effect", "before", "after"),
 )
 
 
@@ -58,12 +58,15 @@ def write_report(path: Path, run: RunRecord) -> None:
 
 
 def _as_json(run: RunRecord) -> dict[str, object]:
+    checks = [c if run.against else c.but(effect=None, before=None, after=None) for c in run.checks]
     return {
         "version": JSON_VERSION,
         "tvm": run.versions and run.versions.tvm,
         "torch": run.versions and run.versions.torch,
         "is_cut_short": run.is_cut_short,
         "counts": Counter(check.verdict for check in run.checks),
-        "changes": [asdict(change) for change in grouped(run.checks)],
-        "checks": [{name: getattr(check, name) for name in _JSON_FIELDS} for check in run.checks],
+        "changes": [asdict(change) for change in shared_hunks(run.checks)],
+        "against": run.against,
+        "unreached": list(run.unreached),
+        "checks": [{name: getattr(check, name) for name in _JSON_FIELDS} for check in checks],
     }

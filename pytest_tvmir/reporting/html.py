@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import jinja2
 
 from pytest_tvmir.core.records import RunRecord
-from pytest_tvmir.reporting.changes import grouped
-from pytest_tvmir.reporting.summary import operator_name, operator_verdict, sweep_rank
+from pytest_tvmir.reporting.changes import alike
+from pytest_tvmir.reporting.summary import EFFECTS, operator_name, operator_verdict, sweep_rank
 
 _WORD = re.compile(r"\w+|\s+|.")
 _MOST_ROWS, _MOST_WORDS = 400, 600
@@ -38,19 +38,23 @@ def page(run: RunRecord) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    checks = sorted(run.checks, key=lambda check: (check.verdict != "failed", not check.diff))
+    checks = sorted(
+        run.checks,
+        key=lambda check: (check.verdict != "failed", check.effect != "fixed", not check.diff),
+    )
     sweeps: dict[str, dict[str, list[tuple[int, str]]]] = defaultdict(lambda: defaultdict(list))
     for number, check in sorted(
         enumerate(checks), key=lambda pair: (sweep_rank(operator_verdict(pair[1])), pair[1].test)
     ):
-        if check.sweep:
+        if check.sweep and not run.against:
             sweeps[check.sweep][operator_verdict(check)].append((number, operator_name(check)))
     return environment.get_template("report.html").render(
         run=run,
         checks=checks,
         counts=Counter(check.verdict for check in checks),
         written=sum(check.written for check in checks),
-        shared=[change for change in grouped(checks) if len(change.tests) > 1],
+        effects={e: n for e in EFFECTS if (n := sum(check.effect == e for check in checks))},
+        shared=[group for group in alike(checks) if len(group) > 1],
         sweeps=sweeps,
         rows=lambda diff: list(itertools.islice(side_by_side(diff), _MOST_ROWS + 1)),
         most_rows=_MOST_ROWS,

@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_tvmir.core.records import CheckRecord, RunRecord
-from pytest_tvmir.reporting.changes import grouped
-from pytest_tvmir.reporting.summary import plural
+from pytest_tvmir.reporting.changes import alike
+from pytest_tvmir.reporting.summary import EFFECTS, plural
 
 LIMIT = 60_000  # Bytes. GitHub refuses a comment of more than 65,536 characters.
-_LINES, _LINE_LENGTH, _TESTS = 60, 400, 50
+_LINES, _LINE_LENGTH, _TESTS, _ROWS = 200, 400, 50, 30
+_OPEN_LINES, _OPEN_TESTS = 24, 5  # More than these are folded.
 
 
 def comment(run: RunRecord) -> str:
-    text, left_out = _head(run), Counter[str]()
+    text, left_out = _head(run) + _table(run.checks) + _unreached(run.unreached), Counter[str]()
     sections = {
         "change": ("Changes to the IR", _changes(run.checks)),
         "failure": ("Failures", _failures(run.checks)),
@@ -41,10 +42,18 @@ def comment(run: RunRecord) -> str:
 
 
 def _head(run: RunRecord) -> str:
-    counts = Counter(check.verdict for check in run.checks)
-    parts = [f"{count} {verdict}" for verdict, count in sorted(counts.items())]
-    parts.append(f"{sum(check.written for check in run.checks)} written")
-    text = f"## TVM IR checks\n\n{plural(len(run.checks), 'check')}: {', '.join(parts)}."
+    text, checks = "## TVM IR checks\n\n", plural(len(run.checks), "check")
+    if run.against:
+        counts = Counter(check.effect for check in run.checks)
+        parts = [
+            *(f"{counts[effect]} {effect}" for effect in EFFECTS),
+            f"{counts['none']} with no effect",
+        ]
+        text += f"{checks} against {_code(run.against)}: {', '.join(parts)}."
+    else:
+        verdicts = Counter(check.verdict for check in run.checks)
+        parts = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
+        text += f"{checks}: {', '.join(parts)}, {sum(c.written for c in run.checks)} written."
     if run.versions:
         text += f" TVM {_code(run.versions.tvm)}, torch {_code(run.versions.torch)}."
     if targets := sorted({target for check in run.checks for target in check.targets}):
@@ -52,29 +61,58 @@ def _head(run: RunRecord) -> str:
     return text + (" **The run was cut short.**\n" if run.is_cut_short else "\n")
 
 
+def _table(checks: Sequence[CheckRecord]) -> str:
+    rows = []
+    for effect in EFFECTS:
+        own = [check for check in checks if check.effect == effect]
+        rows += [f"| {effect} | {_cell(c.label)} | {c.before} | {c.after} |" for c in own[:_ROWS]]
+        rows += [f"| {effect} | and {len(own) - _ROWS} more | | |"] * (len(own) > _ROWS)
+    head = ["", "| Effect | Check | Before | After |", "|---|---|---|---|"]
+    return "\n".join([*head, *rows, ""]) if rows else ""
+
+
+def _unreached(functions: Sequence[str]) -> str:
+    intro = "\n**Changed, and reached by no case.** These may need a test:\n\n"
+    return intro + _list(functions) if functions else ""
+
+
 def _changes(checks: Sequence[CheckRecord]) -> Iterator[str]:
-    for change in grouped(checks):
-        tests = [f"- {_code(test)}\n" for test in change.tests[:_TESTS]]
-        if len(change.tests) > _TESTS:
-            tests.append(f"- and {len(change.tests) - _TESTS} more, cut here\n")
-        count = plural(len(change.tests), "check")
-        yield f"\n{_block(change.lines, 'diff')}\nIn {count}:\n\n{''.join(tests)}"
+    for first, *others in alike(checks):
+        verdict = f"{first.effect}: {first.transition}" if first.effect else first.verdict
+        text = f"\n#### {_code(first.label)}\n\n{verdict[0].upper()}{verdict[1:]}.\n\n"
+        text += _folded(first.diff, "diff", "The diff")
+        if first.error not in (None, "SnapshotError"):
+            text += "\n" + _folded(_error_lines(first), "text", str(first.error))
+        if others:
+            intro = f"The same apart from shapes and names in {plural(len(others), 'more check')}"
+            names = _list([check.label for check in others])
+            text += (
+                _details(intro, names) if len(others) > _OPEN_TESTS else f"\n{intro}:\n\n{names}"
+            )
+        yield text
 
 
 def _failures(checks: Sequence[CheckRecord]) -> Iterator[str]:
     failed = [check for check in checks if check.verdict == "failed"]
-    for check in sorted(failed, key=lambda check: check.error == "SnapshotError"):
-        lines = f"{check.error}: {check.message}".splitlines()
-        if check.bless and check.error == "SnapshotError":
-            lines.append(f"To bless: {check.bless}")
-        yield f"\n{_code(check.label)}\n\n{_block(lines, 'text')}"
+    for check in failed:
+        is_shown = check.diff and (check.error == "SnapshotError" or not check.is_new)
+        if not is_shown:
+            error = _folded(_error_lines(check), "text", str(check.error))
+            yield f"\n#### {_code(check.label)}\n\n{error}"
+    stale = [check.bless for check in failed if check.error == "SnapshotError" and check.bless]
+    if stale:
+        yield "\n" + _details("To bless", _block(list(dict.fromkeys(stale)), "sh"))
+
+
+def _error_lines(check: CheckRecord) -> list[str]:
+    return f"{check.error}: {check.message}".splitlines()
 
 
 def _new_snapshots(checks: Sequence[CheckRecord]) -> Iterator[str]:
     for check in checks:
         if check.is_new and (check.written or check.error == "SnapshotError"):
             state = "written" if check.written else "not written yet"
-            yield f"\n{_code(check.label)}, {state}:\n\n{_block(check.diff, 'diff')}"
+            yield f"\n{_code(check.label)}, {state}:\n\n{_folded(check.diff, 'diff', 'The IR')}"
 
 
 def _size(text: str) -> int:
@@ -90,6 +128,27 @@ def _code(text: str) -> str:
     line = " ".join(text.split())
     fence = _fence([line], 1)
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def _cell(text: str) -> str:
+    """In a table, a bar ends the cell even between backticks."""
+    if "|" not in text:
+        return _code(text)
+    return f"<code>{''.join(c if c.isalnum() else f'&#{ord(c)};' for c in text)}</code>"
+
+
+def _list(items: Sequence[str]) -> str:
+    lines = [f"- {_code(item)}\n" for item in items[:_TESTS]]
+    return "".join(lines) + f"- and {len(items) - _TESTS} more, cut here\n" * (len(items) > _TESTS)
+
+
+def _folded(lines: Sequence[str], language: str, title: str) -> str:
+    block = _block(lines, language)
+    return _details(f"{title}, {len(lines)} lines", block) if len(lines) > _OPEN_LINES else block
+
+
+def _details(title: str, body: str) -> str:
+    return f"\n<details><summary>{title}</summary>\n\n{body}\n</details>\n"
 
 
 def _block(lines: Sequence[str], language: str) -> str:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pytest_tvmir.core.records import CheckRecord, Versions
+from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
 
+EFFECTS = ("broken", "fixed", "changed")
 _LISTED = 20
 _SWEEP_ORDER = ("right", "unsupported", "not judged")
 
 
-def summary_lines(
-    records: Sequence[CheckRecord], versions: Versions, verbose: bool = False
-) -> Iterator[str]:
+def summary_lines(run: RunRecord, versions: Versions, verbose: bool = False) -> Iterator[str]:
+    records = [record for record in run.checks if not (run.against and record.effect)]
+    if run.against:
+        yield from _effect_lines(run, verbose)
     if checks := [record for record in records if not record.is_audit]:
         yield from _check_lines(checks, verbose)
     for suite in sorted({record.sweep for record in records if record.sweep}):
@@ -24,10 +26,27 @@ def summary_lines(
         yield from _audit_lines(audited, verbose)
     for dialect in sorted({record.dialect for record in records if record.dialect}):
         yield from _pass_lines(dialect, [r for r in records if r.dialect == dialect], verbose)
-    yield from sorted({note for record in records for note in record.notes})
+    yield from sorted({note for record in run.checks for note in record.notes})
     overlay = f", with the frontends of {versions.overlay}" if versions.overlay else ""
     yield f"TVM {versions.tvm} at {versions.tvm_path}{overlay}"
     yield f"torch {versions.torch} at {versions.torch_path}"
+
+
+def _effect_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
+    counts = Counter(check.effect for check in run.checks)
+    yield (
+        f"against {run.against}: {counts['fixed']} fixed, {counts['broken']} broken, "
+        f"{counts['changed']} changed, {counts['none']} with no effect"
+    )
+    for effect in EFFECTS:
+        checks = (check for check in run.checks if check.effect == effect)
+        names = [f"{check.label} ({check.transition})" for check in checks]
+        yield from listed(f"{effect}:", names, verbose or effect != "changed")
+    for reason, count in Counter(
+        c.reason for c in run.checks if c.effect == "none" and c.reason
+    ).items():
+        yield f"{plural(count, 'check')} had nothing to run: {reason}"
+    yield from listed("changed, and reached by no case:", run.unreached, verbose=True)
 
 
 def _check_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:

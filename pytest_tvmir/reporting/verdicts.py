@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_tvmir.core.decision import Objection, State, Verdict
-from pytest_tvmir.core.entries import Stored, one_line
+from pytest_tvmir.core.decision import SWEEP, Objection, State, Verdict
+from pytest_tvmir.core.entries import Entry, Stored, one_line
 from pytest_tvmir.core.errors import CheckError, NumericsError, SnapshotError, SourceError
 from pytest_tvmir.core.failure import Blame, Failure
 from pytest_tvmir.core.known_bugs import KnownBug
@@ -91,6 +91,26 @@ def sweep_row(verdict: Verdict) -> str:
     if verdict.entry.bugs:
         return verdict.entry.bugs[0].description
     return "unsupported" if any(f.missing_ops for f in verdict.failures) else State.NOT_JUDGED.value
+
+
+def numeric_verdict(outcomes: Iterable[Outcome]) -> str:
+    """In a word or two: right, unsupported, an error's class, or why there is none."""
+
+    def words(outcome: Outcome) -> str:
+        if outcome.doubt in SWEEP.excused:
+            return State.NOT_JUDGED.value
+        if not outcome.failures:
+            return "right" if outcome.matched else "not run"
+        first = outcome.failures[0]
+        where = f" on {first.target.name}" if outcome.matched and first.target else ""
+        return "unsupported" if first.missing_ops else first.kind.__name__ + where
+
+    return ", ".join(dict.fromkeys(map(words, outcomes)))
+
+
+def stored_verdict(entries: Iterable[Entry]) -> str:
+    words = ("right" if e.is_right else "known bug" if e.bugs else "unverified" for e in entries)
+    return ", ".join(dict.fromkeys(words))
 
 
 def with_findings(record: CheckRecord, outcome: Outcome) -> CheckRecord:

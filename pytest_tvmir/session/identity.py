@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -33,9 +34,23 @@ def folder_of(node: pytest.Item | pytest.Collector) -> tuple[str, ...]:
     return own or module_folder(node.path, node.config.rootpath)
 
 
+def _name_of_one_run(item: pytest.Item) -> str:
+    """Less the part of its id by which pytest-repeat or pytest-flakefinder tells repeats apart."""
+    function, bracket, id = item.name.removesuffix("]").partition("[")
+    for name, value in getattr(getattr(item, "callspec", None), "params", {}).items():
+        if name == "__pytest_repeat_step_number":
+            id = re.sub(rf"(^|-){value + 1}-\d+$", "", id)
+        elif name.startswith("__flakefinder_"):
+            id = re.sub(rf"^{value}(-|$)", "", id)
+        else:
+            continue
+        bracket = bracket if id else ""
+    return f"{function}[{id}]" if bracket else function
+
+
 def identify(item: pytest.Item) -> TestIdentity:
     chain = [node for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
-    function, bracket, parameters = item.name.partition("[")
+    function, bracket, parameters = _name_of_one_run(item).partition("[")
     return TestIdentity(
         folder=folder_of(item),
         test=".".join([*(node.name for node in chain[:-1]), function]),

@@ -105,7 +105,8 @@ def _reseed(node: pytest.Item, purpose: str) -> None:
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    with _for_the_extension(item):
+    pending = item.stash.get(_PENDING, None)
+    with _for_the_extension(item), pending.running_its_body() if pending else nullcontext():
         yield
     if _PENDING in item.stash:
         item.stash[_PENDING].conclude()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_tvmir.core.case import Settings
+from pytest_tvmir.core.case import Base, Settings
 from pytest_tvmir.core.decision import Update
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.records import Versions
@@ -52,6 +52,8 @@ class Options:
         here = config.invocation_params.dir
         self.reports = [here / Path(path).expanduser() for path in config.getoption("tvm_report")]
         self.update = _update(config)
+        self.base: Base | None = None
+        """If it is set, checks are compared with it, and not with their snapshots."""
         self.timeout: float | None = config.getoption("tvm_timeout")
         """None if the flag is not given."""
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +16,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import pytest
 
 from pytest_tvmir.core.decision import State, gone_bug
-from pytest_tvmir.core.errors import SnapshotError
+from pytest_tvmir.core.errors import CheckError, SnapshotError
 from pytest_tvmir.core.known_bugs import KnownBug
-from pytest_tvmir.core.locations import short_path
+from pytest_tvmir.core.locations import is_ours, short_path
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.core.targets import Target
+from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.verdicts import gone
 from pytest_tvmir.session.identity import GeneratedItem, identify
 from pytest_tvmir.session.marker import known_bugs
@@ -29,6 +33,8 @@ if TYPE_CHECKING:
     from pytest_tvmir.frontends.interface import Frontend
 
 __tracebackhide__ = True
+
+_CATCHING = {"raises", "SnapshotError", "CheckError", "AssertionError", "Exception"}
 
 
 @dataclass
@@ -54,6 +60,8 @@ class PendingTest:
         self.matched: list[Target] = []
         self.not_run: list[str] = []
         self.bug_showed = False
+        self.is_in_its_body = False
+        self._stale: list[CheckError] = []
         self._good_exit: BaseException | None = None
         self._ended_well: bool | None = None
 
@@ -101,15 +109,45 @@ class PendingTest:
             left_out = self.options.targets_left_out
             self.skip_check(f"no target is left: {'; '.join(left_out)}", left_out)
 
+    def put_off(self, error: CheckError) -> None:
+        """A stale snapshot fails its test at the end, so that one run shows all of its diffs."""
+        if not self.is_in_its_body or _may_be_caught():
+            raise error
+        self._stale.append(error)
+
+    @contextmanager
+    def running_its_body(self) -> Iterator[None]:
+        self.is_in_its_body = True
+        try:
+            yield
+        except (pytest.skip.Exception, pytest.xfail.Exception, SnapshotError) as exit:
+            if not self._stale:
+                raise
+            self._stale += [exit] if isinstance(exit, SnapshotError) else []
+        except BaseException:
+            if self._stale:
+                self.item.add_report_section("call", "tvmir", self._all_stale())
+            raise
+        finally:
+            self.is_in_its_body = False
+        if self._stale:
+            raise SnapshotError(self._all_stale()) from None
+
+    def _all_stale(self) -> str:
+        return "\n  Also SnapshotError: ".join(map(str, self._stale))
+
     def conclude(self) -> None:
         """After a body that raised nothing: a test passes only if all that was asked for ran."""
+        if self.options.base:
+            return
         if self.not_run and self.options.require_device:
             reasons = "; ".join(dict.fromkeys(self.not_run))
             pytest.fail(f"--tvm-require-device: {reasons}", pytrace=False)
         if self.item.get_closest_marker("tvm_known_bug") and not self.bug_showed:
             self._require_no_gone_bug()
         if self.not_run:
-            done = "IR compared with its snapshot"
+            has_snapshot = not all(check.record.is_new for check in self.checks)
+            done = "IR compared with its snapshot" if has_snapshot else "IR printed"
             if self.matched:
                 done += ", matched on " + ", ".join(dict.fromkeys(t.name for t in self.matched))
             self.end_well(_skipped(f"{done}. {'; '.join(dict.fromkeys(self.not_run))}"))
@@ -154,6 +192,23 @@ def frontends_for(node: pytest.Item | pytest.Collector) -> list[type[Frontend]]:
         from pytest_tvmir.frontends.choosing import registered
 
         return registered(node.ihook.pytest_tvmir_frontends())
+
+
+def terminal_style(config: pytest.Config) -> Style:
+    show_all = config.get_verbosity(pytest.Config.VERBOSITY_ASSERTIONS) >= 2
+    if not config.pluginmanager.has_plugin("terminalreporter"):
+        return Style(show_all)
+    writer = config.get_terminal_writer()
+    return Style(show_all, lambda text, colour: writer.markup(text, **{colour: True}))
+
+
+def _may_be_caught() -> bool:
+    """Whether the test's own code looks ready for a SnapshotError from the call itself."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    own = itertools.takewhile(
+        lambda f: not f.f_globals.get("__name__", "").startswith("_pytest"), frames
+    )
+    return any(_CATCHING & {*f.f_code.co_names} for f in own if not is_ours(f.f_code.co_filename))
 
 
 def _skipped(reason: str) -> BaseException:

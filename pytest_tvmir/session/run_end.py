@@ -28,6 +28,8 @@ def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
 
 OBJECTIONS = pytest.StashKey[list[Callable[[RunRecord], Iterable[str]]]]()
 """A mode adds a function that says why a run whose tests all passed is not green."""
+AMENDMENTS = pytest.StashKey[list[Callable[[RunRecord], RunRecord]]]()
+"""A mode adds a function that tells the reports what it knows of the whole run."""
 
 
 class RunEnd:
@@ -38,6 +40,7 @@ class RunEnd:
         self._census = Census()
         self._was_interrupted = False
         self._closing: list[str] = []
+        self._run = RunRecord((), None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._census.observe(report)
@@ -70,12 +73,15 @@ class RunEnd:
         is_cut_short = self._was_interrupted or bool(session.shouldfail or session.shouldstop)
         records = sorted(self._records, key=lambda record: record.test)
         run = RunRecord(records, self._versions, is_cut_short)
+        for amend in self._config.stash.get(AMENDMENTS, []):
+            run = amend(run)
+        self._run = run
         if exitstatus == pytest.ExitCode.OK and self._census.has_passes:
             objections = self._config.stash.get(OBJECTIONS, [])
             self._closing += (line for objection in objections for line in objection(run))
             if self._closing:
                 session.exitstatus = exitstatus = pytest.ExitCode.TESTS_FAILED
-        if self._versions is not None or self._config.getoption("tvm_prune"):
+        if (self._versions and not run.against) or self._config.getoption("tvm_prune"):
             from pytest_tvmir.session.pruning import Pruner
 
             self._closing += Pruner(self._config, run, self._census).finish(exitstatus)
@@ -96,7 +102,7 @@ class RunEnd:
             from pytest_tvmir.reporting.summary import summary_lines
 
             verbose = self._config.get_verbosity() > 0
-            lines = [*summary_lines(self._records, self._versions, verbose), *lines]
+            lines = [*summary_lines(self._run, self._versions, verbose), *lines]
         if lines:
             terminalreporter.section("tvmir", sep="-")
         for line in lines:

@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
 import pytest
 
-from pytest_tvmir.core.decision import FIXTURE, SNAPSHOT_OBJECTIONS, Objection, State, Verdict
+from pytest_tvmir.core.decision import (
+    FIXTURE,
+    SNAPSHOT_OBJECTIONS,
+    Effect,
+    Objection,
+    State,
+    Verdict,
+    effect_on_a_snapshot,
+    gravest,
+)
+from pytest_tvmir.core.entries import Stored
 from pytest_tvmir.core.errors import CheckError, SnapshotError
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.reporting.diff import diff_lines
 from pytest_tvmir.reporting.failure import message
-from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.verdicts import (
     Context,
     error_of,
+    numeric_verdict,
     other_framework,
     snapshot_headline,
+    stored_verdict,
     with_failures,
     with_findings,
 )
 from pytest_tvmir.session.attachments import with_saved_files
-from pytest_tvmir.session.pending import PendingCheck, PendingTest
+from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
 from pytest_tvmir.snapshots.document import text_of
 from pytest_tvmir.snapshots.slots import open_slot, writes_variant
 
@@ -62,8 +74,17 @@ class SnapshotCheck(PendingCheck):
         test.checks.append(self)
         self.record = with_findings(self.record, outcome)
         self.other_framework = other_framework(self.slot.stored, outcome)
+        if not self.record.sweep:
+            self.note_effect(
+                {effect_on_a_snapshot(verdict, self.slot.stored): [(self.slot.stored, outcome)]}
+            )
         if verdict.objection:
-            raise self._error(verdict, has_ir=outcome.ir is not None)
+            error = self._error(verdict, has_ir=outcome.ir is not None)
+            # A known bug ends its test, so nothing after it could be shown.
+            if verdict.objection is not Objection.OTHER_SNAPSHOT or verdict.bugs:
+                raise error
+            test.put_off(error)
+            return
         test.matched += outcome.matched
         test.not_run += outcome.not_run.values()
         if verdict.differs:
@@ -74,9 +95,16 @@ class SnapshotCheck(PendingCheck):
         if verdict.bugs:
             self._xfail(verdict)
 
+    def note_effect(self, cases: Mapping[Effect | None, Sequence[tuple[Stored, Outcome]]]) -> None:
+        if effect := gravest(cases):
+            stored, outcomes = zip(*cases[effect], strict=True)
+            before = stored_verdict(s.entry for s in stored)
+            self.update(effect=effect.value, before=before, after=numeric_verdict(outcomes))
+
     def _stage(self, verdict: Verdict, outcome: Outcome) -> None:
         if not verdict.writes:
-            self._test.not_run.append("the snapshot differs and was not blessed, as no target ran")
+            state = "there is no snapshot yet" if self.record.is_new else "the snapshot differs"
+            self._test.not_run.append(f"{state}, and the IR was not blessed, as no target ran")
         elif problem := self.slot.why_unwritable():
             self.update(
                 error=SnapshotError.__name__, message=problem, bless=self._test.bless_command
@@ -126,12 +154,4 @@ class SnapshotCheck(PendingCheck):
         """Records the diff, and gives it as the terminal shows it."""
         lines = diff_lines(old, new) if old else [f"+{line}" for line in new.splitlines()]
         self.update(diff=lines, is_new=old is None)
-        return tuple(_terminal_style(self._test.item.config).diff(lines))
-
-
-def _terminal_style(config: pytest.Config) -> Style:
-    show_all = config.get_verbosity(pytest.Config.VERBOSITY_ASSERTIONS) >= 2
-    if not config.pluginmanager.has_plugin("terminalreporter"):
-        return Style(show_all)
-    writer = config.get_terminal_writer()
-    return Style(show_all, lambda text, colour: writer.markup(text, **{colour: True}))
+        return tuple(terminal_style(self._test.item.config).diff(lines))

@@ -58,16 +58,17 @@ def test_a_pass_that_changes_nothing_says_so(check):
 
 
 @pytest.mark.parametrize(
-    "group", [list, Sequential, lambda p: [p[0], Sequential([Sequential(p[1:])])]]
+    ("group", "count"),
+    [(list, 3), (Sequential, 3), (lambda p: [p[0], Sequential([Sequential(p[1:])])], 2)],
 )
-def test_the_first_wrong_pass_is_named(check, group):
+def test_the_first_wrong_pass_is_named(check, group, count):
     also_wrong = replacing(lambda _, x: op.cos(x), "AlsoWrong")
     copy = exp.clone()
-    with pytest.raises(NumericsError, match=r"(?s)module before.*wrong pass: Wrong \(pass 2 of 3"):
+    with pytest.raises(NumericsError, match=r"(?s)module before.*wrong pass: Wrong \(pass 2 of"):
         check(exp, passes=group([fold, wrong, also_wrong]))
     assert structural_equal(exp, copy)
     assert (check.record.first_wrong_pass, check.record.first_wrong_op) == (
-        "Wrong (pass 2 of 3)",
+        f"Wrong (pass 2 of {count})",
         None,
     )
 

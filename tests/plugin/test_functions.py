@@ -75,13 +75,13 @@ def test_a_public_prim_func_beside_relax(check):
     [
         ({}, {"b": op.sin}, "it is new, so there is nothing to compare it with"),
         (
-            {"b": lambda x, _: x, "types": {"b": Tensor(dtype="float32")}},
-            {"b": lambda x, _: (x, x), "types": {"b": Tensor(dtype="float32")}},
+            {"b": lambda x, _: x, "types": {"b": Tensor([8], "int4")}},
+            {"b": lambda x, _: (x, x), "types": {"b": Tensor([8], "int4")}},
             "its inputs cannot be made",
         ),
         (
             {"b": op.sin},
-            {"b": op.sin, "types": {"b": Tensor([8], "float16")}},
+            {"b": op.sin, "types": {"b": Tensor([2, 4], "float32")}},
             "the passes changed its parameters",
         ),
         (

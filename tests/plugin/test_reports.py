@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from pytest_tvmir.core.records import CheckRecord, RunRecord
+from pytest_tvmir.reporting.changes import alike
 from pytest_tvmir.reporting.files import write_report
 
 HOSTILE = "</code><script>document.title='x'</script>``` $(a)'"
@@ -15,7 +16,7 @@ FLAGS = [f"--tvm-report={path}" for path in REPORTS]
 TESTS = f"""
 @pytest.mark.parametrize("n", range(3), ids=["a", "b", {HOSTILE!r}])
 def test_shared(tvmir, n):
-    tvmir.check(lambda x: torch.OP(x).abs() + n, x, frontend="fx")
+    tvmir.check(lambda x: torch.OP(x).abs(), x[n:], frontend="fx")
 def test_wrong(tvmir):
     tvmir.check(torch.nn.functional.selu, x.reshape(2, 2))
 """
@@ -44,15 +45,38 @@ def test_json_and_markdown_under_xdist(changed):
     changed.run(*FLAGS, "-n", "2").expect(failed=4, changed=REPORTS)
     report = json.loads(changed.read("out/r.json"))
     assert (report["version"], report["counts"]) == (1, {"failed": 4})
-    assert [len(change["tests"]) for change in report["changes"]] == [3]
+    assert [len(change["tests"]) for change in report["changes"]] == [1] * 3
     hostile, *_, wrong = report["checks"]
     assert shlex.split(hostile["bless"])[-1] == f"test_a.py::test_shared[{HOSTILE}]"
     assert (hostile["targets"], wrong["targets"]) == ({"llvm": "right"}, {"llvm": "NumericsError"})
     assert wrong["first_wrong_op"].startswith("aten.elu.default")
 
     markdown = changed.read("out/r.md")
-    assert markdown.count("R.cos(") == 1
-    assert f"- ```` test_a.py::test_shared[{HOSTILE}] ````" in markdown
+    assert (markdown.count("R.cos("), markdown.count("R.abs(")) == (1, 2)
+    assert f"| changed | ```` test_a.py::test_shared[{HOSTILE}] ```` | right | right |" in markdown
+    assert (
+        markdown.index("| changed |")
+        < markdown.index("Changed: right.")
+        < markdown.index("```diff")
+    )
+
+
+def test_only_diffs_that_are_alike_as_a_whole_are_grouped():
+    def check(name, shape, axis, op="sum"):
+        diff = [f" def main({name}: f32[{shape}]):", f"+    {name}_2 = R.{op}({name}, axis={axis})"]
+        return CheckRecord(name, "", "passed", diff=diff)
+
+    checks = [
+        check("a", "2, 3", 0),
+        check("b", "s0", 0),
+        check("c", "2", 1),
+        check("d", "2", 0, "max"),
+    ]
+    assert [[check.test for check in group] for group in alike(checks)] == [
+        ["a", "b"],
+        ["c"],
+        ["d"],
+    ]
 
 
 def test_what_an_update_wrote_is_there_after_ctrl_c(changed):
@@ -100,7 +124,7 @@ def test_markdown_stays_under_githubs_limit_and_says_what_was_cut(tmp_path):
     write_report(tmp_path / "r.md", large_run())
     text = (tmp_path / "r.md").read_text(encoding="utf-8")
     assert len(text.encode()) < 65_536
-    cut = re.search(r"Cut to fit GitHub's limit:\*\* (\d+) changes, (\d+) failures", text)
+    cut = re.search(r"Cut to fit GitHub's limit:\*\* (\d+) changes", text)
     assert int(cut[1]) + text.count("```diff") == 2500
 
 
@@ -113,6 +137,9 @@ def test_the_page_in_chromium(changed, page):
     assert HOSTILE in page.locator(".check summary").first.inner_text()
     assert page.locator(".overview .new mark").all_inner_texts() == ["cos"] * 3
     assert page.locator("svg .wrong").get_attribute("d").count("M") == 3
+    page.locator("[data-filter=changed]").click()
+    assert page.locator(".check:visible").count() == 3
+    page.locator("[data-filter='']").click()
     page.keyboard.press("/")
     page.keyboard.type("aten.elu")
     assert page.locator(".check:visible").count() == 1

@@ -83,9 +83,9 @@ def test_probes_and_targets_change_no_snapshot(project):
     [("add", "alpha="), ("sum", "-1]"), ("sum", "keepdim=True"), ("div.floor_rounding", "f32")],
 )
 def test_samples_cover_the_arguments(opinfo, name, pattern):
-    operators = opinfo.operators()
+    operators = opinfo.operators("opinfo")
     assert len(operators) >= 600
-    assert any(pattern in label for label, _ in opinfo.samples_of(operators[name], 3, False))
+    assert any(pattern in label for label, *_ in opinfo.samples_of(operators[name], 3, False))
 
 
 def test_onnx_cases_under_xdist(project):
@@ -107,7 +107,7 @@ def test_drift_is_not_recorded_as_a_bug(project):
     chaotic = """
 import functools, torch
 from pytest_tvmir.modes.sweep import opinfo
-cos = opinfo.operators()["cos"]
+cos = opinfo.operators("opinfo")["cos"].op
 cos.op = lambda a: functools.reduce(lambda a, _: torch.sin(a * 7), range(16), a)
 """
     only(project, "cos", extra=chaotic)
@@ -180,3 +180,26 @@ def test_a_sweep_that_judged_nothing_fails(project):
     run = project.bless("--tvm-sweep=opinfo")
     assert "the opinfo sweep judged nothing" in run.output
     assert run.ret == pytest.ExitCode.TESTS_FAILED
+
+
+def test_a_nonfinite_sample_has_a_place_and_an_older_snapshot_gains_it(project):
+    only(project, "nanmean")
+    file = "snapshots/sweeps/opinfo/nanmean.txt"
+    project.bless("--tvm-sweep=opinfo").expect(xfailed=1, changed=[file])
+    whole = project.read(file)
+    older, _, added = whole.rpartition("\n# sample ")
+    assert ("# known bug" in older, "# known bug: NumericsError" in added) == (False, True)
+    project.write(file, older)
+    project.run("--tvm-sweep=opinfo").expect(passed=1)
+    project.bless("--tvm-sweep=opinfo").expect(xfailed=1, changed=[file])
+    assert project.read(file) == whole
+
+
+def test_through_fx_and_in_other_dtypes(project):
+    only(project, "abs", "abs-float16", "abs-int64", "unique")
+    project.bless("--tvm-sweep=opinfo-fx", "--tvm-sweep=opinfo-dtypes", "--tvm-sweep-samples=1")
+    assert "inp_0" in project.read("snapshots/sweeps/opinfo-fx/abs.txt")
+    assert "known bug" not in project.read("snapshots/sweeps/opinfo-fx/unique.txt")
+    for dtype, short in (("float16", "f16["), ("int64", "i64[")):
+        text = project.read(f"snapshots/sweeps/opinfo-dtypes/abs-{dtype}.txt")
+        assert ("# right" in text, short in text) == (True, True)

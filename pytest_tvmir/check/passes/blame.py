@@ -76,7 +76,7 @@ def _limit(failure: Failure, frontend: Passes, reference: Reference) -> OutOfRea
     if is_overdue and reference.seconds > (frontend.supervisor.settings.timeout or 0) / 10:
         text = "with the module before, which is slow too, it ran past the limit (--tvm-timeout)"
         return OutOfReach(Limit.TOO_LARGE, text)
-    return reference.overrun(reference.samples[failure.sample])
+    return reference.undefined(reference.samples[failure.sample])
 
 
 def _subject(failure: Failure, frontend: Passes, trial: Trial) -> Subject:

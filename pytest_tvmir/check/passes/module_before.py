@@ -30,6 +30,7 @@ _SHARE_OF_THE_TIME = 1 / 8  # For the first run, where nobody chose to run the m
 
 class ModuleBefore(Reference):
     name = "the module before the passes"
+    may_reorder_sums = True
 
     def __init__(
         self, frontend: Frontend, under_test: Collection[str], supervisor: Supervisor
@@ -50,7 +51,7 @@ class ModuleBefore(Reference):
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         for sample in samples.values() if self.case.seeks_doubts else ():
-            if fault := self.overrun(sample):
+            if fault := self.undefined(sample):
                 raise fault
         with self._supervisor.hurrying(_SHARE_OF_THE_TIME if self.case.seeks_doubts else 1):
             execution = self.execute(samples)
@@ -103,7 +104,7 @@ class ModuleBefore(Reference):
         """In one build, and in one more after each sample that it rejects."""
         keys = [SampleId(Origin.MADE, number) for number in range(len(samples))]
         left, outputs = dict(zip(keys, samples, strict=True)), Execution(LLVM).outputs
-        left = {key: sample for key, sample in left.items() if not self.overrun(sample)}
+        left = {key: sample for key, sample in left.items() if not self.undefined(sample)}
         while left and not outputs:
             execution = self.execute(left)
             outputs = execution.outputs
@@ -111,14 +112,14 @@ class ModuleBefore(Reference):
                 break
         return [outputs.get(key) for key in keys]
 
-    def overrun(self, sample: Sample) -> OutOfReach | None:
+    def undefined(self, sample: Sample) -> OutOfReach | None:
         """On the CPU that may go unnoticed, and give anything."""
         program = self.frontend.program
-        if not (program and (name := program.overrun(self.frontend.arguments(sample)))):
+        if not (program and (what := program.why_undefined(self.frontend.arguments(sample)))):
             return None
         return OutOfReach(
             Limit.UNDEFINED,
-            f"the module before the passes goes outside the buffer {name}, which is the input's "
+            f"the module before the passes {what}, which is the input's "
             'fault\nMend the module or its inputs, or pass unverified="reason".',
         )
 

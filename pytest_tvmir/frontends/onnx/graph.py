@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from tvm.relax.frontend.onnx import onnx_frontend
 
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.frontends import values
@@ -17,6 +16,7 @@ from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, conver
 from pytest_tvmir.frontends.onnx import script
 from pytest_tvmir.frontends.onnx.model import graphs_under
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
+from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors.comparison import as_array
 
 _SIZES_ONLY = ("Shape", "Size")
@@ -129,7 +129,7 @@ class OnnxGraph(Graph):
     def describe(self, op: int) -> str:
         node = self._nodes[op]
         place = f"node {node.name!r}" if node.name else f"node {op}, which makes {node.output[0]!r}"
-        converter = onnx_frontend._get_convert_map().get(node.op_type)
+        converter = in_frontend("onnx.onnx_frontend._get_convert_map")().get(node.op_type)
         if hasattr(converter, "get_converter"):
             versions = [o.version for o in self._model.opset_import if o.domain in ("", "ai.onnx")]
             converter = converter.get_converter(
@@ -174,7 +174,7 @@ class OnnxGraph(Graph):
 def ops_without_converter(model: Any) -> set[str]:
     built_in = {"Constant", "If"}
     return {node.op_type for node in model.graph.node} - {
-        *onnx_frontend._get_convert_map(),
+        *in_frontend("onnx.onnx_frontend._get_convert_map")(),
         *built_in,
     }
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
-from tvm.relax.frontend import torch as importers
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, UsageError
@@ -28,9 +28,11 @@ from pytest_tvmir.frontends.torch.export_graph import ExportGraph, as_imported, 
 from pytest_tvmir.frontends.torch.internals import (
     recording_user_lines,
     warm_up_decompositions,
+    with_own_graph,
     with_own_weights,
 )
 from pytest_tvmir.frontends.values import weights_of
+from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
 
@@ -43,6 +45,7 @@ class TorchExport(TorchFrontend, Diagnosable):
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
+        self._decompose: Callable[[], Any] | None = None
         if isinstance(self.model, str | os.PathLike):
             self.model = _load(self.model, by_suffix=case.frontend is None)
         if isinstance(self.model, ExportedProgram):
@@ -98,8 +101,10 @@ class TorchExport(TorchFrontend, Diagnosable):
 
     def convert(self) -> Any:
         self._importers_copy = with_own_weights(self.exported)
+        if self._decompose:
+            self._importers_copy.run_decompositions = self._decomposed_once
         try:
-            return importers.from_exported_program(self._importers_copy, **self.options)
+            return in_frontend("torch.from_exported_program")(self._importers_copy, **self.options)
         except Exception as error:
             # The importer begins by asking torch to decompose, and that failing is not TVM's fault.
             if any(
@@ -108,6 +113,12 @@ class TorchExport(TorchFrontend, Diagnosable):
                 with failing_as(SourceError, "torch cannot decompose the exported program"):
                     raise
             raise
+
+    def _decomposed_once(self, *arguments: Any, **keywords: Any) -> Any:
+        if arguments or keywords or not self._decompose:
+            return ExportedProgram.run_decompositions(self._importers_copy, *arguments, **keywords)
+        self._importers_copy = with_own_weights(self._decompose())
+        return with_own_graph(self._importers_copy)
 
     def weights(self) -> dict[str, Array]:
         """One that the importer has written to is no longer the model's, and loses its name."""
@@ -128,7 +139,13 @@ class TorchExport(TorchFrontend, Diagnosable):
         return next(filter(None, (names - table.keys() for names in calls)), set())
 
     def warm_up(self) -> None:
+        in_frontend("torch")
         warm_up_decompositions()
+
+    def share_work(self) -> None:
+        self._decompose = functools.cache(
+            lambda: with_own_weights(self.exported).run_decompositions()
+        )
 
     def graph_module(self) -> Any:
         return self.exported.graph_module

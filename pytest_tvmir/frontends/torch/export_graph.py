@@ -9,12 +9,11 @@ from typing import Any
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from tvm.relax.frontend import torch as importers
-from tvm.relax.frontend.torch import exported_program_translator as translator
 
 from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
 from pytest_tvmir.frontends.torch.internals import with_graph, with_own_weights
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
+from pytest_tvmir.ir.overlay import in_frontend
 
 _DECOMPOSE = "run_ep_decomposition"
 
@@ -48,7 +47,7 @@ class ExportGraph(FxGraph):
 
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
         part = with_graph(with_own_weights(self._exported), graph, outputs)
-        return importers.from_exported_program(part, **self._options)
+        return in_frontend("torch.from_exported_program")(part, **self._options)
 
     def converter(self, node: fx.Node) -> Any:
         return converters(self._options).get(node.target.__name__)
@@ -61,10 +60,10 @@ def as_imported(exported: ExportedProgram, options: Mapping[str, Any]) -> Export
 
 
 def converters(options: Mapping[str, Any]) -> dict[str, Any]:
-    table = translator.ExportedProgramImporter().convert_map
+    table = in_frontend("torch.exported_program_translator.ExportedProgramImporter")().convert_map
     return {**table, **(options.get("custom_convert_map") or {})}
 
 
 def _can_decompose() -> bool:
     """Older importers never decompose, and have no option for it."""
-    return _DECOMPOSE in inspect.signature(translator.from_exported_program).parameters
+    return _DECOMPOSE in inspect.signature(in_frontend("torch.from_exported_program")).parameters

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import fx, nn
-from tvm.relax.frontend import torch as importers
-from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.raising import failing_as
@@ -21,6 +19,7 @@ from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
 from pytest_tvmir.frontends.torch.internals import recording_user_lines
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
 from pytest_tvmir.frontends.values import weights_of
+from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors.comparison import Array
 
 
@@ -40,7 +39,9 @@ class TorchFx(TorchFrontend, Diagnosable):
             self.traced = _trace(self._module, call)
 
     def convert(self) -> Any:
-        return importers.from_fx(private_module(self.traced), self.input_info, **self.options)
+        return in_frontend("torch.from_fx")(
+            private_module(self.traced), self.input_info, **self.options
+        )
 
     def weights(self) -> dict[str, Array]:
         return weights_of(self._module)
@@ -51,6 +52,9 @@ class TorchFx(TorchFrontend, Diagnosable):
         calls = [node for node in self.traced.graph.nodes if node.op.startswith("call_")]
         keys = {_converter_key(self.traced, node) for node in calls}
         return {getattr(key, "__name__", key) for key in keys - _converters(self.options).keys()}
+
+    def warm_up(self) -> None:
+        in_frontend("torch")
 
     def graph_module(self) -> Any:
         return self.traced
@@ -68,14 +72,17 @@ class _TracedGraph(FxGraph):
 
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
         part = fx.GraphModule(private_module(self._frontend.traced), graph)
-        return importers.from_fx(part, self._frontend.input_info, **self._options)
+        return in_frontend("torch.from_fx")(part, self._frontend.input_info, **self._options)
 
     def converter(self, node: fx.Node) -> Any:
         return _converters(self._options).get(_converter_key(self.module, node))
 
 
 def _converters(options: Mapping[str, Any]) -> dict[Any, Any]:
-    return {**TorchFXImporter().convert_map, **(options.get("custom_convert_map") or {})}
+    return {
+        **in_frontend("torch.fx_translator.TorchFXImporter")().convert_map,
+        **(options.get("custom_convert_map") or {}),
+    }
 
 
 def _converter_key(module: nn.Module, node: fx.Node) -> Any:

@@ -46,6 +46,14 @@ def with_graph(exported: ExportedProgram, graph: fx.Graph, outputs: Sequence[fx.
     return exported
 
 
+def with_own_graph(exported: ExportedProgram) -> ExportedProgram:
+    graph = copy.deepcopy(exported.graph)
+    for node, original in zip(graph.nodes, exported.graph.nodes, strict=True):
+        node.name = original.name  # fx renames `input`, and the signature has not.
+    exported._graph_module = fx.GraphModule(exported.graph_module, graph)
+    return exported
+
+
 def with_own_weights(exported: ExportedProgram) -> ExportedProgram:
     """For an importer, which may write to them. The copies are dense and aligned, and stay tied."""
     copies: dict[Any, Any] = {}

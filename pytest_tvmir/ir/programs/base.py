@@ -70,8 +70,8 @@ class Program(ABC):
         """With the weights or the output buffers that a run adds."""
         return list(arguments)
 
-    def overrun(self, arguments: Sequence[Any]) -> str | None:
-        """A buffer that it is sure to read or write outside of."""
+    def why_undefined(self, arguments: Sequence[Any]) -> str | None:
+        """What it is sure to do that leaves its result open."""
         return None
 
     def shown(self) -> list[int]:

@@ -18,8 +18,9 @@ from pytest_tvmir.ir.programs import buildable
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.calling import Calling, Lifted, derive, have_one_form
 from pytest_tvmir.ir.programs.sizes import parameter_of
-from pytest_tvmir.ir.releases import Node, attrs_dict
+from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
 from pytest_tvmir.ir.targets import kernels, schedules
+from pytest_tvmir.ir.walking import op_name, walk
 
 
 class RelaxProgram(Program):
@@ -65,9 +66,9 @@ class RelaxProgram(Program):
         return int(self._attrs().get("num_input", len(self._signature())))
 
     def _lifted(self, original: Program) -> Lifted | None:
-        new = set(self.public_functions()) - set(original.public_functions())
+        old, now = ({str(var.name_hint) for var in p.module.functions} for p in (original, self))
         for name in (f"{self.entry_name()}_transform_params", "transform_params"):
-            if name in new and "num_input" in self._attrs():
+            if name in now - old and "num_input" in self._attrs():
                 result = parameter_of("", Node(self.module[name])["ret_ty"])
                 return Lifted(name, self._signature(name), result)
         return None
@@ -78,6 +79,13 @@ class RelaxProgram(Program):
 
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return [*arguments, *self._caller()._weights()]
+
+    def why_undefined(self, arguments: Sequence[Any]) -> str | None:
+        for node in walk(self.module[self.entry_name()].body):
+            callee = node["args"][0] if op_name(node) == "call_tir" else None
+            if kind_of(callee) == "GlobalVar" and _is_a_stub(self.module[callee.name_hint]):
+                return f"calls {callee.name_hint}, which does not write its result"
+        return None
 
     def guessed_parameters(self) -> list[Parameter]:
         return buildable.guessed(self.module[self.entry_name()], self.parameters())
@@ -171,6 +179,11 @@ class RelaxProgram(Program):
     def loader(self) -> Loader:
         weights = list(map(arrays.on_host, self._caller()._weights()))
         return functools.partial(_load, self.entry_name(), weights, self.shown(), self.calling())
+
+
+def _is_a_stub(function: Any) -> bool:
+    nodes = walk(function.body) if kind_of(function) == "PrimFunc" else None
+    return nodes is not None and not any(node.kind in ("BufferStore", "Call") for node in nodes)
 
 
 def _load(

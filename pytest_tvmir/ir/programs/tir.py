@@ -49,8 +49,9 @@ class TirProgram(Program):
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return with_outputs(self.parameters(), arguments)
 
-    def overrun(self, arguments: Sequence[Any]) -> str | None:
-        return buffer_overrun(self.module[self.entry_name()], self.all_arguments(arguments))
+    def why_undefined(self, arguments: Sequence[Any]) -> str | None:
+        name = buffer_overrun(self.module[self.entry_name()], self.all_arguments(arguments))
+        return name and f"goes outside the buffer {name}"
 
     def check(self) -> None:
         releases.check_tir_well_formed(self.module)

@@ -11,7 +11,7 @@ import pytest
 from pytest_tvmir.check import evaluate
 from pytest_tvmir.core.decision import AUDIT, State, Verdict, decide
 from pytest_tvmir.core.entries import Stored
-from pytest_tvmir.core.errors import Limit, Unavailable
+from pytest_tvmir.core.errors import CheckError, Limit, Unavailable
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.reporting.failure import message
@@ -31,11 +31,12 @@ class Audit:
         self._config = config
         self._item: pytest.Item | None = None
         self._verdicts: list[Verdict] = []
+        self._broken: list[CheckError] = []
         self._calls = 0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._item, self._verdicts, self._calls = item, [], 0
+        self._item, self._verdicts, self._broken, self._calls = item, [], [], 0
         self._begin(item)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -45,6 +46,8 @@ class Audit:
             self._end()
         finally:
             self._item = None
+        if self._broken:
+            raise self._broken[0]
         if failures := [f for v in self._verdicts if v.objection for f in v.failures]:
             raise failures[0].kind(message(failures))
         if bugs := [bug for verdict in self._verdicts for bug in verdict.bugs]:

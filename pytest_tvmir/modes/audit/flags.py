@@ -44,5 +44,5 @@ def register(config: pytest.Config) -> None:
 
 def _judged_nothing(call: str, run: RunRecord) -> Iterator[str]:
     verdicts = {check.verdict for check in run.checks if check.is_audit}
-    if verdicts <= {State.NOT_JUDGED.value}:
+    if not run.against and verdicts <= {State.NOT_JUDGED.value}:
         yield "FAILED: the audit judged nothing" + ("" if verdicts else f": no test {call}")

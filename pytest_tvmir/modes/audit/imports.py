@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
-from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.core.case import Case, Settings
-from pytest_tvmir.core.outcome import Doubt, Outcome
+from pytest_tvmir.check.both import evaluate_both
+from pytest_tvmir.check.evaluate import checking, evaluate
+from pytest_tvmir.core.case import Base, Case, Settings
+from pytest_tvmir.core.outcome import Doubt, Outcome, Pair
 from pytest_tvmir.ir.programs.modules import program_for
 from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.tensors.made_inputs import candidate_samples
@@ -21,6 +23,23 @@ def evaluate_import(case: Case, settings: Settings) -> Outcome:
         if outcomes[-1].doubt is not Doubt.NO_REFERENCE:
             return outcomes[-1]
     return outcomes[0]
+
+
+def compare_import(case: Case, settings: Settings, base: Base) -> Pair:
+    """Likewise, with the signature that either version gives."""
+    module = None
+    for version in (
+        (nullcontext, base.in_use) if not getattr(case.model, "example_inputs", None) else ()
+    ):
+        with checking(case, settings), version(), suppress(Exception):
+            module = module or (case.call_importer and case.call_importer())
+    pair = Pair(Outcome(), Outcome(), is_alike=True)
+    is_known = module is not None or getattr(case.model, "example_inputs", None)
+    for candidate in _with_inputs(replace(case, imported=module)) if is_known else ():
+        pair = evaluate_both(replace(candidate, imported=None), settings, base)
+        if Doubt.NO_REFERENCE not in (pair.base.doubt, pair.change.doubt):
+            break
+    return pair
 
 
 def _with_inputs(case: Case) -> Iterator[Case]:

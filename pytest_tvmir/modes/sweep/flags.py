@@ -19,8 +19,9 @@ def add_options(parser: pytest.Parser) -> None:
         "--tvm-sweep",
         action="append",
         default=[],
-        choices=("opinfo", "onnx"),
-        help="Add a test for each operator of torch's OpInfo, or each of ONNX's node cases.",
+        choices=("opinfo", "opinfo-fx", "opinfo-dtypes", "onnx"),
+        help="Add a test for each operator of torch's OpInfo: through export, through fx, or in "
+        "float16, int64 and bool. Or add one for each of ONNX's node cases.",
     )
     group.addoption(
         "--tvm-sweep-samples",
@@ -44,7 +45,7 @@ def register(config: pytest.Config) -> None:
 def _judged_nothing(run: RunRecord) -> Iterator[str]:
     for suite in sorted({check.sweep for check in run.checks if check.sweep}):
         rows = {row for check in run.checks if check.sweep == suite for row in check.samples}
-        if rows <= {State.NOT_JUDGED.value}:
+        if not run.against and rows <= {State.NOT_JUDGED.value}:
             yield f"FAILED: the {suite} sweep judged nothing. Its snapshots give the reasons"
 
 

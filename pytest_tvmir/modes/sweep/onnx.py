@@ -12,15 +12,16 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from pytest_tvmir.core.case import Case
+from pytest_tvmir.modes.sweep.samples import SuiteSample
 
 
 @functools.cache  # onnx makes them once, as it imports the modules that define them.
-def operators() -> dict[str, Any]:
+def operators(suite: str) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         return {case.name.removeprefix("test_"): case for case in collect_testcases(None)}
 
 
-def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[tuple[str, Case]]:
+def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SuiteSample]:
     for index, pair in enumerate(test.data_sets[:most]):
         inputs, outputs = ([_array(value) for value in values] for values in pair)
         # The case's own tolerance is meant for float32; the narrow types keep ours.
@@ -31,7 +32,7 @@ def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[tuple[str, Ca
         case = Case(
             test.model, tuple(inputs), reference=reference, rtol=test.rtol if is_wide else None
         )
-        yield str(index), case
+        yield SuiteSample(str(index), case)
 
 
 def _array(value: Any) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -13,30 +14,69 @@ from torch.utils import _pytree as pytree
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.text.syntax import short_dtype
+from pytest_tvmir.modes.sweep.samples import SuiteSample
 
 _DTYPES = (torch.float32, torch.int64, torch.bool, torch.complex64)
+_OTHER_DTYPES = (torch.float16, torch.int64, torch.bool)
 _CONSIDERED = 300
 _LARGE = 20_000  # Elements.
 
 
-def operators() -> dict[str, Any]:
-    return {op.full_name: op for op in op_db if set(_DTYPES) & op.supported_dtypes("cpu")}
+class Operator(NamedTuple):
+    op: Any
+    dtype: torch.dtype
+    frontend: str = "export"
+    share: int = 1
+    """Into how many dtypes the number of samples is split."""
 
 
-def samples_of(op: Any, most: int, is_probing: bool) -> Iterator[tuple[str, Case]]:
-    """The label names the sample in the snapshot, so it holds no tensor's values."""
-    dtype = next(dtype for dtype in _DTYPES if dtype in op.supported_dtypes("cpu"))
-    offered = list(itertools.islice(op.sample_inputs("cpu", dtype), _CONSIDERED))
+def operators(suite: str) -> dict[str, Operator]:
+    if suite == "opinfo-dtypes":
+        return {
+            f"{op.full_name}-{str(dtype).removeprefix('torch.')}": Operator(
+                op, dtype, share=len(_OTHER_DTYPES)
+            )
+            for op in op_db
+            for dtype in _OTHER_DTYPES
+            if dtype in op.supported_dtypes("cpu")
+        }
+    frontend = "fx" if suite == "opinfo-fx" else "export"
+    usual = ((op, [d for d in _DTYPES if d in op.supported_dtypes("cpu")]) for op in op_db)
+    return {op.full_name: Operator(op, dtypes[0], frontend) for op, dtypes in usual if dtypes}
+
+
+def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[SuiteSample]:
+    offered = list(itertools.islice(operator.op.sample_inputs("cpu", operator.dtype), _CONSIDERED))
     # torch draws this keyword from a set of strings, whose order changes with each process.
     offered.sort(key=lambda sample: sample.kwargs.get("indexing", ""))
+    op = operator.op
 
     def model(input: Any, *args: Any, **kwargs: Any) -> Any:
         return op.op(input, *args, **kwargs)
 
-    for index in chosen(offered, most):
+    indices = chosen(offered, math.ceil(most / operator.share))
+    for index in (*indices, *_with_nonfinite_values(offered, indices)):
         args, kwargs = (offered[index].input, *offered[index].args), offered[index].kwargs
         shown = [*map(_show, args), *(f"{name}={_show(value)}" for name, value in kwargs.items())]
-        yield f"{index}: {', '.join(shown)}", Case(model, args, kwargs)
+        case = Case(model, args, kwargs, frontend=operator.frontend)
+        yield SuiteSample(f"{index}: {', '.join(shown)}", case, is_extra=index not in indices)
+
+
+def _with_nonfinite_values(samples: Sequence[Any], taken: Sequence[int]) -> list[int]:
+    """The best sample that has NaN, or else an infinity, unless one like it is taken."""
+    for test in (torch.isnan, torch.isinf):
+        if having := [
+            n for n, sample in enumerate(samples) if any(test(t).any() for t in _floats(sample))
+        ]:
+            (best,) = chosen([samples[n] for n in having], 1)
+            return [] if set(having) & set(taken) else [having[best]]
+    return []
+
+
+def _floats(sample: Any) -> list[torch.Tensor]:
+    leaves = pytree.tree_leaves((sample.input, sample.args, sample.kwargs))
+    dense = (t for t in leaves if isinstance(t, torch.Tensor) and t.layout is torch.strided)
+    return [tensor for tensor in dense if tensor.is_floating_point()]
 
 
 def chosen(samples: Sequence[Any], most: int) -> list[int]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import pytest
 
-from pytest_tvmir.core.entries import one_line
 from pytest_tvmir.core.errors import CheckError, UsageError
 from pytest_tvmir.session.identity import GeneratedItem
 from pytest_tvmir.session.lifecycle import pending_test
@@ -18,13 +17,14 @@ from pytest_tvmir.snapshots.paths import SWEEPS
 
 
 def load_suite(name: str) -> ModuleType:
+    extra = name.partition("-")[0]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return importlib.import_module(f"pytest_tvmir.modes.sweep.{name}")
+            return importlib.import_module(f"pytest_tvmir.modes.sweep.{extra}")
     except ModuleNotFoundError as error:
         raise pytest.UsageError(
-            f"--tvm-sweep={name} needs {error.name}: install the extra [{name}]"
+            f"--tvm-sweep={name} needs {error.name}: install the extra [{extra}]"
         ) from None
 
 
@@ -37,7 +37,7 @@ class Suite(pytest.Collector):
         suite = self.snapshot_folder[1]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            operators = load_suite(suite).operators()
+            operators = load_suite(suite).operators(suite)
         for name in sorted(operators):
             yield Operator.from_parent(self, name=name, suite=suite, operator=operators[name])
 
@@ -57,8 +57,8 @@ class Operator(GeneratedItem):
         is_probing = test.options.settings.probe is not None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of the suite's own operators, by the hundred.
-            cases = load_suite(self.suite).samples_of(self._operator, most, is_probing)
-            check_operator(test, self.suite, {one_line(label): case for label, case in cases})
+            samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
+            check_operator(test, self.suite, list(samples))
 
     def repr_failure(self, excinfo: Any, style: Any = None) -> Any:
         if isinstance(excinfo.value, CheckError | UsageError):

@@ -7,7 +7,7 @@ function show(verdict) {
   const query = search.value.trim().toLowerCase();
   for (const button of buttons) button.ariaPressed = String(button.dataset.filter === verdict);
   checks.forEach((check, index) => {
-    check.hidden = !((!verdict || check.dataset.verdict === verdict) && texts[index].includes(query));
+    check.hidden = !(["", check.dataset.verdict, check.dataset.effect].includes(verdict) && texts[index].includes(query));
   });
   const isFiltered = Boolean(verdict || query);
   for (const overview of document.querySelectorAll(".overview")) overview.hidden = isFiltered;

@@ -1,0 +1,1 @@
+"""Compare the overlay's frontends with those at a git revision."""

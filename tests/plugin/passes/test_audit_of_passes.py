@@ -1,0 +1,66 @@
+import json
+
+import pytest
+
+TESTS = """
+import os, pytest, tvm
+from tvm import relax, te
+x = relax.Var("x", relax.TensorType([4], "float32"))
+def module(expr):
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(expr)
+    return builder.get()
+def becomes(expr):
+    return tvm.transform.module_pass(lambda m, _: module(expr()), opt_level=0, name="Planted")
+a = te.placeholder((8,), name="a")
+doubled = te.create_prim_func([a, te.compute(a.shape, lambda i: a[i] * 2)])
+
+def test_right(): relax.transform.ConvertToDataflow(1)(module(relax.op.exp(x)))
+def test_same(): relax.transform.FoldConstant()(module(relax.op.exp(x)))
+def test_wrong(): becomes(lambda: relax.op.sin(x))(module(relax.op.exp(x)))
+def test_needed(): relax.transform.LegalizeOps()(module(relax.op.exp(x)))
+def test_build(): relax.build(module(relax.op.exp(x)), "llvm")
+def test_crash(): becomes(os.abort)(module(x))
+def test_error():
+    with pytest.raises(ZeroDivisionError):
+        becomes(lambda: relax.op.sin(x))(module(relax.op.exp(x)))
+        1 / 0
+def test_ill_formed(): becomes(lambda: x)(module(relax.op.exp(relax.Var("stray", x.ty))))
+def test_schedule():
+    schedule = tvm.s_tir.Schedule(doubled)
+    schedule.split(schedule.get_loops("compute")[0], [None, 3])
+def test_wrong_schedule():
+    schedule = tvm.s_tir.Schedule(doubled)
+    schedule.state.replace(schedule.get_sref(schedule.get_loops("compute")[0]), halved(schedule))
+def halved(schedule):
+    loop = schedule.get(schedule.get_loops("compute")[0])
+    return tvm.tirx.For(loop.loop_var, 0, 4, loop.kind, loop.body)
+"""
+
+
+def test_each_call_is_verified_failed_or_counted_by_reason(project):
+    project.write("test_a.py", TESTS)
+    project.run("--tvm-audit-passes", "--tvm-report=r.json").expect(
+        "audit of Relax passes: 7 calls, 2 verified, 1 wrong, 4 not judged",
+        "1 not judged: the build cannot do without the pass",
+        "1 not judged: the test expects an error",
+        "1 not judged: the module before is ill formed",
+        "audit of TIR passes: 2 calls, 1 verified, 1 wrong",
+        "first wrong pass: Planted",
+        "first wrong pass: the schedule",
+        "CrashError: TVM died of SIGABRT while applying Planted",
+        passed=7,
+        failed=3,
+        changed=["r.json"],
+    )
+    wrong = [check for check in json.loads(project.read("r.json"))["checks"] if check["error"]]
+    assert [(c["dialect"], bool(c["repro"])) for c in wrong] == [("Relax", True), ("TIR", True)]
+
+
+def test_an_audit_that_saw_no_pass_fails(project):
+    project.write("test_a.py", TESTS)
+    run = project.run("--tvm-audit-passes", "-k", "build").expect(
+        "no test applied a pass", passed=1
+    )
+    assert run.ret == pytest.ExitCode.TESTS_FAILED
