@@ -125,6 +125,8 @@ class ModuleBefore(Reference):
 
     def own_fault(self, key: SampleId) -> Failure | None:
         """With other junk in new memory, which shows a read of what nothing has written."""
+        if fault := self.undefined(self.samples[key]):
+            return failure_of(fault)
         again = self._execute({key: self.samples[key]}, self._under_test.__contains__, _OTHER_JUNK)
         if again.outputs and not compare(again.outputs[key], self.expected[key], self.tolerance):
             return None
