@@ -24,7 +24,7 @@ BODIES = {
 }
 STAGES = """
 import collections, time, pytest
-from pytest_tvmir.check import evaluate, reference, trial
+from pytest_tvmir.check import evaluate, reference, runs
 from pytest_tvmir.frontends.torch.export import TorchExport
 from pytest_tvmir.session.snapshot_check import SnapshotCheck
 spent, calls = collections.Counter(), collections.Counter()
@@ -41,7 +41,7 @@ timed("export", TorchExport, "capture")
 timed("reference", reference.Reference, "outputs")
 timed("decompose and import", TorchExport, "convert")
 timed("print", evaluate, "normal_form")
-timed("fork, build and run", trial, "execute")
+timed("fork, build and run", runs, "execute")
 timed("snapshot", SnapshotCheck, "conclude")
 def pytest_terminal_summary():
     for stage in spent:

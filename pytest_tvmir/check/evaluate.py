@@ -151,7 +151,9 @@ def _convert_and_run(frontend: Frontend, reference: Reference, supervisor: Super
         return replace(found, ir=outcome.ir, ops=outcome.ops, preamble=preamble)
     except (Failed, CheckError) as error:
         outcome = replace(outcome, failures=(trial.diagnosed(failure_of(error)),))
-        return with_blame(outcome, frontend, trial) if isinstance(frontend, Passes) else outcome
+        return (
+            with_blame(outcome, frontend, trial.runs) if isinstance(frontend, Passes) else outcome
+        )
 
 
 def converted(frontend: Frontend, supervisor: Supervisor) -> tuple[Program, NormalForm]:

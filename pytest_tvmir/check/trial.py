@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
-from unittest import mock
 
-import numpy as np
-
-from pytest_tvmir.check.comparer import Comparer, Suspect
+from pytest_tvmir.check.comparer import Suspect
 from pytest_tvmir.check.diagnosis.search import diagnose
-from pytest_tvmir.check.diagnosis.tvmscript import Subject, with_script
-from pytest_tvmir.check.diagnosis.wrong_build import LeftOut, follow_the_build, wrong_build_pass
-from pytest_tvmir.check.execution import Execution, Run, execute
+from pytest_tvmir.check.diagnosis.tvmscript import with_script
+from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_build_pass
+from pytest_tvmir.check.execution import Execution, Run
 from pytest_tvmir.check.limits import limit_behind
 from pytest_tvmir.check.more_samples import add_samples
 from pytest_tvmir.check.passes.module_before import ModuleBefore
-from pytest_tvmir.check.passes.narrowing import beyond_narrowing
 from pytest_tvmir.check.probes.search import Finding, Prober
 from pytest_tvmir.check.reference import Reference
+from pytest_tvmir.check.runs import Runs
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.check.targets import gpu_target, targets_for
 from pytest_tvmir.check.ties import outputs_with_ties
@@ -29,28 +23,22 @@ from pytest_tvmir.core.errors import NumericsError, SourceError
 from pytest_tvmir.core.failure import Blame, Culprit, Failure, Stage, Step, Ties, failure_of
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.samples import FIRST, PROBE, Origin
-from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable
 from pytest_tvmir.frontends.handbuilt import HandBuilt
-from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.orderings import may_order_ties, orderings
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors.comparison import as_array, compare
 
-_REJECTS = re.compile("Verify|MakePackedAPI")
 _QUICK_SECONDS = 1.0  # An audit runs a slower module on its first inputs only.
 
 
 class Trial:
     def __init__(self, reference: Reference, supervisor: Supervisor) -> None:
         self.reference, self._supervisor = reference, supervisor
-        self.narrowed_to: np.dtype[Any] | None = None
-        """The dtype whose tolerance holds, where passes have narrowed the floats."""
-        self.casts_outputs = False
-        """Whether passes have changed the inputs' dtypes, which the outputs' may follow."""
-        self._comparer = Comparer(reference)
+        self.runs = Runs(reference, supervisor)
         self._may_order_ties = False
         self._has_diagnosed = self._has_run = False
 
@@ -63,7 +51,7 @@ class Trial:
             and reference.seconds > _QUICK_SECONDS
         )
         # Large inputs would only show what a narrowing costs.
-        if self.narrowed_to is None and not (is_slow or self._has_run):
+        if self.runs.narrowed_to is None and not (is_slow or self._has_run):
             add_samples(reference, printed)
         self._has_run = True
         reference.adapt_to(printed)
@@ -90,68 +78,10 @@ class Trial:
             failures=tuple(replace(f, right_on=tuple(matched)) for f in dict.fromkeys(failures)),
             matched=tuple(matched),
             not_run={e.target.name: e.not_run for e in executions if e.not_run},
-            weakness=self._comparer.weakness() if matched else None,
+            weakness=self.runs.comparer.weakness() if matched else None,
             outputs=None
             if outputs is None
             else [as_array(leaf) for leaf in reference.own(outputs)],
-        )
-
-    def is_right(
-        self, program: Program, like: Failure, without: LeftOut | None = None
-    ) -> bool | None:
-        """None if it fails, but in another way. `without` says what the builds leave out."""
-        reference = self.reference
-        with passes.context_without(without) if without else nullcontext():
-            execution = self._execute(program, self._target_like(like, program))
-            if execution.failure or execution.not_run:
-                return False if execution.failure and execution.failure.kind is like.kind else None
-            if without and isinstance(reference, ModuleBefore):
-                expected = reference.execute(reference.samples).outputs
-                if not expected:
-                    return None
-                with mock.patch.object(reference, "expected", expected):
-                    return not any(self._suspects(execution))
-        return not any(self._suspects(execution))
-
-    def wrong_build_pass(
-        self, program: Program, failure: Failure, spared: Collection[str] = ()
-    ) -> str | None:
-        def is_right(without: LeftOut) -> bool | None:
-            return self.is_right(program, failure, lambda name: name in spared or without(name))
-
-        if (
-            failure.is_from_probe
-            or self.reference.case.is_expected(failure)
-            or self._supervisor.is_overdue
-        ):
-            return None
-        target = self._target_like(failure, program)
-        built = program.for_inputs(list(self.reference.arguments().values()))
-        return wrong_build_pass(built, target, is_right, self._supervisor)
-
-    def failing_build_pass(self, program: Program, failure: Failure) -> Culprit | None:
-        """The one that raises or crashes, unless that is its way to reject the module."""
-        if failure.stage is not Stage.BUILD or self.reference.case.is_expected(failure):
-            return None
-        built = program.for_inputs(list(self.reference.arguments().values()))
-        name = follow_the_build(built, self._target_like(failure, program), self._supervisor)[1]
-        return Culprit(Blame.LOWERING, name) if name and not _REJECTS.search(name) else None
-
-    def _target_like(self, failure: Failure, program: Program) -> Target:
-        asked = self._supervisor.settings.targets  # A stage before the schedule runs on llvm.
-        is_asked = failure.target in asked or self.reference.case.kernels
-        return targets_for(program, [failure.target if failure.target and is_asked else LLVM])[0]
-
-    def _suspects(self, execution: Execution) -> Iterator[Suspect]:
-        outputs = dict(execution.outputs)
-        for key, actual in outputs.items() if self.casts_outputs else ():
-            if len(actual) == len(expected := self.reference.expected[key]):
-                outputs[key] = list(map(_in_dtype_of, actual, expected))
-        suspects = self._comparer.suspects(replace(execution, outputs=outputs))
-        if (dtype := self.narrowed_to) is None:
-            return suspects
-        return filter(
-            None, (beyond_narrowing(s, dtype, self.reference.tolerance) for s in suspects)
         )
 
     def diagnosed(self, failure: Failure) -> Failure:
@@ -185,15 +115,11 @@ class Trial:
 
     def _execute(self, program: Program, target: Target, prober: Prober | None = None) -> Execution:
         def probe(run: Run, execution: Execution) -> Finding | None:
-            if prober is None or any(self._suspects(execution)):
+            if prober is None or any(self.runs.suspects(execution)):
                 return None
             return prober.search(run)
 
-        reference, supervisor = self.reference, self._supervisor
-        supervisor.keep(None)
-        return execute(
-            reference.observed(program), target, reference.arguments(), supervisor, probe
-        )
+        return self.runs.execute(program, target, probe)
 
     def _prober(self, program: Program, printed: NormalForm) -> Prober | None:
         reference = self.reference
@@ -202,7 +128,11 @@ class Trial:
             reference.case.has_fixed_reference or isinstance(reference, ModuleBefore)
         )
         has_bound = any(p.value is not None for p in reference.frontend.parameters() or ())
-        if is_possible and not (has_bound or self.narrowed_to) and self._supervisor.settings.probe:
+        if (
+            is_possible
+            and not (has_bound or self.runs.narrowed_to)
+            and self._supervisor.settings.probe
+        ):
             return Prober(reference, program, printed, self._supervisor)
         return None
 
@@ -212,7 +142,7 @@ class Trial:
             is_given = isinstance(self.reference.frontend, HandBuilt)
             limit = limit_behind(failure, program) if is_given else None
             return failure_of(limit) if limit else self.diagnosed(failure)
-        found = (self._beyond_ties(program, s) for s in self._suspects(execution))
+        found = (self._beyond_ties(program, s) for s in self.runs.suspects(execution))
         suspects = filter(None, found)
         for suspect in suspects:
             key = suspect.failure.sample
@@ -265,29 +195,15 @@ class Trial:
         """Neither an op nor the IR is at fault for what a pass of the build does to it."""
         if failure.kind is SourceError or failure.is_blamed_on(Blame.DRIFT):
             return failure
-        if name := self.wrong_build_pass(program, failure):
+        if name := wrong_build_pass(self.runs, program, failure):
             failure = replace(failure, culprit=Culprit(Blame.BUILD, name))
         elif failure.culprit is None:
-            failure = replace(failure, culprit=self.failing_build_pass(program, failure))
+            failure = replace(failure, culprit=failing_build_pass(self.runs, program, failure))
         if isinstance(self.reference.frontend, HandBuilt) and not self.reference.case.is_expected(
             failure
         ):
-            return with_script(self.subject(failure, program), self._supervisor)
+            return with_script(self.runs.subject(failure, program), self._supervisor)
         return failure
-
-    def subject(self, failure: Failure, program: Program) -> Subject:
-        """For a repro."""
-        reference, key = self.reference, failure.sample
-        if failure.target is None or key not in reference.samples:
-            return Subject(failure, program)
-        arguments = reference.frontend.arguments(reference.samples[key])
-        return Subject(
-            failure,
-            reference.observed(program),
-            arguments,
-            reference.expected[key],
-            reference.tolerance,
-        )
 
     def _described(self, failure: Failure, program: Program) -> Failure:
         failure = replace(failure, caveat=self.reference.frontend.caveat_on(failure))
@@ -302,11 +218,6 @@ class Trial:
         side = self.reference.observed(program).side_buffers()
         own = len(self.reference.expected[FIRST]) - len(side)
         return (dict(enumerate(program.buffer_names())) | dict(enumerate(side, own))).get(output)
-
-
-def _in_dtype_of(actual: Any, expected: Any) -> Any:
-    are_arrays = isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)
-    return actual.astype(expected.dtype) if are_arrays else actual
 
 
 def _is_inconclusive(failure: Failure) -> bool:

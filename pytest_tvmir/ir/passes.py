@@ -27,6 +27,9 @@ _CLOSING_PASSES = (
     ({"tirx.MakePackedAPI"}, {"tirx.FlattenBuffer", "tirx.SplitHostDevice", "tirx.VerifyMemory"}),
 )
 
+LeftOut = Callable[[str], bool]
+"""Says by name which passes a build is not to run."""
+
 
 @dataclass(frozen=True)
 class PassStep:
@@ -229,7 +232,7 @@ def _builds_under_way() -> int:
     )
 
 
-def context_without(is_left_out: Callable[[str], bool]) -> Any:
+def context_without(is_left_out: LeftOut) -> Any:
     """The ambient PassContext less some passes, even where a build calls one directly."""
 
     @tvm.instrument.pass_instrument
@@ -240,7 +243,7 @@ def context_without(is_left_out: Callable[[str], bool]) -> Any:
     return _context_with(Veto(), is_left_out)
 
 
-def _context_with(instrument: Any, is_left_out: Callable[[str], bool] = lambda name: False) -> Any:
+def _context_with(instrument: Any, is_left_out: LeftOut = lambda name: False) -> Any:
     ambient = PassContext.current()
     return PassContext(
         opt_level=ambient.opt_level,

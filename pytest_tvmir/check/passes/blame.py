@@ -6,15 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from pytest_tvmir.check.diagnosis.build_passes import follow_the_build
 from pytest_tvmir.check.diagnosis.tvmscript import Subject, with_script
-from pytest_tvmir.check.diagnosis.wrong_build import follow_the_build
+from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_build_pass
 from pytest_tvmir.check.execution import require_well_formed
 from pytest_tvmir.check.passes.frontend import Passes
 from pytest_tvmir.check.passes.module_before import ModuleBefore
 from pytest_tvmir.check.passes.pairing import doubt_of_the_inputs
 from pytest_tvmir.check.passes.stages import Applied, inner_label
 from pytest_tvmir.check.reference import Reference
-from pytest_tvmir.check.trial import Trial
+from pytest_tvmir.check.runs import Runs
 from pytest_tvmir.core.errors import (
     BuildError,
     CheckError,
@@ -31,15 +32,17 @@ from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.reporting.failure import lines_of
 
+_MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput"}
 
-def with_blame(outcome: Outcome, frontend: Passes, trial: Trial) -> Outcome:
+
+def with_blame(outcome: Outcome, frontend: Passes, runs: Runs) -> Outcome:
     if not outcome.failures:
         return outcome
     first, *others = outcome.failures
-    called = trial.reference.frontend.program
+    called = runs.reference.frontend.program
     if first.kind is ConversionError and (fault := _fault_of_the_input(frontend)):
         first = fault
-    elif limit := _limit(first, frontend, trial.reference):
+    elif limit := _limit(first, frontend, runs.reference):
         first = failure_of(limit)
     elif first.is_blamed_on(Blame.DRIFT):
         return outcome
@@ -47,16 +50,14 @@ def with_blame(outcome: Outcome, frontend: Passes, trial: Trial) -> Outcome:
         first = replace(first, culprit=Culprit(Blame.PASS, first.subject))
     elif called and first.kind is not SourceError and not frontend.supervisor.is_overdue:
         if first.kind is not ConversionError:
-            first = doubt_of_the_inputs(
-                first, called, frontend.called_like(called), trial.reference
-            )
+            first = doubt_of_the_inputs(first, called, frontend.called_like(called), runs.reference)
         if first.kind is not SourceError:
-            search = _Search(frontend, trial, called, first)
+            search = _Search(frontend, runs, called, first)
             first = replace(
                 first, culprit=search.in_the_build() if outcome.matched else search.culprit()
             )
     if first.kind is not SourceError and not frontend.case.is_expected(first):
-        first = with_script(_subject(first, frontend, trial), frontend.supervisor)
+        first = with_script(_subject(first, frontend, runs), frontend.supervisor)
     return replace(outcome, failures=(first, *others))
 
 
@@ -71,6 +72,9 @@ def _limit(failure: Failure, frontend: Passes, reference: Reference) -> OutOfRea
         )
     if not isinstance(reference, ModuleBefore) or failure.target is None:
         return None
+    if names := _MEANT_TO_DIFFER & frontend.under_test:
+        text = f"{min(names)} is meant to change the result\nPass reference= for the new one."
+        return OutOfReach(Limit.SIGNATURE, text)
     cause = failure.cause
     is_overdue = isinstance(cause, Death) and cause.exit_code is None
     if is_overdue and reference.seconds > (frontend.supervisor.settings.timeout or 0) / 10:
@@ -79,8 +83,8 @@ def _limit(failure: Failure, frontend: Passes, reference: Reference) -> OutOfRea
     return reference.undefined(reference.samples[failure.sample])
 
 
-def _subject(failure: Failure, frontend: Passes, trial: Trial) -> Subject:
-    reference = trial.reference
+def _subject(failure: Failure, frontend: Passes, runs: Runs) -> Subject:
+    reference = runs.reference
     called = reference.frontend.program or frontend.given
     applications = [a for applied in frontend.changes for a in applied.recorder.applications]
     if failure.stage is Stage.PASS:
@@ -89,7 +93,7 @@ def _subject(failure: Failure, frontend: Passes, trial: Trial) -> Subject:
             failed = [passes.member(failed[0], path[0])]  # It stops before the one that fails.
         before = called.transformed(failed[0].before) if failed else None
         return Subject(failure, called, before=before, applications=failed)
-    subject = trial.subject(failure, frontend.called_like(called))
+    subject = runs.subject(failure, frontend.called_like(called))
     left_out = frontend.under_test if isinstance(reference, ModuleBefore) else None
     before = reference.observed(called.transformed(frontend.given.module))
     return replace(subject, before=before, applications=applications, left_out=left_out)
@@ -107,29 +111,29 @@ def _fault_of_the_input(frontend: Passes) -> Failure | None:
 
 
 class _Search:
-    def __init__(self, frontend: Passes, trial: Trial, called: Program, failure: Failure) -> None:
-        self._frontend, self._trial, self._called, self._failure = frontend, trial, called, failure
+    def __init__(self, frontend: Passes, runs: Runs, called: Program, failure: Failure) -> None:
+        self._frontend, self._runs, self._called, self._failure = frontend, runs, called, failure
         self._supervisor = frontend.supervisor
         self._spared: list[str] = []
         """The passes of the build that have turned out to be wrong."""
 
     def in_the_build(self) -> Culprit | None:
         after = self._frontend.called_like(self._called)
-        name = self._trial.wrong_build_pass(after, self._failure)
+        name = wrong_build_pass(self._runs, after, self._failure)
         return Culprit(Blame.BUILD, name) if name else None
 
     def culprit(self) -> Culprit:
         frontend, changes = self._frontend, self._frontend.changes
         if frontend.called_like(self._called).is_lowered and self._is_right(frontend.after):
             return Culprit(Blame.MISSING_STEP)
-        has_own_reference = not isinstance(self._trial.reference, ModuleBefore)
+        has_own_reference = not isinstance(self._runs.reference, ModuleBefore)
         if has_own_reference and self._is_wrong(frontend.given.module):
             return self._with_a_wrong_start()
         for applied in changes:
             # The last is known to be wrong, unless the build has been mended since.
             if self._is_wrong(applied.after, is_known=applied is changes[-1] and not self._spared):
                 stage = self._called.transformed(applied.after)
-                in_the_build = self._trial.failing_build_pass(stage, self._failure)
+                in_the_build = failing_build_pass(self._runs, stage, self._failure)
                 return in_the_build or Culprit(Blame.PASS, self._within(applied))
         if not changes and not has_own_reference:
             self._is_wrong(frontend.after, is_known=True)
@@ -141,7 +145,7 @@ class _Search:
         if not frontend.changes:
             return Culprit(Blame.NO_PASS)
         before = self._called.transformed(frontend.given.module)
-        if self._trial.is_right(before, self._failure, frontend.under_test.__contains__) is False:
+        if self._runs.is_right(before, self._failure, frontend.under_test.__contains__) is False:
             return Culprit(Blame.MODULE_BEFORE)
         used = follow_the_build(before, LLVM, self._supervisor)[0]
         for applied in frontend.changes:
@@ -163,7 +167,7 @@ class _Search:
             return False if failure.kind is ConversionError else None
         except OutOfReach:
             return None
-        return self._trial.is_right(
+        return self._runs.is_right(
             program, failure, self._spared.__contains__ if self._spared else None
         )
 
@@ -173,8 +177,8 @@ class _Search:
             return False
         if self._failure.kind is ConversionError:
             return True
-        name = self._trial.wrong_build_pass(
-            self._called.transformed(module), self._failure, self._spared
+        name = wrong_build_pass(
+            self._runs, self._called.transformed(module), self._failure, self._spared
         )
         self._spared += [name] if name else []
         return name is None

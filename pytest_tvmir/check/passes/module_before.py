@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from pytest_tvmir.check.diagnosis.wrong_build import LeftOut, follow_the_build
+from pytest_tvmir.check.diagnosis.build_passes import follow_the_build
 from pytest_tvmir.check.execution import Execution, execute
 from pytest_tvmir.check.limits import limit_behind
 from pytest_tvmir.check.reference import Outputs, Reference
@@ -17,6 +17,7 @@ from pytest_tvmir.core.samples import Origin, Sample, SampleId
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir import passes
+from pytest_tvmir.ir.passes import LeftOut
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm, normal_form
 from pytest_tvmir.isolation.junk_memory import JUNK

@@ -65,9 +65,9 @@ def with_other_functions(
 
 
 def run_trial(passes: Passes, trial: Trial, after: Program) -> Outcome:
-    trial.narrowed_to = narrowest(passes.given.module, passes.after, passes.under_test)
+    trial.runs.narrowed_to = narrowest(passes.given.module, passes.after, passes.under_test)
     calling = after.calling()
-    trial.casts_outputs = (
+    trial.runs.casts_outputs = (
         any(old.dtype != new.dtype for old, new in calling.pairs()) if calling else False
     )
     outcome = trial.run(after, passes.printed_after)
@@ -75,7 +75,7 @@ def run_trial(passes: Passes, trial: Trial, after: Program) -> Outcome:
         with context_without(passes.under_test.__contains__):  # Some cannot be applied twice.
             again = trial.run(after, passes.printed_after)
         outcome = outcome if any(f.kind is BuildError for f in again.failures) else again
-    return with_blame(outcome, passes, trial)
+    return with_blame(outcome, passes, trial.runs)
 
 
 def _reached(program: Program, printed: NormalForm) -> set[str]:
