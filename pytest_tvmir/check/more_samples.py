@@ -20,7 +20,7 @@ from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.further_inputs import further_samples, junk
 
 
-def add_samples(reference: Reference, printed: NormalForm) -> None:
+def add_samples(reference: Reference, printed: NormalForm, is_for_a_gpu: bool) -> None:
     frontend, first = reference.frontend, reference.samples[FIRST]
     program = frontend.program
     if program is None or reference.case.has_fixed_reference:
@@ -39,7 +39,9 @@ def add_samples(reference: Reference, printed: NormalForm) -> None:
 
     is_before = isinstance(reference, ModuleBefore)
     if reference.has_made_inputs and parameters:
-        samples += further_samples(parameters, first, uses(), program.size_bounds(), is_before)
+        samples += further_samples(
+            parameters, first, uses(), program.size_bounds(), is_before, is_for_a_gpu
+        )
     elif is_before and any(p.is_optional for p in parameters):
         samples.append(_with_junk(parameters, frontend.arguments(first), uses()))
     for sample, expected in zip(samples, reference.nearby(samples), strict=True):

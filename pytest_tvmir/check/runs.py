@@ -14,7 +14,7 @@ from pytest_tvmir.check.comparer import Comparer, Suspect
 from pytest_tvmir.check.diagnosis.tvmscript import Subject
 from pytest_tvmir.check.execution import Afterwards, Execution, execute
 from pytest_tvmir.check.passes.module_before import ModuleBefore
-from pytest_tvmir.check.passes.narrowing import beyond_narrowing
+from pytest_tvmir.check.passes.narrowing import beyond_narrowing, tolerance_of
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.supervisor import Supervisor
 from pytest_tvmir.check.targets import targets_for
@@ -23,6 +23,7 @@ from pytest_tvmir.core.targets import LLVM, Target
 from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.passes import LeftOut
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.dtypes import is_inexact
 
 
 class Runs:
@@ -71,10 +72,22 @@ class Runs:
             if len(actual) == len(expected := self.reference.expected[key]):
                 outputs[key] = list(map(_in_dtype_of, actual, expected))
         suspects = self.comparer.suspects(replace(execution, outputs=outputs))
-        if (dtype := self.narrowed_to) is None:
-            return suspects
-        return filter(
-            None, (beyond_narrowing(s, dtype, self.reference.tolerance) for s in suspects)
+        return filter(None, map(self._beyond_narrow_floats, suspects))
+
+    def _beyond_narrow_floats(self, suspect: Suspect) -> Suspect | None:
+        """In 16 bits, a pass that only sums in another order rounds as much as one that narrows."""
+        dtype, mismatch = self.narrowed_to, suspect.failure.mismatch
+        if (
+            dtype is None
+            and self.reference.may_reorder_sums
+            and suspect.failure.is_in_values
+            and mismatch
+        ):
+            dtypes = {np.asarray(suspect.expected[index]).dtype for index, _ in mismatch.wrong}
+            is_narrow = len(dtypes) == 1 and all(is_inexact(d) and d.itemsize <= 2 for d in dtypes)
+            dtype = dtypes.pop() if is_narrow else None
+        return (
+            suspect if dtype is None else beyond_narrowing(suspect, dtype, self.reference.tolerance)
         )
 
     def subject(self, failure: Failure, program: Program) -> Subject:
@@ -83,13 +96,11 @@ class Runs:
         if failure.target is None or key not in reference.samples:
             return Subject(failure, program)
         arguments = reference.frontend.arguments(reference.samples[key])
-        return Subject(
-            failure,
-            reference.observed(program),
-            arguments,
-            reference.expected[key],
-            reference.tolerance,
-        )
+        expected, tolerance = reference.expected[key], reference.tolerance
+        if self.narrowed_to is not None and failure.mismatch and failure.is_in_values:
+            wrong = np.asarray(expected[failure.mismatch.wrong[0][0]])
+            tolerance = tolerance_of(wrong, self.narrowed_to, tolerance)
+        return Subject(failure, reference.observed(program), arguments, expected, tolerance)
 
 
 def _in_dtype_of(actual: Any, expected: Any) -> Any:

@@ -29,6 +29,7 @@ from pytest_tvmir.frontends.graph import Diagnosable
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.ir.orderings import may_order_ties, orderings
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.targets.schedules import is_for_a_gpu
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors.comparison import as_array, compare
 
@@ -52,7 +53,9 @@ class Trial:
         )
         # Large inputs would only show what a narrowing costs.
         if self.runs.narrowed_to is None and not (is_slow or self._has_run):
-            add_samples(reference, printed)
+            add_samples(
+                reference, printed, bool(reference.case.kernels) or is_for_a_gpu(program.module)
+            )
         self._has_run = True
         reference.adapt_to(printed)
         reached = printed.reached_from(program.entry_name())

@@ -20,12 +20,8 @@ _OPERATIONS: dict[str, Any] = {
 }
 
 
-class _Outside(Exception):
-    pass
-
-
-def buffer_overrun(function: Any, arguments: Sequence[Any]) -> str | None:
-    """The name of such a buffer. What depends on data is passed over, so None proves nothing."""
+def buffer_overruns(function: Any, arguments: Sequence[Any]) -> list[Any]:
+    """Those buffers. What depends on data is passed over, so there may be more."""
     known: dict[int, Any] = {}
     for parameter, argument in zip(releases.prim_func_parameters(function), arguments, strict=True):
         if is_buffer(parameter):
@@ -35,19 +31,17 @@ def buffer_overrun(function: Any, arguments: Sequence[Any]) -> str | None:
             known |= {identity(size): length for size, length in sizes if kind_of(size) == "Var"}
         elif isinstance(argument, int):
             known[identity(parameter)] = argument
-    try:
-        with np.errstate(all="ignore"):
-            _Points(known, np.array([True])).visit(function.body)
-    except _Outside as outside:
-        return str(outside)
-    return None
+    found: list[Any] = []
+    with np.errstate(all="ignore"):
+        _Points(known, np.array([True]), found).visit(function.body)
+    return found
 
 
 class _Points:
     """Some iterations: each variable is a number or has an element for each, as `reached` does."""
 
-    def __init__(self, known: dict[int, Any], reached: Any) -> None:
-        self._known, self._reached = known, reached
+    def __init__(self, known: dict[int, Any], reached: Any, found: list[Any]) -> None:
+        self._known, self._reached, self._found = known, reached, found
 
     def visit(self, part: Any) -> None:
         if isinstance(part, releases.Array | list | tuple):
@@ -76,7 +70,10 @@ class _Points:
         elif node.kind == "Bind":
             self._known[identity(node["var"])] = self._value(node["value"])
             self.visit([node["value"], node["body"]])
-        elif node.kind not in ("For", "While", "Select") and op_name(node) != "tir.address_of":
+        elif (
+            node.kind not in ("For", "While", "Select", "And", "Or")
+            and op_name(node) != "tir.address_of"
+        ):
             if (
                 node.kind in ("BufferLoad", "BufferStore")
                 and is_buffer(node["buffer"])
@@ -93,12 +90,12 @@ class _Points:
                 and length is not None
                 and (self._reached & ((place < 0) | (place >= length))).any()
             ):
-                raise _Outside(releases.name_of(buffer))
+                self._found.append(buffer)
 
     def _branch(self, condition: Any, then: Any, otherwise: Any = None) -> None:
         if (holds := self._value(condition)) is not None:
-            _Points(self._known, self._reached & (holds != 0)).visit(then)
-            _Points(self._known, self._reached & (holds == 0)).visit(otherwise)
+            _Points(self._known, self._reached & (holds != 0), self._found).visit(then)
+            _Points(self._known, self._reached & (holds == 0), self._found).visit(otherwise)
 
     def _loop(self, variable: Any, start: Any, extent: Any, body: Any) -> None:
         first, count, outer = self._value(start), self._value(extent), self._reached.size
@@ -112,7 +109,7 @@ class _Points:
 
         known, step = {key: spread(v) for key, v in self._known.items()}, np.tile(steps, outer)
         known[identity(variable)] = spread(first) + step
-        _Points(known, spread(self._reached) & (step < spread(count))).visit(body)
+        _Points(known, spread(self._reached) & (step < spread(count)), self._found).visit(body)
 
     def _value(self, expr: Any) -> Any:
         kind = kind_of(expr)

@@ -48,6 +48,8 @@ def _devices(module: Any) -> Iterator[str]:
         is_second = int(device.vdevice_id) > 0 and device.target.kind.name != "llvm"
         yield f"{'a second ' * is_second}{device.target.kind.name}"
     for function in module.functions.values():
+        if compiler := attrs_dict(function.attrs).get("Compiler"):  # Relay's offloading.
+            yield f"the external compiler {compiler}"
         if (target := attrs_dict(function.attrs).get("target")) is not None:
             triple = str(target.attrs.get("mtriple", "")).partition("-")[0]
             yield triple if triple not in ("", platform.machine()) else str(target.kind.name)

@@ -34,17 +34,24 @@ _KINDS = (
     _Kind((1 / 32, 32), 100, (18, 33, 21, 24, 37, 19), lead=-1),
     _Kind((1, 512), 1000, (6, 12, 9, 10, 14, 15), lead=1),
 )
+_SEVERAL_BLOCKS = _Kind((2,), 9, (1031, 67, 35, 5, 6, 7), lead=1)
 
 
 def further_samples(
-    parameters: Sequence[Parameter], first: Sample, uses: InputUses, bounds: Bounds, may_crash: bool
+    parameters: Sequence[Parameter],
+    first: Sample,
+    uses: InputUses,
+    bounds: Bounds,
+    may_crash: bool,
+    is_for_a_gpu: bool = False,
 ) -> Iterator[Sample]:
     """`first` was made from these parameters, or from some leading ones.
 
     `may_crash` says that the reference runs in a child, and so can reject a division by zero.
     """
     pairs = list(zip(parameters, first.args, strict=False))
-    for seed, kind in enumerate(_KINDS, 1):
+    varies = any(not isinstance(size, int) for p, _ in _leaves(pairs) for size in p.sizes or ())
+    for seed, kind in enumerate(_KINDS + (_SEVERAL_BLOCKS,) * (is_for_a_gpu and varies), 1):
         is_bold = may_crash and kind is not _KINDS[0]
         own_uses = replace(uses, parts_of_divisors=frozenset()) if is_bold else uses
         maker = _Maker(kind, np.random.RandomState(seed), own_uses)

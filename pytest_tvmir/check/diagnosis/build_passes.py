@@ -19,7 +19,7 @@ def follow_the_build(
 
     def build() -> None:
         def keep(path: list[str]) -> None:
-            supervisor.keep(([names[-1] for names, _ in changes], path[-1:]))
+            supervisor.keep(([name for names, _ in changes for name in names], path[-1:]))
 
         with (
             suppress(Exception),

@@ -32,7 +32,7 @@ from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.reporting.failure import lines_of
 
-_MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput"}
+_MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput", "TransformLayout", "UnsafeSetDType"}
 
 
 def with_blame(outcome: Outcome, frontend: Passes, runs: Runs) -> Outcome:
@@ -73,7 +73,7 @@ def _limit(failure: Failure, frontend: Passes, reference: Reference) -> OutOfRea
     if not isinstance(reference, ModuleBefore) or failure.target is None:
         return None
     if names := _MEANT_TO_DIFFER & frontend.under_test:
-        text = f"{min(names)} is meant to change the result\nPass reference= for the new one."
+        text = f"{min(names)} may be meant to change the result\nPass reference= for the new one."
         return OutOfReach(Limit.SIGNATURE, text)
     cause = failure.cause
     is_overdue = isinstance(cause, Death) and cause.exit_code is None

@@ -76,6 +76,10 @@ class Passes(HandBuilt):
         self.program = self._choose_function()
         if self.case.seeks_doubts:
             require_worth_running(self.program)
+        elif not (self.case.unverified or printed.functions) and self.changes:
+            label = self.changes[-1].label
+            cause = f"{label} removed every function"
+            raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))
         return self.called_like(self.program)
 
     def pair(self, frontend: HandBuilt, before: Program) -> Program:
@@ -106,7 +110,11 @@ class Passes(HandBuilt):
     def _require_no_damage(self, label: str, program: Program) -> None:
         if self.case.function in self.printed_before.functions and not program.has_entry():
             cause = f"{label} removed the function {self.case.function}"
-        elif normal_form(self.given.module).text != self.printed_before.text:
+        # Relay's passes write types into their input, which does no harm.
+        elif (
+            program.function_kind != "relay.Function"
+            and normal_form(self.given.module).text != self.printed_before.text
+        ):
             cause = f"{label} wrote to a constant of the module that it was given"
         else:
             return

@@ -24,13 +24,15 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.ir import bindings
 from pytest_tvmir.ir.programs.calling import have_one_form
 from pytest_tvmir.ir.programs.relax import RelaxProgram
-from pytest_tvmir.tensors.comparison import compare, differ_in_type
+from pytest_tvmir.tensors.comparison import Tolerance, compare, differ_in_type
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 # A gradient is wrong only if it is so at both: a kink may lie within one, and noise fill the other.
 _STEPS = (2.0**-6, 2.0**-9)
 _PLACES_PER_INPUT, _MOST_ELEMENTS = 48, 2**24
 _RTOL, _NOISE_ULPS = 2e-3, 4
+_SHARE_OF_THE_GAP = 8
+_REPRO_TOLERANCE = Tolerance(1e-2, 1e-2)  # Differences are no more exact than this.
 _WEAKEST_SHARE = 0.25  # Of the largest gradient. A wider margin tells nothing.
 _REFERENCE = "central differences of the module before the passes"
 
@@ -61,7 +63,7 @@ def check_adjoint(
                 failure = Failure(
                     NumericsError, Stage.COMPARE, _REFERENCE, target, mismatch=mismatch
                 )
-                subject = Subject(failure, adjoint, arguments[FIRST], expected, before.tolerance)
+                subject = Subject(failure, adjoint, arguments[FIRST], expected, _REPRO_TOLERANCE)
                 failures.append(with_script(subject, supervisor))
             else:
                 matched.append(target)
@@ -114,7 +116,10 @@ class _Differences:
         gradients, tolerance = actual[len(self._outputs) :], self._before.tolerance
         like_inputs = [*self._outputs, *(self._inputs[array] for array in arrays)]
         if differ_in_type(actual, like_inputs):
-            return like_inputs
+            if len(actual) != len(like_inputs):
+                return like_inputs
+            pairs = zip(actual, like_inputs, strict=True)
+            return [like if differ_in_type([got], [like]) else got for got, like in pairs]
         moved = self._moved(set(arrays))
         options = [
             [*self._outputs, *self._gradients(gradients, arrays, moved, target)]
@@ -173,6 +178,10 @@ class _Differences:
                 # The true slope lies between the two one-sided ones, at a kink too.
                 centre = slopes.mean(1)
                 margin = np.ptp(slopes, 1) / 2 + _RTOL * abs(centre) + noise / steps[:, 0]
+                # The function changes too fast for these steps, as near a pole.
+                if np.ptp(centre) > (noise / steps[:, 0]).sum() + abs(centre).max() / 4:
+                    continue
+                margin += np.ptp(centre) / _SHARE_OF_THE_GAP  # What the curvature costs.
                 largest = max(largest, abs(centre[0]))
                 margins.append(margin.min())
                 if not (abs(float(gradient.flat[element]) - centre) <= margin).any():

@@ -34,6 +34,13 @@ def narrowest(before: Any, after: Any, names: Collection[str]) -> np.dtype[Any] 
     return max(coarser, key=new.__getitem__, default=None)
 
 
+def tolerance_of(expected: Array, dtype: np.dtype[Any], given: Tolerance) -> Tolerance:
+    (rtol, atol), largest = given.for_dtype(dtype), largest_value(expected)
+    if given.atol is None:  # The terms of a sum are rounded, however small the sum is.
+        atol = min(atol, max(rtol, _LOOSEST_SHARE) * largest) + rtol * largest / 2
+    return Tolerance(rtol, atol)
+
+
 def beyond_narrowing(suspect: Suspect, dtype: np.dtype[Any], given: Tolerance) -> Suspect | None:
     """What is left of a mismatch under the tolerance of `dtype`."""
     failure = suspect.failure
@@ -41,13 +48,10 @@ def beyond_narrowing(suspect: Suspect, dtype: np.dtype[Any], given: Tolerance) -
         return suspect
     for index, aspect in failure.mismatch.wrong:
         got, wanted = np.asarray(suspect.actual[index]), np.asarray(suspect.expected[index])
-        (rtol, atol), largest = given.for_dtype(dtype), largest_value(wanted)
-        if given.atol is None:  # The terms of a sum are rounded, however small the sum is.
-            atol = min(atol, max(rtol, _LOOSEST_SHARE) * largest) + rtol * largest / 2
-        tolerance = Tolerance(rtol, atol)
+        tolerance = tolerance_of(wanted, dtype, given)
         if mismatch := compare([got], [wanted], tolerance):
             failure = replace(failure, mismatch=replace(mismatch, wrong=((index, aspect),)))
-            if is_inexact(got.dtype) and _is_drift(got, wanted, rtol):
+            if is_inexact(got.dtype) and _is_drift(got, wanted, given.for_dtype(dtype)[0]):
                 culprit = Culprit(
                     Blame.DRIFT, dtype.name, passing_atol=passing_atol([got], [wanted], tolerance)
                 )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from pytest_tvmir.check.passes.blame import with_blame
 from pytest_tvmir.check.passes.frontend import ADJOINT, Passes, changed_functions
@@ -15,14 +16,23 @@ from pytest_tvmir.check.passes.stages import Applied
 from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.trial import Trial
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.errors import BuildError, Limit, OutOfReach, SourceError, Unavailable
-from pytest_tvmir.core.failure import Blame, Culprit, Failure
+from pytest_tvmir.core.errors import (
+    BuildError,
+    ExecutionError,
+    Limit,
+    OutOfReach,
+    SourceError,
+    Unavailable,
+)
+from pytest_tvmir.core.failure import Blame, Culprit, Failure, Stage
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.samples import FIRST, Sample
+from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.ir.passes import context_without
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.ir.programs.tir import TirProgram
 from pytest_tvmir.ir.releases import kind_of
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors.comparison import compare
@@ -75,7 +85,30 @@ def run_trial(passes: Passes, trial: Trial, after: Program) -> Outcome:
         with context_without(passes.under_test.__contains__):  # Some cannot be applied twice.
             again = trial.run(after, passes.printed_after)
         outcome = outcome if any(f.kind is BuildError for f in again.failures) else again
+    if not outcome.failures and (overrun := _new_overrun(passes, trial.reference, outcome)):
+        return replace(outcome, failures=(overrun,), matched=())
     return with_blame(outcome, passes, trial.runs)
+
+
+def _new_overrun(passes: Passes, reference: Reference, outcome: Outcome) -> Failure | None:
+    """On the CPU, an access outside an argument may leave every value right."""
+    before = reference.frontend.program
+    if not (isinstance(before, TirProgram) and LLVM in outcome.matched and passes.changes):
+        return None
+
+    def overrun(applied: Applied, arguments: Sequence[Any]) -> str | None:
+        stage = before.transformed(applied.after)
+        assert isinstance(stage, TirProgram)
+        return stage.overrun_argument(arguments) if stage.has_entry() else None
+
+    for key, arguments in reference.arguments().items():
+        if (name := overrun(passes.changes[-1], arguments)) and not before.why_undefined(arguments):
+            label = next(applied.label for applied in passes.changes if overrun(applied, arguments))
+            cause = f"the module after the passes goes outside the buffer {name}"
+            return Failure(
+                ExecutionError, Stage.RUN, "", LLVM, key, cause, culprit=Culprit(Blame.PASS, label)
+            )
+    return None
 
 
 def _reached(program: Program, printed: NormalForm) -> set[str]:

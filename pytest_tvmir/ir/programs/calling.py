@@ -133,6 +133,9 @@ def narrowed(parameters: Sequence[Parameter], calling: Calling) -> list[Paramete
         and after is not None
         and getattr(after, "name", None) != before.name
     }
+    for fixed in (p for p in parameters if p.value is not None and p.sizes):
+        lengths = zip(fixed.sizes or (), np.shape(fixed.value), strict=False)
+        bound |= {size.name: length for size, length in lengths if isinstance(size, Symbol)}
     types = {old.name: new for old, new in calling.pairs()}
 
     def size(old: Size) -> Size:
@@ -145,6 +148,7 @@ def narrowed(parameters: Sequence[Parameter], calling: Calling) -> list[Paramete
         sizes = (
             types.get(old.name, old).sizes if old.sizes is None or None in old.sizes else old.sizes
         )
+        sizes = sizes if old.value is None or old.kind != "tensor" else np.shape(old.value)
         value = bound.get(old.name) if old.kind == "scalar" else None
         return replace(
             old,

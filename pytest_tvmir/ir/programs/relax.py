@@ -75,7 +75,10 @@ class RelaxProgram(Program):
 
     def _caller(self) -> RelaxProgram:
         """The program whose parameters and weights a run has values for."""
-        return self._original if self._original and self.calling() else self
+        original = self._original
+        if original is None:
+            return self
+        return original if self.calling() or not self._weights() else self
 
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return [*arguments, *self._caller()._weights()]

@@ -13,7 +13,7 @@ from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir import arrays, passes, releases
-from pytest_tvmir.ir.bounds import buffer_overrun
+from pytest_tvmir.ir.bounds import buffer_overruns
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.calling import have_one_form, no_way
 from pytest_tvmir.ir.programs.sizes import sizes_of
@@ -50,8 +50,17 @@ class TirProgram(Program):
         return with_outputs(self.parameters(), arguments)
 
     def why_undefined(self, arguments: Sequence[Any]) -> str | None:
-        name = buffer_overrun(self.module[self.entry_name()], self.all_arguments(arguments))
-        return name and f"goes outside the buffer {name}"
+        found = buffer_overruns(self.module[self.entry_name()], self.all_arguments(arguments))
+        return f"goes outside the buffer {releases.name_of(found[0])}" if found else None
+
+    def overrun_argument(self, arguments: Sequence[Any]) -> str | None:
+        """Lowering may leave other buffers with sizes that mean nothing."""
+        function = self.module[self.entry_name()]
+        own = {
+            releases.identity(v) for v in releases.prim_func_parameters(function) if is_buffer(v)
+        }
+        found = buffer_overruns(function, self.all_arguments(arguments)) if own else []
+        return next((releases.name_of(b) for b in found if releases.identity(b) in own), None)
 
     def check(self) -> None:
         releases.check_tir_well_formed(self.module)

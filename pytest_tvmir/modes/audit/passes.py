@@ -76,7 +76,11 @@ class PassAudit(Audit):
         for schedule, before, is_meant_to_fail in self._schedules:
             if not releases.structural_equal(before, schedule.mod) and (test := self._next_call()):
                 step = PassStep("the schedule", None)
-                self._audit(test, Applied(step, before, schedule.mod), is_meant_to_fail)
+                recorder = Recorder()
+                recorder.names = {
+                    str(i.kind.name) for i in (schedule.trace.insts if schedule.trace else ())
+                }
+                self._audit(test, Applied(step, before, schedule.mod, recorder), is_meant_to_fail)
 
     def _on_pass(self, the_pass: Any, module: Any, go_on: Callable[[], Any]) -> Any:
         if self._recorder:

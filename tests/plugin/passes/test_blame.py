@@ -88,6 +88,29 @@ def test_a_module_that_leaves_its_buffers_is_the_inputs_fault(check):
         check(function, passes=replacing("= a[v_i + 1]", "= a[v_i]"))
 
 
+def test_a_pass_that_leaves_a_buffer_fails_though_the_values_are_right(check):
+    a = te.placeholder((8,), name="a")
+    function = te.create_prim_func([a, te.compute(a.shape, lambda i: a[i])])
+    record = check.failure(
+        function, passes=replacing("= a[v_i]", "= a[v_i] + T.min(T.max(a[v_i + 1], 0.0), 0.0)")
+    )
+    assert (record.error, record.first_wrong_pass) == ("ExecutionError", "edit")
+
+
+def test_a_gpu_schedule_runs_on_sizes_that_fill_several_blocks(check):
+    def bind(module):
+        schedule = tvm.s_tir.Schedule(module)
+        loops = schedule.split(schedule.get_loops("compute")[0], [None, 64])
+        for loop, axis in zip(loops, ("blockIdx.x", "threadIdx.x"), strict=True):
+            schedule.bind(loop, axis)
+        return schedule.mod
+
+    a = te.placeholder((te.var("n"),), name="a")
+    function = te.create_prim_func([a, te.compute(a.shape, lambda i: a[i] * 2)])
+    with pytest.raises(NumericsError):
+        check(function, passes=[bind, replacing("(n + 63) // 64", "1")])
+
+
 def test_a_module_that_returns_unwritten_memory_is_the_inputs_fault(check):
     unwritten = graph(
         lambda b, x: op.builtin.alloc_tensor(relax.ShapeExpr([4]), "float32", 0), x=[4]

@@ -52,6 +52,22 @@ def test_a_fault_beside_a_new_signature_shows(check, name):
     assert record.repro
 
 
+def test_binding_a_weight_fixes_its_sizes(check):
+    module = graph(lambda b, x, w: op.matmul(x, w), x=[n, 3], w=[3, size("m")])
+    assert check.passes(module, passes=X.BindParams("main", {"w": np.ones((3, 4), "float32")}))
+
+
+def test_weights_are_still_supplied_once_they_are_detached(check):
+    attrs = {"num_input": 1, "params": [tvm.runtime.tensor(W)]}
+    module = graph(lambda b, x, w: x * w, attrs, x=[3], w=[3])
+    assert check.passes(module, passes=lambda m: relax.frontend.detach_params(m)[0])
+
+
+def test_a_steep_function_has_a_right_gradient(check):
+    module = graph(lambda b, x: op.sum(b.emit(op.sin(b.emit(x * relax.const(100.0))))), x=[16])
+    assert check.passes(module, passes=X.Gradient("main"))
+
+
 def test_new_dtypes(check):
     assert check.passes(weighted(), passes=X.UpdateParamType(in_float16))
 
