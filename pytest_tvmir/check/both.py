@@ -14,11 +14,12 @@ from pytest_tvmir.core.case import Base, Case, Settings
 from pytest_tvmir.core.failure import Failed
 from pytest_tvmir.core.outcome import Outcome, Pair
 from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir import overlay
 
 _ADDRESS = re.compile("0x[0-9a-f]{6,}")
-NOT_COMPARED = "it does not go through an importer"
+NOT_COMPARED = "the base cannot import it"
 
 
 def evaluate_both(case: Case, settings: Settings, base: Base) -> Pair:
@@ -36,8 +37,7 @@ def evaluate_both(case: Case, settings: Settings, base: Base) -> Pair:
             return Pair(outcome, outcome, is_alike=True)
         (frontend,) = frontends
         if not str(frontend.importer).startswith(overlay.PACKAGE):
-            outcome = Outcome(unverified=NOT_COMPARED)
-            return Pair(outcome, outcome, is_alike=True)
+            return _alone(frontend, base, supervisor)
         frontend.share_work()
         supervisor.keep(())
         with suppress(Failed):  # One of the two crashes, and each by itself will say which.
@@ -50,18 +50,37 @@ def evaluate_both(case: Case, settings: Settings, base: Base) -> Pair:
         return Pair(old, new, _looks(old) == _looks(new) and old.matched == new.matched, reached)
 
 
-def _if_alike(frontend: Frontend, base: Base, supervisor: Supervisor) -> Outcome | None:
-    def imported() -> Outcome:
+def _alone(frontend: Frontend, base: Base, supervisor: Supervisor) -> Pair:
+    """An nn module, for one, is made of the change's own classes. It runs if it calls new code."""
+    unknown = Outcome(unverified=NOT_COMPARED)
+    if isinstance(frontend, HandBuilt):
+        return Pair(unknown, unknown, is_alike=True)
+    base.reached.clear()
+    _imported(frontend, supervisor)
+    if not (reached := tuple(base.reached)):
+        return Pair(unknown, unknown, is_alike=True)
+    is_expected, outcome = frontend.case.is_expected, _whole(frontend, supervisor.settings, False)
+    if outcome.failures and all(map(is_expected, outcome.failures)):
+        return Pair(unknown, unknown, is_alike=True, reached=reached)
+    return Pair(unknown, outcome, reached=reached, has_base=False)
+
+
+def _imported(frontend: Frontend, supervisor: Supervisor) -> Outcome:
+    def convert() -> Outcome:
         frontend.program = None
         with redirect_stdout(io.StringIO()):  # Importers print their errors.
             printed = converted(frontend, supervisor)[1]
         return Outcome(printed.text, printed.ops, is_unchanged=True)
 
+    return concluded(frontend.case, supervisor, convert)
+
+
+def _if_alike(frontend: Frontend, base: Base, supervisor: Supervisor) -> Outcome | None:
     base.reached.clear()
-    new = concluded(frontend.case, supervisor, imported)
+    new = _imported(frontend, supervisor)
     supervisor.keep(tuple(base.reached))
     with base.in_use():
-        old = concluded(frontend.case, supervisor, imported)
+        old = _imported(frontend, supervisor)
     return new if _looks(old) == _looks(new) else None
 
 

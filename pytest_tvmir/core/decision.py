@@ -149,6 +149,9 @@ def effect_of(pair: Pair) -> Effect:
     """Each target counts by itself, as one may have been wrong all along."""
     if pair.is_alike:
         return Effect.NONE
+    if not pair.has_base:
+        is_wrong = pair.change.failures and pair.change.doubt not in SWEEP.excused
+        return Effect.BROKEN if is_wrong else Effect.CHANGED
     was_right, is_right = set(pair.base.matched), set(pair.change.matched)
     if was_right - is_right and pair.change.failures:
         return Effect.BROKEN

@@ -43,6 +43,7 @@ def is_of_interest(filename: str) -> bool:
     return (
         path.suffix == ".py"
         and not is_standard
+        and path.parts[-2:] != ("pytest", "__main__.py")
         and not is_ours(filename)
         and ("frontend" in path.parts or not _MACHINERY & set(path.parts))
     )

@@ -78,3 +78,5 @@ class Pair:
     is_alike: bool = False
     """Whether both gave the same text or error, so that neither ran."""
     reached: tuple[str, ...] = ()
+    has_base: bool = True
+    """False for a model that only the change can import."""

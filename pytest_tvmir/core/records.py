@@ -91,3 +91,5 @@ class RunRecord:
     """The revision that --tvm-against names."""
     unreached: Sequence[str] = ()
     """The changed functions of the frontends that no check called."""
+    unreached_lines: Sequence[str] = ()
+    """In each of the others, the first changed line that no check ran."""

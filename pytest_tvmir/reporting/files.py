@@ -68,5 +68,6 @@ def _as_json(run: RunRecord) -> dict[str, object]:
         "changes": [asdict(change) for change in shared_hunks(run.checks)],
         "against": run.against,
         "unreached": list(run.unreached),
+        "unreached_lines": list(run.unreached_lines),
         "checks": [{name: getattr(check, name) for name in _JSON_FIELDS} for check in checks],
     }

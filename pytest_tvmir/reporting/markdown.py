@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_tvmir.core.records import CheckRecord, RunRecord
 from pytest_tvmir.reporting.changes import alike
-from pytest_tvmir.reporting.summary import EFFECTS, plural
+from pytest_tvmir.reporting.summary import EFFECTS, not_compared, plural
 
 LIMIT = 60_000  # Bytes. GitHub refuses a comment of more than 65,536 characters.
 _LINES, _LINE_LENGTH, _TESTS, _ROWS = 200, 400, 50, 30
@@ -16,7 +16,7 @@ _OPEN_LINES, _OPEN_TESTS = 24, 5  # More than these are folded.
 
 
 def comment(run: RunRecord) -> str:
-    text, left_out = _head(run) + _table(run.checks) + _unreached(run.unreached), Counter[str]()
+    text, left_out = _head(run) + _table(run.checks) + _unreached(run), Counter[str]()
     sections = {
         "change": ("Changes to the IR", _changes(run.checks)),
         "failure": ("Failures", _failures(run.checks)),
@@ -50,6 +50,7 @@ def _head(run: RunRecord) -> str:
             f"{counts['none']} with no effect",
         ]
         text += f"{checks} against {_code(run.against)}: {', '.join(parts)}."
+        text += "".join(f" {_code(line)}." for line in not_compared(run))
     else:
         verdicts = Counter(check.verdict for check in run.checks)
         parts = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
@@ -71,9 +72,16 @@ def _table(checks: Sequence[CheckRecord]) -> str:
     return "\n".join([*head, *rows, ""]) if rows else ""
 
 
-def _unreached(functions: Sequence[str]) -> str:
-    intro = "\n**Changed, and reached by no case.** These may need a test:\n\n"
-    return intro + _list(functions) if functions else ""
+def _unreached(run: RunRecord) -> str:
+    kinds = {
+        "Changed, and reached by no case": run.unreached,
+        "Called, but no case ran the new line": run.unreached_lines,
+    }
+    return "".join(
+        f"\n**{title}.** These may need a test:\n\n{_list(items)}"
+        for title, items in kinds.items()
+        if items
+    )
 
 
 def _changes(checks: Sequence[CheckRecord]) -> Iterator[str]:

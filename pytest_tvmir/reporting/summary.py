@@ -42,11 +42,17 @@ def _effect_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
         checks = (check for check in run.checks if check.effect == effect)
         names = [f"{check.label} ({check.transition})" for check in checks]
         yield from listed(f"{effect}:", names, verbose or effect != "changed")
-    for reason, count in Counter(
-        c.reason for c in run.checks if c.effect == "none" and c.reason
-    ).items():
-        yield f"{plural(count, 'check')} had nothing to run: {reason}"
+    yield from not_compared(run)
     yield from listed("changed, and reached by no case:", run.unreached, verbose=True)
+    yield from listed("called, but no case ran its new line:", run.unreached_lines, verbose=True)
+
+
+def not_compared(run: RunRecord) -> list[str]:
+    reasons = Counter(c.reason for c in run.checks if c.effect == "none" and c.reason)
+    return [
+        f"{plural(count, 'check')} with no effect did not run: {why}"
+        for why, count in reasons.items()
+    ]
 
 
 def _check_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:

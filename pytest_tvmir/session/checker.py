@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import pytest
-
-from pytest_tvmir.core.case import Base, Case
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.decision import decide, is_expected
 from pytest_tvmir.core.errors import Unavailable, UsageError, WeakCheckWarning
 from pytest_tvmir.core.outcome import Outcome, Result
-from pytest_tvmir.core.records import CheckRecord
-from pytest_tvmir.reporting.failure import headline
-from pytest_tvmir.session.effects import record_effect
 from pytest_tvmir.session.pending import PendingTest
 from pytest_tvmir.session.snapshot_check import SnapshotCheck
 from pytest_tvmir.tensors.portable import Portable
@@ -144,7 +138,10 @@ class Checker:
         keys = {self._free_name(name), self._free_name(kernels_name or name)}
         if base := self._test.options.base:
             self._names |= keys
-            return self._against(replace(case, kernels=None), name, base)
+            self._test.require_targets()
+            from pytest_tvmir.session.on_demand import check_against
+
+            return check_against(self._test, replace(case, kernels=None), name, base)
         outcome = self._outcome(replace(case, kernels=None), name, name)
         if case.kernels:
             self._outcome(case, kernels_name, name)
@@ -179,31 +176,6 @@ class Checker:
         check.conclude(decide(outcome, stored, test.bugs, check.policy), outcome)
         return outcome
 
-    def _against(self, case: Case, name: str | None, base: Base) -> Result:
-        test, settings = self._test, self._test.options.settings
-        test.require_targets()
-        from pytest_tvmir.check.both import evaluate_both
-        from pytest_tvmir.check.evaluate import evaluate
-
-        case = replace(case, frontends=test.frontends, seed=test.seed(f"check {name}"))
-        try:
-            pair = evaluate_both(case, settings, base)
-        except Unavailable as unavailable:
-            test.skip_check(str(unavailable))
-        record = CheckRecord(test.item.nodeid, "", "", name)
-        if error := record_effect(test, record, {None: pair}, test.identity.path(name).stem):
-            raise error
-
-        @functools.cache
-        def whole() -> Outcome:
-            undiagnosed = replace(case, is_expected=lambda failure: True)
-            outcome = evaluate(undiagnosed, settings) if pair.is_alike else pair.change
-            if outcome.failures:
-                pytest.xfail(f"not right at the base either: {headline(outcome.failures[0])}")
-            return outcome
-
-        return _ResultOnDemand(pair.change, whole)
-
     def _free_name(self, name: str | None) -> str | None:
         if name is not None and (not isinstance(name, str) or not name):
             raise UsageError(f"name= takes a string that is not empty, not {name!r}")
@@ -216,21 +188,6 @@ class Checker:
             f"this test has a check with the name {name!r} already (case does not count); "
             "each needs its own name="
         )
-
-
-class _ResultOnDemand(Result):
-    """Under --tvm-against most checks do not run, unless their tests ask for what that gives."""
-
-    def __init__(self, known: Outcome, whole: Callable[[], Outcome]) -> None:
-        vars(self).update(_whole=whole)
-        if known.ir is not None:
-            vars(self).update(ir=known.ir, ops=list(known.ops))
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("ir", "ops", "outputs"):
-            raise AttributeError(name)
-        outcome = self._whole()
-        return {"ir": outcome.ir, "ops": list(outcome.ops), "outputs": outcome.outputs}[name]
 
 
 def _mapping(argument: str, value: Any) -> dict[str, Any]:

@@ -52,8 +52,11 @@ def record_effect(
     failures = [replace(f, sweep_sample=label) for label, o in broken.items() for f in o.failures]
     failures = list(with_saved_files(failures, test, stem))
     check.record = with_failures(record.but(verdict=State.FAILED.value), failures)
+    has_base = all(pair.has_base for pair in telling)
     closing = [
-        "The base is right. The change from it:",
+        "The base is right. The change from it:"
+        if has_base
+        else "It calls code that has changed. The base cannot import it. The IR:",
         *terminal_style(test.item.config).diff(record.diff),
     ]
     return failures[0].kind(message(failures, closing))

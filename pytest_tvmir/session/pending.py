@@ -110,8 +110,8 @@ class PendingTest:
             self.skip_check(f"no target is left: {'; '.join(left_out)}", left_out)
 
     def put_off(self, error: CheckError) -> None:
-        """A stale snapshot fails its test at the end, so that one run shows all of its diffs."""
-        if not self.is_in_its_body or _may_be_caught():
+        """Fail the test at its end, so that one run shows the diffs of all its checks."""
+        if not self.is_in_its_body or is_mentioned_by_the_test(_CATCHING):
             raise error
         self._stale.append(error)
 
@@ -131,10 +131,11 @@ class PendingTest:
         finally:
             self.is_in_its_body = False
         if self._stale:
-            raise SnapshotError(self._all_stale()) from None
+            raise type(self._stale[0])(self._all_stale()) from None
 
     def _all_stale(self) -> str:
-        return "\n  Also SnapshotError: ".join(map(str, self._stale))
+        first, *others = self._stale
+        return str(first) + "".join(f"\n  Also {type(error).__name__}: {error}" for error in others)
 
     def conclude(self) -> None:
         """After a body that raised nothing: a test passes only if all that was asked for ran."""
@@ -202,13 +203,13 @@ def terminal_style(config: pytest.Config) -> Style:
     return Style(show_all, lambda text, colour: writer.markup(text, **{colour: True}))
 
 
-def _may_be_caught() -> bool:
-    """Whether the test's own code looks ready for a SnapshotError from the call itself."""
+def is_mentioned_by_the_test(names: set[str]) -> bool:
+    """Tells whether the test's own code is ready for an error from the call itself."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
     own = itertools.takewhile(
         lambda f: not f.f_globals.get("__name__", "").startswith("_pytest"), frames
     )
-    return any(_CATCHING & {*f.f_code.co_names} for f in own if not is_ours(f.f_code.co_filename))
+    return any(names & {*f.f_code.co_names} for f in own if not is_ours(f.f_code.co_filename))
 
 
 def _skipped(reason: str) -> BaseException:

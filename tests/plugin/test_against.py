@@ -14,7 +14,8 @@ AGAINST = "--tvm-overlay=src", "--tvm-against=HEAD"
 EDIT = """
 _unary = BaseFXGraphImporter._unary_op
 def _edited(self, op):
-    emit = self.block_builder
+    if op is None:
+        op = relax.op.abs
     if op is relax.op.sin:
         return _unary(self, relax.op.cos)
     if op is relax.op.exp:
@@ -27,14 +28,20 @@ def _never_called():
 BaseFXGraphImporter._unary_op, BaseFXGraphImporter._elu = _edited, _selu
 """
 TESTS = """
+import tvm
 from tvm.relax.frontend.torch import from_fx
-def test_broken(tvmir): tvmir.check(torch.sin, x)
+def test_broken(tvmir):
+    tvmir.check(torch.sin, x)
+    tvmir.check(torch.neg, x, name="later")
 @pytest.mark.parametrize("n", [2, 3])
 def test_changed(tvmir, n): tvmir.check(torch.exp, x[:n])
 @pytest.mark.tvm_known_bug("the scale is ignored")
 def test_fixed(tvmir): tvmir.check(torch.nn.functional.selu, x)
 def test_none(tvmir): assert tvmir.check(torch.neg, x).outputs[0][1] == -1
 def test_still_wrong(tvmir): tvmir.check(lambda x: torch.add(x, x, alpha=3), x)
+def test_raises(tvmir):
+    with pytest.raises(ConversionError): tvmir.check(torch.erfinv, x)
+def test_nn(tvmir): tvmir.check(tvm.relax.frontend.nn.SiLU(), x, reference=torch.nn.SiLU())
 def test_audited(): from_fx(torch.fx.symbolic_trace(lambda x: torch.sin(x)), [((4,), "float32")])
 """
 
@@ -58,27 +65,34 @@ def git(project):
 
 def effects(project):
     checks = json.loads(project.read("r.json"))["checks"]
-    return {check["test"].partition("::")[2]: check["effect"] for check in checks}
+    return {
+        check["test"].partition("::")[2]: check["effect"]
+        for check in checks
+        if check["name"] != "later"
+    }
 
 
 def test_each_check_gets_its_effect_and_only_broken_fails(project, git):
     project.write(TORCH, project.read(TORCH) + EDIT)
+    op = f"{FRONTEND}/nn/op.py"
+    project.write(op, project.read(op).replace("_op.nn.silu(", "_op.nn.relu("))
     project.write("snapshots/test_a/test_none.txt", "<<<<<<< never read\n")
     reports = "--tvm-report=r.json", "--tvm-report=r.md"
     run = project.run(*AGAINST, "--tvm-audit", *reports, fresh=True).expect(
-        "1 fixed, 2 broken, 2 changed, 2 with no effect",
+        "1 fixed, 3 broken, 2 changed, 4 with no effect",
         "broken: test_a.py::test_broken (right -> NumericsError)",
         "first wrong op: aten.sin",
         "reached by no case: _never_called (python/tvm/relax/frontend/torch/",
-        passed=5,
-        failed=2,
+        "no case ran its new line: _edited (",
+        passed=6,
+        failed=3,
         changed=["r.json", "r.md"],  # Nor anything under .git.
     )
     assert run.output.count("reached by no case") == 1
     assert effects(project) == {
-        **dict.fromkeys(["test_broken", "test_audited"], "broken"),
+        **dict.fromkeys(["test_broken", "test_audited", "test_nn"], "broken"),
         **dict.fromkeys(["test_changed[2]", "test_changed[3]"], "changed"),
-        **dict.fromkeys(["test_none", "test_still_wrong"], "none"),
+        **dict.fromkeys(["test_none", "test_still_wrong", "test_raises"], "none"),
         "test_fixed": "fixed",
     }
     markdown = project.read("r.md")

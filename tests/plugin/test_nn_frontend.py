@@ -188,3 +188,11 @@ def test_a_torch_module_gets_tensors_and_a_callable_what_was_given(check):
     assert check.passes(model, reference=torch.nn.ReLU())
     assert check.passes(model, x, reference=torch.nn.ReLU().forward)
     assert check.passes(model, x, reference=lambda x: x.astype("float32").clip(0))
+
+
+def test_an_int_that_the_method_branches_on_keeps_its_value(check):
+    class Switch(nn.Module):
+        def forward(self, x, k):
+            return x * 2 if k == 1 else x * 3
+
+    assert check.passes(Switch(), np.ones(3, "float32"), 1, reference=lambda x, k: x * 2)

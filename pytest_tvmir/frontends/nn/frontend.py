@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import inspect
+import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -22,6 +24,7 @@ from pytest_tvmir.frontends import signatures, twins, values
 from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.nn.weights import bound, portable_weights
+from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.effects import EffectsProgram
 from pytest_tvmir.ir.programs.modules import relax_program
@@ -104,12 +107,16 @@ class Nn(Frontend):
         return name
 
     def convert(self) -> Program:
+        # An int may be an axis, a count or a switch, which a symbolic size cannot stand for.
+        fixed = "spec" not in self.options and self._method.with_fixed_ints(self.samples)
         try:
-            module = self._export(self._method)
+            with _noting_branches() as branches:
+                module = self._export(self._method)
         except Exception:
-            # An int may be an axis or a count, which a symbolic size cannot stand for.
-            if "spec" in self.options or not (fixed := self._method.with_fixed_ints(self.samples)):
+            if not fixed:
                 raise
+            module = None
+        if fixed and (module is None or branches):
             module, self._method = self._export(fixed), fixed
         return relax_program(module, self._function, self._weights)
 
@@ -141,6 +148,27 @@ class Nn(Frontend):
 
 def _int_for_shape(parameter: Any, value: Any) -> Any:
     return value[0] if parameter.kind == "shape" else value
+
+
+@contextmanager
+def _noting_branches() -> Iterator[list[Any]]:
+    """`if size == 1` is simply False for a symbol. Gathers where the model's own code asks that."""
+    found, symbol = [], releases.tir.Var("size", "int64")
+
+    def noting(answer: Any) -> Any:
+        def noted(comparison: Any) -> Any:
+            is_own = not sys._getframe(1).f_globals["__name__"].startswith("tvm")
+            sides = comparison.a, comparison.b
+            if is_own and sum(isinstance(side, int | releases.tir.IntImm) for side in sides) == 1:
+                found.append(comparison)
+            return answer(comparison)
+
+        return noted
+
+    with ExitStack() as stack:
+        for kind in (type(symbol == 1), type(symbol != 1)):
+            stack.enter_context(mock.patch.object(kind, "__bool__", noting(kind.__bool__)))
+        yield found
 
 
 @contextmanager

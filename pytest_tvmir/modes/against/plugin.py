@@ -58,8 +58,8 @@ class Against:
 
     def _with_what_was_missed(self, run: RunRecord) -> RunRecord:
         reached = {label for check in run.checks for label in check.reached}
-        changed = changes.changed_functions(self._base.folder, self._checkout)
-        return replace(run, against=self._name, unreached=[f for f in changed if f not in reached])
+        unreached, lines = changes.missed(self._base.folder, self._checkout, reached)
+        return replace(run, against=self._name, unreached=unreached, unreached_lines=lines)
 
 
 AGAINST = pytest.StashKey[Against]()
