@@ -195,6 +195,11 @@ def test_a_nonfinite_sample_has_a_place_and_an_older_snapshot_gains_it(project):
     assert project.read(file) == whole
 
 
+def test_nan_in_another_operand_is_another_sample(project):
+    only(project, "addr")
+    project.bless("--tvm-sweep=opinfo", "--tvm-sweep-samples=1").assert_outcomes(xfailed=1)
+
+
 def test_through_fx_and_in_other_dtypes(project):
     only(project, "abs", "abs-float16", "abs-int64", "unique")
     project.bless("--tvm-sweep=opinfo-fx", "--tvm-sweep=opinfo-dtypes", "--tvm-sweep-samples=1")

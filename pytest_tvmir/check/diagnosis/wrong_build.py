@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pytest_tvmir.check.diagnosis.build_passes import follow_the_build
 from pytest_tvmir.check.runs import Runs
 from pytest_tvmir.core.failure import Blame, Culprit, Failure, Stage
+from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.passes import LeftOut
 from pytest_tvmir.ir.programs.base import Program
@@ -36,6 +37,8 @@ def wrong_build_pass(
         or runs.reference.case.is_expected(failure)
         or runs.supervisor.is_overdue
     ):
+        return None
+    if isinstance(failure.cause, Raised) and failure.cause.site is None:  # Our own objection.
         return None
     if is_right(lambda name: not (passes.is_wrapper(name) or _MAY_BE_NEEDED.search(name))) is False:
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -63,13 +64,15 @@ def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[Suit
 
 
 def _with_nonfinite_values(samples: Sequence[Any], taken: Sequence[int]) -> list[int]:
-    """The best sample that has NaN, or else an infinity, unless one like it is taken."""
+    """Up to two that have NaN, or else infinities, in other operands than those taken."""
     for test in (torch.isnan, torch.isinf):
-        if having := [
-            n for n, sample in enumerate(samples) if any(test(t).any() for t in _floats(sample))
-        ]:
-            (best,) = chosen([samples[n] for n in having], 1)
-            return [] if set(having) & set(taken) else [having[best]]
+        by_operands: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for index, sample in enumerate(samples):
+            if places := tuple(n for n, tensor in enumerate(_floats(sample)) if test(tensor).any()):
+                by_operands[places].append(index)
+        if by_operands:
+            lacking = [group for group in list(by_operands.values())[:2] if not {*group} & {*taken}]
+            return [group[chosen([samples[n] for n in group], 1)[0]] for group in lacking]
     return []
 
 
