@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
@@ -113,7 +114,10 @@ class PendingTest:
         """Fail the test at its end, so that one run shows the diffs of all its checks."""
         if not self.is_in_its_body or is_mentioned_by_the_test(_CATCHING):
             raise error
-        self._stale.append(error)
+        place = None  # So that the failure still points at the check's line.
+        for frame in _frames_of_the_test():
+            place = TracebackType(place, frame, frame.f_lasti, frame.f_lineno)
+        self._stale.append(error.with_traceback(place))
 
     @contextmanager
     def running_its_body(self) -> Iterator[None]:
@@ -131,7 +135,8 @@ class PendingTest:
         finally:
             self.is_in_its_body = False
         if self._stale:
-            raise type(self._stale[0])(self._all_stale()) from None
+            first = self._stale[0]
+            raise type(first)(self._all_stale()).with_traceback(first.__traceback__) from None
 
     def _all_stale(self) -> str:
         first, *others = self._stale
@@ -205,11 +210,16 @@ def terminal_style(config: pytest.Config) -> Style:
 
 def is_mentioned_by_the_test(names: set[str]) -> bool:
     """Tells whether the test's own code is ready for an error from the call itself."""
+    return any(names & {*frame.f_code.co_names} for frame in _frames_of_the_test())
+
+
+def _frames_of_the_test() -> list[FrameType]:
+    """The innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
-    own = itertools.takewhile(
-        lambda f: not f.f_globals.get("__name__", "").startswith("_pytest"), frames
+    below_pytest = itertools.takewhile(
+        lambda frame: not frame.f_globals.get("__name__", "").startswith("_pytest"), frames
     )
-    return any(names & {*f.f_code.co_names} for f in own if not is_ours(f.f_code.co_filename))
+    return [frame for frame in below_pytest if not is_ours(frame.f_code.co_filename)]
 
 
 def _skipped(reason: str) -> BaseException:
