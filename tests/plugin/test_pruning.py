@@ -110,7 +110,7 @@ def test_after_a_partial_run_it_refuses(littered, argument, why):
     ("body", "why"),
     [
         ("assert False", "not green"),
-        ("pytest.exit('', 0)", "cut short"),
+        ("pytest.exit('stop', 0)", "cut short"),
         ("raise KeyboardInterrupt", "cut short"),
     ],
 )
