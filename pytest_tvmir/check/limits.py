@@ -31,14 +31,14 @@ def limit_behind(failure: Failure, program: Program) -> OutOfReach | None:
     return None
 
 
-def require_worth_running(program: Program) -> None:
+def require_worth_running(program: Program, after: Program) -> None:
     """For IR that nobody chose to run."""
     try:
         if program.function_kind != "PrimFunc":  # TVM's own lowering leaves ill-formed TIR.
             program.check()
     except Exception:
         raise OutOfReach(Limit.ILL_FORMED, Limit.ILL_FORMED.value) from None
-    if not program.has_entry():
+    if not (program.has_entry() and after.has_entry()):
         raise OutOfReach(Limit.NO_FUNCTION, Limit.NO_FUNCTION.value)
     shapes = (leaf.sizes or () for leaf in leaves(program.parameters()) if leaf.kind == "tensor")
     if sum(math.prod(s for s in shape if isinstance(s, int)) for shape in shapes) > _MOST_ELEMENTS:

@@ -14,7 +14,6 @@ from pytest_tvmir.check.passes.frontend import Passes
 from pytest_tvmir.check.passes.module_before import ModuleBefore
 from pytest_tvmir.check.passes.pairing import doubt_of_the_inputs
 from pytest_tvmir.check.passes.stages import Applied, inner_label
-from pytest_tvmir.check.reference import Reference
 from pytest_tvmir.check.runs import Runs
 from pytest_tvmir.core.errors import (
     BuildError,
@@ -42,7 +41,7 @@ def with_blame(outcome: Outcome, frontend: Passes, runs: Runs) -> Outcome:
     called = runs.reference.frontend.program
     if first.kind is ConversionError and (fault := _fault_of_the_input(frontend)):
         first = fault
-    elif limit := _limit(first, frontend, runs.reference):
+    elif limit := _limit(first, frontend, runs):
         first = failure_of(limit)
     elif first.is_blamed_on(Blame.DRIFT):
         return outcome
@@ -61,11 +60,12 @@ def with_blame(outcome: Outcome, frontend: Passes, runs: Runs) -> Outcome:
     return replace(outcome, failures=(first, *others))
 
 
-def _limit(failure: Failure, frontend: Passes, reference: Reference) -> OutOfReach | None:
-    if failure.kind is BuildError and frontend.is_lowering_tir and not frontend.is_whole_pipeline:
+def _limit(failure: Failure, frontend: Passes, runs: Runs) -> OutOfReach | None:
+    reference = runs.reference
+    if _may_be_out_of_order(failure, frontend, runs):
         return OutOfReach(
             Limit.OUT_OF_ORDER,
-            f"the module after does not build. TVM runs {', '.join(sorted(frontend.under_test))} "
+            f"the module after fails. TVM runs {', '.join(sorted(frontend.under_test))} "
             "in the middle of its lowering, so that need not be a fault\n"
             + "\n".join(lines_of(failure))
             + '\nApply the passes that come before, too, or pass unverified="reason".',
@@ -81,6 +81,20 @@ def _limit(failure: Failure, frontend: Passes, reference: Reference) -> OutOfRea
         text = "with the module before, which is slow too, it ran past the limit (--tvm-timeout)"
         return OutOfReach(Limit.TOO_LARGE, text)
     return reference.undefined(reference.samples[failure.sample])
+
+
+def _may_be_out_of_order(failure: Failure, frontend: Passes, runs: Runs) -> bool:
+    before = runs.reference.frontend.program
+    if not (frontend.is_lowering_tir and before and failure.target) or frontend.is_whole_pipeline:
+        return False
+    if failure.kind is BuildError:
+        return True
+    # A lowering pass is right if it is so where the build has it.
+    if not all("Lower" in name for name in frontend.under_test):
+        return False
+    used = follow_the_build(before, runs.target_like(failure, before), runs.supervisor)[0]
+    is_a_step = frontend.under_test <= set(used) or runs.supervisor.is_overdue
+    return is_a_step and runs.is_right(before, failure) is not False
 
 
 def _subject(failure: Failure, frontend: Passes, runs: Runs) -> Subject:

@@ -75,7 +75,7 @@ class Passes(HandBuilt):
         self.after, self.printed_after = program.module, printed
         self.program = self._choose_function()
         if self.case.seeks_doubts:
-            require_worth_running(self.program)
+            require_worth_running(self.program, self.called_like(self.program))
         elif not (self.case.unverified or printed.functions) and self.changes:
             label = self.changes[-1].label
             cause = f"{label} removed every function"

@@ -26,6 +26,7 @@ from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.torch.export_graph import ExportGraph, as_imported, converters
 from pytest_tvmir.frontends.torch.internals import (
+    forget_example_inputs,
     recording_user_lines,
     warm_up_decompositions,
     with_own_graph,
@@ -76,7 +77,7 @@ class TorchExport(TorchFrontend, Diagnosable):
             exported = torch.export.export(
                 module, args, kwargs, dynamic_shapes=shapes, strict=False
             )
-        exported.example_inputs = None  # They are copies, and may be large.
+        forget_example_inputs(exported)  # They are copies, and may be large.
         for index, sample in enumerate(self.samples[1:]):
             _require_fit(exported, sample, f"more_inputs[{index}]")
         return exported

@@ -46,6 +46,10 @@ def with_graph(exported: ExportedProgram, graph: fx.Graph, outputs: Sequence[fx.
     return exported
 
 
+def forget_example_inputs(exported: ExportedProgram) -> None:
+    exported._example_inputs = None  # The property of torch 2.6 refuses None.
+
+
 def with_own_graph(exported: ExportedProgram) -> ExportedProgram:
     graph = copy.deepcopy(exported.graph)
     for node, original in zip(graph.nodes, exported.graph.nodes, strict=True):
