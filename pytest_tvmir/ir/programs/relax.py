@@ -85,7 +85,8 @@ class RelaxProgram(Program):
 
     def why_undefined(self, arguments: Sequence[Any]) -> str | None:
         for node in walk(self.module[self.entry_name()].body):
-            callee: Any = node["args"][0] if op_name(node) == "call_tir" else None
+            is_tir_call = op_name(node) == "call_tir"
+            callee: Any = node["args"][0] if is_tir_call else node["op"]
             if kind_of(callee) == "GlobalVar" and _is_a_stub(self.module[callee.name_hint]):
                 return f"calls {callee.name_hint}, which does not write its result"
         return None
