@@ -16,13 +16,13 @@ import numpy as np
 import pytest
 from measuring import finish, report
 from mutations import mutants
+from pytest_tvmir.check.comparer import Comparer
+from pytest_tvmir.check.trial import Trial
 
 from pytest_tvmir import BuildError
-from pytest_tvmir.check.comparer import Comparer
-from pytest_tvmir.check.execution import execute
-from pytest_tvmir.check.probes.edges import edge_values, usable_constants
-from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.check.trial import Trial
+from pytest_tvmir.check.inputs.edges import edge_values, usable_constants
+from pytest_tvmir.check.running.execution import execute
+from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import LLVM

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,9 +31,7 @@ class Case:
     passes: Any = None
     """If given, the model is IR to which they are applied."""
     imported: Any = None
-    """The module that the importer has made of the model, if a test has called it already."""
-    call_importer: Callable[[], Any] | None = None
-    """Repeats a test's own call, with whichever version of the importer is in use."""
+    """The importer's result, if a test has called the importer already."""
     frontends: Sequence[Any] = ()
     """The classes to choose from, in the order in which they are asked."""
     seed: str = ""
@@ -42,8 +39,8 @@ class Case:
     """Text that is known to be right, so that IR which prints as it need not run."""
     is_expected: Callable[[Failure], bool] = lambda failure: False
     """Says which failures need no diagnosis."""
-    seeks_doubts: bool = False
-    """Whether to look for randomness before converting, and for drift in expected failures."""
+    is_generated: bool = False
+    """Whether a sweep or an audit made it. Nobody chose it, so it may be random or huge."""
 
     @property
     def has_fixed_reference(self) -> bool:
@@ -52,15 +49,6 @@ class Case:
     @property
     def needs_made_inputs(self) -> bool:
         return not (self.inputs or self.kwargs or self.has_fixed_reference or self.unverified)
-
-
-@dataclass(frozen=True)
-class Base:
-    """Another version of the frontends, to compare with."""
-
-    in_use: Callable[[], AbstractContextManager[None]]
-    reached: set[str]
-    """The changed functions of the usual version add their names to it as they are called."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""The only code that says what passes, and what may be written."""
+"""The only code that says what passes, fails, xfails or is written, in every mode.
+
+`decide` gives the verdict of one case. `decide_samples` joins the verdicts that share a snapshot
+in a sweep, and `decide_test` joins all the verdicts of a test into the way that the test ends.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from pytest_tvmir.core.entries import BugLine, Entry, Stored, one_line
-from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.entries import BugLine, Entry, Stored, not_run_line, one_line
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.format_1 import as_format_1_had_it
 from pytest_tvmir.core.known_bugs import AT_RUN_TIME, KnownBug
-from pytest_tvmir.core.outcome import Doubt, Outcome, Pair
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.status import Status
 from pytest_tvmir.core.targets import Target
 
 
@@ -25,20 +30,31 @@ class Update(Enum):
 
 @dataclass(frozen=True)
 class Policy:
-    """All that the fixture, the sweeps and the audit differ in."""
+    """The ways in which the fixture, the sweeps and the audits differ."""
 
-    excused: frozenset[Doubt] = frozenset()
-    """With one of these a case is not judged. With any other, its failures count."""
+    excused: frozenset[Reason] = frozenset()
+    """A case that is inconclusive for one of these is not judged. Otherwise its failures count."""
     records_failures: bool = False
-    """Whether a failure becomes a known bug, unless the stored entry is right."""
+    """Whether a failure is stored as a known bug, unless the stored entry is right."""
+    needs_every_target: bool = True
+    """Whether a target with no device keeps the test from passing."""
     update: Update | None = None
     """None if the entry is not to be compared with the stored one."""
 
 
+# Each of these has a state of its own.
+_NOTHING_TO_RUN = {
+    Reason.UNVERIFIED: "unverified",
+    Reason.UNCHANGED: "unchanged",
+    Reason.NO_DEVICE: "no device",
+}
 FIXTURE = Policy(update=Update.NONE)
 # A suite's own inputs are meant to be handled, whatever they hold.
-SWEEP = Policy(frozenset(Doubt) - {Doubt.NONFINITE_INPUTS, Doubt.WEAK}, records_failures=True)
-AUDIT = Policy(frozenset(Doubt))
+SWEEP = Policy(
+    frozenset(Reason) - {*_NOTHING_TO_RUN, Reason.NONFINITE_INPUTS, Reason.WEAK},
+    records_failures=True,
+)
+AUDIT = Policy(frozenset(Reason) - {Reason.UNVERIFIED, Reason.UNCHANGED}, needs_every_target=False)
 
 
 class State(Enum):
@@ -55,14 +71,17 @@ class State(Enum):
 
 
 class Objection(Enum):
-    """Why a case fails."""
+    """Why a case or a test fails."""
 
     WRONG = auto()
     NO_LONGER_RIGHT = auto()
     BUG_SHOWS_OTHERWISE = auto()
     UNUSABLE_SNAPSHOT = auto()
     OTHER_SNAPSHOT = auto()
-    """It is missing, or differs."""
+    """The snapshot is missing, or differs."""
+    BUG_IS_GONE = auto()
+    DEVICE_REQUIRED = auto()
+    PLUGIN_BUG = auto()
 
 
 SNAPSHOT_OBJECTIONS = (Objection.UNUSABLE_SNAPSHOT, Objection.OTHER_SNAPSHOT)
@@ -75,12 +94,15 @@ class Verdict:
     """What the snapshot is to say of the case."""
     objection: Objection | None = None
     failures: tuple[Failure, ...] = ()
-    """Those that fail the case, or else those that are excused."""
-    doubt: Doubt | None = None
+    """The failures that fail the case, or else those that are excused."""
+    reason: Reason | None = None
     bugs: tuple[KnownBug, ...] = ()
     """The known bugs that showed."""
+    matched: tuple[Target, ...] = ()
+    not_run: tuple[str, ...] = ()
+    """What was asked for and did not happen. The test cannot pass with any."""
     is_checked: bool = True
-    """Whether what the entry says of the IR has been seen. Not where no target has a device."""
+    """Whether a run has confirmed what the entry says. It is False if no target has a device."""
     agrees: bool = False
     """Whether the stored entry says the same, as far as it says anything."""
     differs: bool = False
@@ -89,15 +111,38 @@ class Verdict:
     """Whether the entry is to be stored, once its test has ended well."""
 
 
+class Action(Enum):
+    PASS = auto()
+    FAIL = auto()
+    XFAIL = auto()
+    SKIP = auto()
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a test ends."""
+
+    action: Action
+    objection: Objection | None = None
+    bugs: tuple[KnownBug, ...] = ()
+    """The known bugs that showed, or the one that is gone."""
+    not_run: tuple[str, ...] = ()
+
+
 def decide(
     outcome: Outcome, stored: Stored, known_bugs: Sequence[KnownBug], policy: Policy
 ) -> Verdict:
-    if outcome.doubt in policy.excused:
+    status = outcome.status
+    if status.reason in policy.excused:
         verdict = _not_judged(outcome, stored, policy)
+    elif status.reason is Reason.UNAVAILABLE:
+        return Verdict(State.SKIPPED, Entry(), reason=status.reason)
     elif policy.records_failures:
         verdict = _recorded(outcome, stored)
     else:
         verdict = _judged(outcome, stored, known_bugs)
+    not_run = tuple(status.not_run.values()) if policy.needs_every_target else ()
+    verdict = replace(verdict, matched=status.matched, not_run=not_run)
     was_right = policy.records_failures and stored.is_right and not stored.is_another_releases
     if was_right and not verdict.entry.is_right:
         return replace(verdict, state=State.FAILED, objection=Objection.NO_LONGER_RIGHT)
@@ -109,13 +154,13 @@ def decide(
 
 def decide_samples(
     verdicts: Mapping[str, Verdict],
-    whole: Outcome,
+    text: str,
     stored: Stored,
     stored_labels: Iterable[str],
     update: Update,
 ) -> Verdict:
-    """For a snapshot with several samples: `whole` has its text, and `verdicts` are by label."""
-    entry = Entry(whole.text or "", unverified=whole.unverified)
+    """Join the verdicts of an operator's samples, by label. `text` is their common snapshot."""
+    entry = Entry(text, unverified=None if verdicts else "it has no samples")
     if objections := [verdict.objection for verdict in verdicts.values() if verdict.objection]:
         failures = tuple(
             replace(failure, sweep_sample=label)
@@ -125,105 +170,85 @@ def decide_samples(
         is_regression = Objection.NO_LONGER_RIGHT in objections
         objection = Objection.NO_LONGER_RIGHT if is_regression else Objection.WRONG
         return Verdict(State.FAILED, entry, objection, failures)
-    entries = [verdict.entry for verdict in verdicts.values()]
-    if any(entry.bugs for entry in entries):
+    samples = list(verdicts.values())
+    recorded = sorted({bug.description for sample in samples for bug in sample.entry.bugs})
+    if recorded:
         state = State.KNOWN_BUG
     else:
-        state = State.PASSED if any(entry.is_right for entry in entries) else State.UNVERIFIED
-    is_checked = all(verdict.is_checked for verdict in verdicts.values())
-    agrees = list(verdicts) == list(stored_labels) and all(v.agrees for v in verdicts.values())
-    verdict = Verdict(state, entry, is_checked=is_checked, agrees=agrees and bool(verdicts))
+        state = State.PASSED if any(s.entry.is_right for s in samples) else State.UNVERIFIED
+    has_same_labels = bool(samples) and list(verdicts) == list(stored_labels)
+    verdict = Verdict(
+        state,
+        entry,
+        bugs=(KnownBug(", ".join(recorded)),) if recorded else (),
+        matched=tuple(dict.fromkeys(target for s in samples for target in s.matched)),
+        not_run=tuple(dict.fromkeys(what for s in samples for what in s.not_run)),
+        is_checked=all(sample.is_checked for sample in samples),
+        agrees=has_same_labels and all(sample.agrees for sample in samples),
+    )
     return _compared(verdict, stored, update)
 
 
-class Effect(Enum):
-    """What a change does to a check, the gravest first. The values are the JSON report's."""
-
-    BROKEN = "broken"
-    FIXED = "fixed"
-    CHANGED = "changed"
-    NONE = "none"
-
-
-def effect_of(pair: Pair) -> Effect:
-    """Each target counts by itself, as one may have been wrong all along."""
-    if pair.is_alike:
-        return Effect.NONE
-    if not pair.has_base:
-        is_wrong = pair.change.failures and pair.change.doubt not in SWEEP.excused
-        return Effect.BROKEN if is_wrong else Effect.CHANGED
-    was_right, is_right = set(pair.base.matched), set(pair.change.matched)
-    if was_right - is_right and pair.change.failures:
-        return Effect.BROKEN
-    was_wrong = pair.base.failures and pair.base.doubt not in SWEEP.excused
-    return Effect.FIXED if was_wrong and is_right - was_right else Effect.CHANGED
-
-
-def effect_on_a_snapshot(verdict: Verdict, stored: Stored) -> Effect | None:
-    """With the stored entry as the base. None if there is none."""
-    if stored.entry is None:
-        return None
-    is_wrong = bool(verdict.failures) and verdict.failures[0].kind is not SourceError
-    if stored.is_right and (is_wrong or verdict.objection is Objection.NO_LONGER_RIGHT):
-        return Effect.BROKEN
-    if (
-        not stored.is_right
-        and verdict.entry.is_right
-        and verdict.is_checked
-        and not verdict.failures
-    ):
-        return Effect.FIXED
-    return Effect.NONE if verdict.agrees and verdict.entry.ir == stored.entry.ir else Effect.CHANGED
-
-
-def gravest(effects: Iterable[Effect | None]) -> Effect | None:
-    return min(filter(None, effects), key=list(Effect).index, default=None)
+def decide_test(
+    verdicts: Sequence[Verdict], known_bugs: Sequence[KnownBug], requires_device: bool
+) -> Ending:
+    """Say how a test ends, given the verdicts that have not raised an error in its body."""
+    if objection := next((v.objection for v in verdicts if v.objection), None):
+        return Ending(Action.FAIL, objection)
+    not_run = tuple(dict.fromkeys(what for verdict in verdicts for what in verdict.not_run))
+    if not_run and requires_device:
+        return Ending(Action.FAIL, Objection.DEVICE_REQUIRED, not_run=not_run)
+    # A failure that a sweep has only recorded says less than a target that did not run.
+    shown = tuple(bug for v in verdicts for bug in v.bugs if bug in known_bugs or not not_run)
+    if shown:
+        return Ending(Action.XFAIL, bugs=shown)
+    matched = [target for verdict in verdicts for target in verdict.matched]
+    for bug in known_bugs:
+        had_its_chance = any(map(bug.is_on, matched)) or (bug.target is None and not not_run)
+        if had_its_chance:
+            return Ending(Action.FAIL, Objection.BUG_IS_GONE, (bug,))
+    return Ending(Action.SKIP if not_run else Action.PASS, not_run=not_run)
 
 
 def is_expected(failure: Failure, stored: Stored, known_bugs: Sequence[KnownBug]) -> bool:
-    """Whether a known bug excuses it, so that it needs no diagnosis."""
+    """Say whether a known bug excuses a failure, which then needs no diagnosis."""
     return any(
         bug.explains(failure) and not _shows_otherwise(bug, [failure], stored) for bug in known_bugs
     )
 
 
-def gone_bug(
-    known_bugs: Sequence[KnownBug], matched: Sequence[Target], has_skipped_targets: bool
-) -> KnownBug | None:
-    """For a test that ended with no bug showing: one that had its chance to."""
-    for bug in known_bugs:
-        if any(map(bug.is_on, matched)) or (bug.target is None and not has_skipped_targets):
-            return bug
-    return None
-
-
 def _not_judged(outcome: Outcome, stored: Stored, policy: Policy) -> Verdict:
-    assert outcome.doubt is not None
-    if policy.records_failures and _is_right_somewhere(outcome):
-        return _recorded(replace(outcome, failures=(), doubt=None), stored)
-    keeps_ir = outcome.doubt in (Doubt.TIES, Doubt.DRIFT)
-    entry = Entry(outcome.text or "" if keeps_ir else "", unverified=outcome.doubt.value)
-    return Verdict(State.NOT_JUDGED, entry, failures=outcome.failures, doubt=outcome.doubt)
+    status, text = outcome.status, outcome.text or ""
+    assert status.reason is not None
+    if policy.records_failures and _is_right_somewhere(status):
+        return Verdict(_plain_state(status), Entry(text))
+    keeps_ir = status.reason in (Reason.TIES, Reason.DRIFT)
+    entry = Entry(text if keeps_ir else "", unverified=status.reason.value)
+    return Verdict(State.NOT_JUDGED, entry, failures=status.failures, reason=status.reason)
 
 
 def _judged(outcome: Outcome, stored: Stored, known_bugs: Sequence[KnownBug]) -> Verdict:
-    text, failures = outcome.text or "", outcome.failures
+    status, text = outcome.status, outcome.text or ""
+    failures: tuple[Failure, ...] = status.failures
     if new := tuple(f for f in failures if not any(bug.explains(f) for bug in known_bugs)):
-        return Verdict(State.FAILED, Entry(text), Objection.WRONG, new, outcome.doubt)
-    is_checked = bool(outcome.matched or failures or outcome.unverified or outcome.is_unchanged)
+        return Verdict(State.FAILED, Entry(text), Objection.WRONG, new, status.reason)
+    is_checked = status.reason is not Reason.NO_DEVICE
     showing = tuple(bug for bug in known_bugs if any(map(bug.explains, failures)))
-    # A bug of one target heads the snapshot on all, since they share it. With nothing run, a bug
-    # is taken to be where the snapshot says it is.
+    # All targets share the snapshot, so it names a bug of one target on the others too. If
+    # nothing ran, a bug that the snapshot names is presumed to be there still.
     is_presumed = not is_checked and bool(stored.entry and stored.entry.bugs)
     heading = [bug for bug in known_bugs if bug in showing or bug.target or is_presumed]
     lines = tuple(_bug_line(bug, failures, stored) for bug in heading)
-    not_run = tuple(one_line(f"{name} ({why})") for name, why in outcome.functions_not_run.items())
-    if outcome.is_unchanged and stored.entry:
+    not_run = tuple(
+        not_run_line(name, reason, outcome.entry_function)
+        for name, reason in outcome.functions_not_run.items()
+    )
+    if status.reason is Reason.UNCHANGED and stored.entry:
         not_run = stored.entry.not_run
     entry = Entry(text, lines, outcome.unverified and one_line(outcome.unverified), not_run)
     if changed := tuple(bug for bug in showing if _shows_otherwise(bug, failures, stored)):
         return Verdict(State.FAILED, entry, Objection.BUG_SHOWS_OTHERWISE, failures, bugs=changed)
-    state = State.KNOWN_BUG if showing else _plain_state(outcome)
+    state = State.KNOWN_BUG if showing else _plain_state(status)
     return Verdict(state, entry, failures=failures, bugs=showing, is_checked=is_checked)
 
 
@@ -240,12 +265,14 @@ def _shows_otherwise(bug: KnownBug, failures: Sequence[Failure], stored: Stored)
 
 
 def _recorded(outcome: Outcome, stored: Stored) -> Verdict:
-    text, failures = outcome.text or "", outcome.failures
-    if _is_right_somewhere(outcome):
-        # The snapshot is the same for all targets and probes, so what only they find fails.
+    status, text = outcome.status, outcome.text or ""
+    failures: tuple[Failure, ...] = status.failures
+    if _is_right_somewhere(status):
+        # The snapshot is the same for all targets and probes, so it cannot record what only one
+        # of them finds.
         if failures:
-            return Verdict(State.FAILED, Entry(text), Objection.WRONG, failures, outcome.doubt)
-        return Verdict(_plain_state(outcome), Entry(text))
+            return Verdict(State.FAILED, Entry(text), Objection.WRONG, failures, status.reason)
+        return Verdict(_plain_state(status), Entry(text))
     if not failures:  # No target has a device.
         return Verdict(State.NO_DEVICE, replace(stored.entry or Entry(), ir=text), is_checked=False)
     first = next(failure for failure in failures if not failure.is_from_probe)
@@ -267,8 +294,12 @@ def _compared(verdict: Verdict, stored: Stored, update: Update) -> Verdict:
     may_write = update is Update.ALL or (update is Update.NEW and stored.entry is None)
     if verdict.agrees and not (may_write and verdict.is_checked):
         return verdict
+    if may_write and verdict.is_checked:
+        return replace(verdict, differs=True, writes=True)
     if may_write:
-        return replace(verdict, differs=True, writes=verdict.is_checked)
+        state = "the snapshot differs" if stored.entry else "there is no snapshot yet"
+        unblessed = f"{state}, and the IR was not blessed, as no target ran"
+        return replace(verdict, differs=True, not_run=(*verdict.not_run, unblessed))
     return replace(verdict, state=State.FAILED, objection=Objection.OTHER_SNAPSHOT, differs=True)
 
 
@@ -281,14 +312,12 @@ def _agrees(entry: Entry, stored: Stored) -> bool:
     return (as_format_1_had_it(entry, old) if stored.is_format_1 else entry) == old
 
 
-def _plain_state(outcome: Outcome) -> State:
-    if outcome.unverified:
-        return State.UNVERIFIED
-    if outcome.is_unchanged:
-        return State.UNCHANGED
-    return State.NO_DEVICE if outcome.not_run or not outcome.matched else State.PASSED
+def _plain_state(status: Status) -> State:
+    if status.reason in _NOTHING_TO_RUN:
+        return State(_NOTHING_TO_RUN[status.reason])
+    return State.NO_DEVICE if status.not_run else State.PASSED
 
 
-def _is_right_somewhere(outcome: Outcome) -> bool:
-    only_probes_fail = bool(outcome.failures) and all(f.is_from_probe for f in outcome.failures)
-    return bool(outcome.matched) or outcome.is_unchanged or only_probes_fail
+def _is_right_somewhere(status: Status) -> bool:
+    only_probes_fail = bool(status.failures) and all(f.is_from_probe for f in status.failures)
+    return bool(status.matched) or status.reason is Reason.UNCHANGED or only_probes_fail

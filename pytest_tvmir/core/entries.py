@@ -5,10 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_tvmir.core.reasons import Reason
+
+_NOT_RUN_WORDS = {
+    Reason.NOT_THE_ENTRY: "the inputs are for {entry}",
+    Reason.OTHER_PARAMETERS: "the passes changed its parameters",
+    Reason.NEEDS_THE_PASSES: "it cannot be built without the passes, so it has no reference",
+    Reason.DOES_NOT_RUN: "it does not run before the passes",
+}
+
 
 def one_line(text: str) -> str:
-    """Any text as a header can hold it."""
+    """Put any text into a form that a header line can hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+
+
+def not_run_line(function: str, reason: Reason, entry: str | None) -> str:
+    why = _NOT_RUN_WORDS.get(reason, reason.value).format(entry=entry)
+    return one_line(f"{function} ({why})")
 
 
 class BugLine(NamedTuple):

@@ -1,9 +1,15 @@
 """The ways in which a check fails. `__module__` makes tracebacks show the public name."""
 
-from enum import Enum
+from __future__ import annotations
+
+import traceback
 
 
-class CheckError(AssertionError):
+class Classified(Exception):
+    """The plugin knows whose fault this is, so no handler on the way up may restate it."""
+
+
+class CheckError(Classified, AssertionError):
     """A check failed."""
 
     __module__ = "pytest_tvmir"
@@ -57,37 +63,19 @@ class WeakCheckWarning(UserWarning):
     __module__ = "pytest_tvmir"
 
 
-class Limit(Enum):
-    """Why IR cannot be judged, though TVM may be right. The audit counts by these."""
-
-    NO_FUNCTION = "it has no function whose results can be compared"
-    NO_INPUTS = "its inputs cannot be made"
-    ILL_FORMED = "the module before is ill formed"
-    DOES_NOT_RUN = "the module before does not run"
-    UNDEFINED = "the result of the module before is undefined"
-    NEEDS_THE_PASSES = "the build cannot do without the pass"
-    OUT_OF_ORDER = "the build cannot start from what the pass has lowered"
-    MISSING_FUNCTION = "it calls a function that this TVM lacks"
-    OTHER_DEVICE = "it is for another device"
-    SIGNATURE = "the new inputs cannot be derived from the old"
-    NO_TARGET = "no target here can run it"
-    TOO_LARGE = "it is too large or too slow"
+class UsageError(Classified, ValueError):
+    """The check cannot be made as asked. It is no CheckError, so no known bug excuses it."""
 
 
-class OutOfReach(SourceError):
-    """A SourceError for one of the limits."""
-
-    def __init__(self, limit: Limit, text: str) -> None:
-        super().__init__(limit, text)
-        self.limit = limit
-
-    def __str__(self) -> str:
-        return str(self.args[1])
+class Unavailable(Classified):
+    """This TVM, or the plugin, lacks what a check or a target needs. The test is skipped."""
 
 
-class UsageError(ValueError):
-    """The check cannot be made as asked. Not a CheckError, so that no known bug excuses it."""
+class PluginError(Classified, RuntimeError):
+    """The plugin has a bug. That says nothing about TVM or the test."""
 
-
-class Unavailable(Exception):
-    """This TVM, or the plugin, lacks what a check or a target needs. That is a skip."""
+    @classmethod
+    def caused_by(cls, error: BaseException) -> PluginError:
+        summary = traceback.format_exception_only(error)[0].partition("\n")[0]
+        trace = "".join(traceback.format_exception(error))
+        return cls(f"this is a bug in pytest-tvmir, and no verdict on TVM: {summary}\n{trace}")

@@ -6,9 +6,18 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from pytest_tvmir.core.errors import CheckError, Limit, NumericsError, OutOfReach, SourceError
+from pytest_tvmir.core.errors import (
+    BuildError,
+    CheckError,
+    Classified,
+    ConversionError,
+    ExecutionError,
+    NumericsError,
+    SourceError,
+)
+from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.core.locations import Frame
-from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import Target
 
@@ -25,12 +34,24 @@ class Stage(Enum):
     COMPARE = auto()
 
 
+_ERROR_OF_STAGE: dict[Stage, type[CheckError]] = {
+    Stage.SOURCE: SourceError,
+    Stage.IMPORT: ConversionError,
+    Stage.PASS: ConversionError,
+    Stage.WELL_FORMED: ConversionError,
+    Stage.BUILD: BuildError,
+    Stage.LOAD: ExecutionError,
+    Stage.RUN: ExecutionError,
+    Stage.COMPARE: NumericsError,
+}
+
+
 @dataclass(frozen=True)
 class Step:
     """What a check is doing."""
 
     stage: Stage
-    subject: str = ""
+    name: str = ""
     """The frontend that imports, the pass that is applied, or the reference to compare with."""
     target: Target | None = None
     sample: SampleId = FIRST
@@ -57,12 +78,6 @@ class BadKernel:
     source: Attachment
 
 
-class Ties(Enum):
-    """The cause of a failure that may be no more than another order of equal elements."""
-
-    UNDECIDED = auto()
-
-
 class Aspect(Enum):
     SHAPE = "shape"
     DTYPE = "dtype"
@@ -83,7 +98,7 @@ class Mismatch:
 
 
 class Blame(Enum):
-    """Where diagnosis has led."""
+    """What the diagnosis found to be at fault."""
 
     OP = auto()
     PASS = auto()
@@ -112,12 +127,14 @@ class Blame(Enum):
 class Culprit:
     blame: Blame
     name: str | None = None
-    """The op or the pass, what stopped the search, or for drift the dtype that passes chose."""
+    """The op or the pass. For drift, it is the narrow dtype that the passes chose."""
     alone: Mismatch | None = None
     """How the op's result differs on the operands that TVM had."""
     drops_a_write: bool = False
     passing_atol: float | None = None
-    """For drift, the least that covers it."""
+    """For drift, the least `atol` under which the check would pass."""
+    stopped_by: Failure | None = None
+    """Why the search itself failed."""
 
 
 @dataclass(frozen=True)
@@ -133,20 +150,24 @@ class Attachment:
 class Failure:
     kind: type[CheckError]
     stage: Stage
-    subject: str = ""
+    step_name: str = ""
     target: Target | None = None
     sample: SampleId = FIRST
-    cause: Raised | Death | BadKernel | Ties | str | None = None
-    """A string is the words of one of our own errors."""
+    cause: Raised | Death | BadKernel | str | None = None
+    """A string is the message of one of the plugin's own errors."""
     mismatch: Mismatch | None = None
     culprit: Culprit | None = None
     repro: Attachment | None = None
     """A standalone script that fails in the same way."""
     function: str | None = None
-    """Set where it is not the function that the test's inputs are for."""
+    """Set if the failure is in another function than the one that the test's inputs are for."""
     buffer: str | None = None
     """The name of the first wrong output of a PrimFunc."""
-    limit: Limit | None = None
+    reason: Reason | None = None
+    """Set if this failure shows that the check cannot be judged, and not that TVM is wrong."""
+    because: Failure | None = None
+    """Another failure that explains this one."""
+    advice: str | None = None
     caveat: str | None = None
     """Why the reference may be the one that is wrong."""
     missing_ops: tuple[str, ...] = ()
@@ -160,8 +181,9 @@ class Failure:
     """Which of a test's calls an audit found it in."""
 
     @classmethod
-    def at(cls, step: Step, kind: type[CheckError], **fields: Any) -> Failure:
-        return cls(kind, step.stage, step.subject, step.target, step.sample, **fields)
+    def at(cls, step: Step, kind: type[CheckError] | None = None, **fields: Any) -> Failure:
+        kind = kind or _ERROR_OF_STAGE[step.stage]
+        return cls(kind, step.stage, step.name, step.target, step.sample, **fields)
 
     @property
     def is_in_values(self) -> bool:
@@ -178,18 +200,42 @@ class Failure:
         return self.culprit.name if self.culprit and self.culprit.blame in blames else None
 
 
-class Failed(Exception):
-    """Carries a Failure up the stack, and out of a child."""
+class Failed(Classified):
+    """Carries a Failure up the stack, and out of a child process."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)
         self.failure = failure
 
 
-def failure_of(error: Failed | CheckError) -> Failure:
-    if isinstance(error, Failed):
+class CannotJudge(SourceError):
+    """Ends a check as inconclusive. A test sees it as a plain SourceError."""
+
+    def __init__(
+        self,
+        reason: Reason,
+        text: str | None = None,
+        advice: str | None = None,
+        because: Failure | None = None,
+    ) -> None:
+        super().__init__(reason, text, advice, because)
+        self.reason = reason
+        self.failure = Failure(
+            SourceError,
+            Stage.SOURCE,
+            cause=text or reason.value,
+            reason=reason,
+            because=because,
+            advice=advice,
+        )
+
+    def __str__(self) -> str:
+        return str(self.failure.cause)
+
+
+def failure_of(error: Exception) -> Failure:
+    if isinstance(error, Failed | CannotJudge):
         return error.failure
-    if isinstance(error, OutOfReach):
-        return Failure(SourceError, Stage.SOURCE, cause=str(error), limit=error.limit)
-    stage = Stage.SOURCE if isinstance(error, SourceError) else Stage.IMPORT
-    return Failure(type(error), stage, cause=str(error))
+    kind = type(error) if isinstance(error, CheckError) else SourceError
+    stage = Stage.SOURCE if issubclass(kind, SourceError) else Stage.IMPORT
+    return Failure(kind, stage, cause=str(error))

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from pytest_tvmir.core.entries import BugLine, Entry
-from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.reasons import Reason
 
 _NAMES = re.compile(r'(?<=weight\()"(?:[^"\\]|\\.)*"(?: \| "(?:[^"\\]|\\.)*")*')
 
@@ -16,8 +16,8 @@ def as_format_1_had_it(entry: Entry, old: Entry) -> Entry:
     ir = old.ir if _differs_in_weight_names_alone(old.ir, entry.ir) else entry.ir
     entry = replace(entry, ir=ir, not_run=())
     # Sweeps did not judge ties, and took drift for a bug.
-    was_not_judged = old.unverified == Doubt.TIES.value
-    was_blamed = entry.unverified == Doubt.DRIFT.value and old.bugs == (BugLine("NumericsError"),)
+    was_not_judged = old.unverified == Reason.TIES.value
+    was_blamed = entry.unverified == Reason.DRIFT.value and old.bugs == (BugLine("NumericsError"),)
     return old if (was_not_judged or was_blamed) and ir == old.ir else entry
 
 

@@ -14,7 +14,7 @@ from pytest_tvmir.core.errors import (
     SourceError,
 )
 from pytest_tvmir.core.failure import Aspect, BadKernel, Failure, Mismatch
-from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 
 # A read outside a buffer gives any of these, and another the next time.

@@ -31,9 +31,13 @@ def frames_of(error: BaseException) -> tuple[Frame, ...]:
     return tuple(Frame(f.filename, f.lineno, f.name) for f in frames[-_FRAMES:])
 
 
+def is_in_the_plugin(filename: str) -> bool:
+    return Path(filename).is_relative_to(_PLUGIN)
+
+
 def is_ours(filename: str) -> bool:
-    """The plugin's own code, or a script of its making."""
-    return filename == REPRO_FILE or Path(filename).is_relative_to(_PLUGIN)
+    """Say whether a file is the plugin's own code, or a script that the plugin wrote."""
+    return filename == REPRO_FILE or is_in_the_plugin(filename)
 
 
 @functools.cache

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.frontends.script_start import ScriptStart
+from pytest_tvmir.tensors.comparison import Array
 
 Observed = Mapping[str, list[Any]]
 """TVM's flat outputs for each value of the graph."""
@@ -31,8 +31,6 @@ class Replayed:
 
 
 Matches = Callable[[Sequence[Any]], bool]
-Script = dict[Stage, str]
-"""A standalone repro in parts, so that a failure can be told by where it happens."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,8 @@ class Part:
     """Some ops of a graph, ready to be written out for any values of their inputs."""
 
     inputs: Sequence[Array]
-    write: Callable[[Sequence[Array], int, Failure, Tolerance], Script]
-    """Takes inputs, the most elements to spell out for a tensor, the failure and a tolerance."""
+    write: Callable[[Sequence[Array], int, bool], ScriptStart]
+    """Takes inputs, the most elements to spell out for a tensor, and whether to compare outputs."""
 
 
 class Graph(ABC):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.core.errors import ConversionError, UsageError
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import failing_as
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.frontends import twins
+from pytest_tvmir.frontends import torch_reference
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
@@ -25,8 +25,15 @@ class HandBuilt(Frontend):
         case = self.case
         if case.options:
             raise UsageError(f"options= does not apply to the {self.name} frontend")
-        count, twin = len(case.inputs) + len(case.kwargs), twins.module_of(case.reference)
-        fill = None if twin is None else lambda named: twins.weights_for(named, twin)
+        count, torch_module = (
+            len(case.inputs) + len(case.kwargs),
+            torch_reference.module_of(case.reference),
+        )
+        fill = (
+            None
+            if torch_module is None
+            else lambda named: torch_reference.weights_for(named, torch_module)
+        )
         with failing_as(ConversionError, "making a module of the IR failed"):
             self.given = program_for(case.model, count, case.function, fill)
         if case.passes is None:

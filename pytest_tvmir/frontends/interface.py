@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import NumericsError, Unavailable, UsageError
 from pytest_tvmir.core.failure import Failure
-from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.tensors.comparison import Array
@@ -126,7 +126,7 @@ class Frontend(ABC):
         """As `run`, with the model widened as the inputs are. It may raise."""
         return self.run(*inputs, **keywords)
 
-    def why_unspecified(self) -> Doubt | None:
+    def why_unspecified(self) -> Reason | None:
         """Before `capture`: whether the result is random, or memory that nothing has written."""
         return None
 

@@ -15,7 +15,7 @@ from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_packed, numpy_dtype
-from pytest_tvmir.tensors.literals import literal
+from pytest_tvmir.tensors.literals import Verbatim, literal
 
 SCALARS = (bool, int, float, complex, str, type(None))
 _SPELLED = 1024
@@ -142,9 +142,6 @@ def as_arguments(sample: Sample) -> tuple[str, ...]:
 
 def _source_of(nest: Any) -> str:
     """Python that makes a nest again."""
-
-    class Verbatim(str):
-        __repr__ = str.__str__
 
     def spelled(leaf: Any) -> Any:
         library = "torch" if isinstance(leaf, torch.Tensor) else "np"

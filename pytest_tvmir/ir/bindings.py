@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import tvm
 from tvm import relax
 
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.ir import arrays, passes
 from pytest_tvmir.ir.passes import Application
 from pytest_tvmir.ir.releases import Node, identity, kind_of, name_of
@@ -25,7 +25,7 @@ def bound_values(application: Application, name: str) -> dict[str, Any]:
         builder.emit_func_output(relax.Tuple(variables))
     module = builder.get()
     for step in steps:
-        with tvm.transform.PassContext(), suppress(Exception):  # It is for another function.
+        with tvm.transform.PassContext(), Attempt():  # It may be for another function.
             module = step.apply(module)
     (results,) = (node for node in walk(module[name].body) if node.kind == "Tuple")
     return {

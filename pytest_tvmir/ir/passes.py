@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
@@ -14,6 +14,7 @@ import tvm
 from tvm.ir.transform import Pass, PassContext, Sequential
 
 from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.ir import releases
 
 # Plumbing that every pipeline has, and that computes nothing.
@@ -214,7 +215,7 @@ def member(application: Application, name: str) -> Application:
             found.extend([module.clone()] if info.name == name else [])
             return not found
 
-    with _context_with(Stop()), suppress(Exception):
+    with _context_with(Stop()), Attempt():
         application.apply(application.before.clone())
     return Application(name, None, found[0], None) if found else application
 

@@ -17,17 +17,10 @@ from pytest_tvmir.ir.releases import Node, identity, kind_of
 from pytest_tvmir.tensors.comparison import Array
 
 _TIR, _S_TIR = releases.tir.__name__, releases.s_tir.__name__
-
-
-def names_of_this_release() -> dict[str, Any]:
-    shape = releases.Shape
-    return {
-        "names": "dict(tvm.script.parser.core.entry._default_globals())",
-        "keys": ["relax.expr.Constant", "ir.GenericConst"],
-        "tensor": "tvm.runtime.tensor" if hasattr(tvm.runtime, "tensor") else "tvm.nd.array",
-        "shape": f"from {shape.__module__} import {shape.__name__}"
-        + " as Shape" * (shape.__name__ != "Shape"),
-    }
+TENSOR = "tvm.runtime.tensor" if hasattr(tvm.runtime, "tensor") else "tvm.nd.array"
+SHAPE_IMPORT = f"from {releases.Shape.__module__} import {releases.Shape.__name__}" + (
+    "" if releases.Shape.__name__ == "Shape" else " as Shape"
+)
 
 
 def script_of(module: Any) -> tuple[str, list[Array]]:
@@ -61,8 +54,13 @@ def constructor(application: Application) -> str:
     raise ValueError(f"{name} cannot be written down")
 
 
-def well_formed(function_kind: str) -> str:
-    if function_kind == "Function":
+def loading(program: Program | None) -> str:
+    is_relax = program is None or program.function_kind == "Function"
+    return "executable = relax.VirtualMachine(executable, device)\n" if is_relax else ""
+
+
+def well_formed(program: Program | None) -> str:
+    if program is None or program.function_kind == "Function":
         return "assert relax.analysis.well_formed(mod) is not False\n"
     owner = _S_TIR if hasattr(releases.s_tir.analysis, "verify_well_formed") else _TIR
     return f"{owner}.analysis.verify_well_formed(mod)\n"

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any
 
-from pytest_tvmir.core.errors import CheckError, Unavailable, UsageError
-from pytest_tvmir.core.failure import Failed
+from pytest_tvmir.core.errors import Classified, PluginError
 from pytest_tvmir.isolation.forking import flush_streams, fork_and_wait
 from pytest_tvmir.isolation.mailbox import Mailbox, scratch_file
 
@@ -64,9 +62,9 @@ def _answer(work: Callable[[Report], Any], mailbox: Mailbox) -> None:
     answer: tuple[Any, Exception | None]
     try:
         answer = work(mailbox.write), None
-    except (Failed, CheckError, UsageError, Unavailable) as error:
+    except Classified as error:
         answer = None, error
-    except BaseException:
-        answer = None, RuntimeError(f"in a child process:\n{traceback.format_exc()}")
+    except BaseException as error:  # It may not be picklable.
+        answer = None, PluginError.caused_by(error)
     flush_streams()
     mailbox.write(_ANSWER, answer)

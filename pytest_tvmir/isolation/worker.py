@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.isolation.child import ChildDied
 from pytest_tvmir.isolation.forking import NoChild
 

@@ -14,10 +14,10 @@ from pytest_tvmir.core.failure import (
     Death,
     Failure,
     Stage,
-    Ties,
 )
+from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.core.locations import is_of_interest
-from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Origin, SampleId
 
 _STDERR_LINES = 20
@@ -31,8 +31,8 @@ _LIKELY_CAUSES = {
 }
 _DOING = {
     Stage.SOURCE: "starting",
-    Stage.IMPORT: "importing through the {subject} frontend",
-    Stage.PASS: "applying {subject}",
+    Stage.IMPORT: "importing through the {name} frontend",
+    Stage.PASS: "applying {name}",
     Stage.WELL_FORMED: "checking that the IR is well formed",
     Stage.BUILD: "building for {target}",
     Stage.LOAD: "loading the module on {target}",
@@ -61,7 +61,7 @@ _BLAME = {
 
 
 def message(failures: Sequence[Failure], closing: Sequence[str] = ()) -> str:
-    """Everything that is wrong, once. The first failure leads; pytest puts its kind before it."""
+    """Describe all failures. The first leads, and pytest puts its class before it."""
     first, *others = failures
     lines = lines_of(first)
     for failure in others:
@@ -76,6 +76,11 @@ def headline(failure: Failure) -> str:
 
 def lines_of(failure: Failure) -> list[str]:
     head, *lines = _symptom(failure)
+    if because := failure.because:
+        first, *rest = lines_of(because)
+        lines += [first if because.reason else f"{because.kind.__name__}: {first}", *rest]
+    if failure.advice:
+        lines += failure.advice.splitlines()
     if failure.caveat:
         lines.append(failure.caveat)
     if failure.inputs:
@@ -106,7 +111,7 @@ def _attachment_lines(label: str, attachment: Attachment) -> list[str]:
 
 def _symptom(failure: Failure) -> list[str]:
     doing = _DOING[failure.stage].format(
-        subject=failure.subject,
+        name=failure.step_name,
         target=failure.target.name if failure.target else "",
         sample=_for_sample(failure.sample),
     )
@@ -123,15 +128,15 @@ def _symptom(failure: Failure) -> list[str]:
     what = f"output {mismatch.wrong[0][0]}" if mismatch.wrong else "the number of outputs"
     if failure.buffer:
         what += f" (the buffer {failure.buffer})"
-    if isinstance(cause, Ties):
+    if failure.reason is Reason.TIES:
         return [
-            f"{what} {doing} differs from {failure.subject}, perhaps only in the order of ties",
+            f"{what} {doing} differs from {failure.step_name}, perhaps only in the order of ties",
             mismatch.details[0],
             "The model sorts or selects equal elements, which may come in any order. Whether TVM's "
             "is a valid one cannot be decided here: choose inputs that have no ties.",
         ]
     if failure.stage is Stage.COMPARE:
-        return [f"{what} {doing} differs from {failure.subject}", *mismatch.details]
+        return [f"{what} {doing} differs from {failure.step_name}", *mismatch.details]
     return [
         f"the reference differs from itself: {what} changes between runs",
         mismatch.details[0],
@@ -153,7 +158,8 @@ def _culprit_lines(culprit: Culprit) -> list[str]:
         advice = "No tolerance covers it; change the inputs."
     else:
         advice = f"It passes with atol={culprit.passing_atol:g}."
-    line = _BLAME[culprit.blame].format(name=culprit.name, advice=advice)
+    name = headline(culprit.stopped_by) if culprit.stopped_by else culprit.name
+    line = _BLAME[culprit.blame].format(name=name, advice=advice)
     if culprit.blame is Blame.DRIFT and culprit.name:
         line = f"The error is small enough to be rounding in {culprit.name} that adds up. {advice}"
     if culprit.drops_a_write:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from pytest_tvmir.core.errors import PluginError
 from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
 
 EFFECTS = ("broken", "fixed", "changed")
@@ -121,7 +122,7 @@ def _pass_lines(dialect: str, records: Sequence[CheckRecord], verbose: bool) -> 
 
 
 def _audit_counts(records: Sequence[CheckRecord], noun: str) -> str:
-    verdicts = Counter(record.verdict for record in records)
+    verdicts = Counter(r.verdict for r in records if r.error != PluginError.__name__)
     return (
         f"{plural(len(records), noun)}, {verdicts['passed']} verified, "
         f"{verdicts['failed'] + verdicts['known bug']} wrong, {verdicts['not judged']} not judged"

@@ -10,8 +10,10 @@ from pytest_tvmir.core.entries import Entry, Stored, one_line
 from pytest_tvmir.core.errors import CheckError, NumericsError, SnapshotError, SourceError
 from pytest_tvmir.core.failure import Blame, Failure
 from pytest_tvmir.core.known_bugs import KnownBug
-from pytest_tvmir.core.outcome import Doubt, Outcome
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.records import CheckRecord, Versions
+from pytest_tvmir.core.status import Inconclusive, Status
 from pytest_tvmir.reporting.failure import headline, message
 
 
@@ -51,8 +53,8 @@ def snapshot_headline(context: Context) -> str:
     return f"{context.other_framework}, and {differs}" if context.other_framework else differs
 
 
-def other_framework(stored: Stored, outcome: Outcome) -> str | None:
-    then, now = stored.framework_version, outcome.framework_version
+def other_framework(stored: Stored, now: str | None) -> str | None:
+    then = stored.framework_version
     return (
         f"the snapshot was made with {then}, this is {now}"
         if then and now and then != now
@@ -72,16 +74,15 @@ def gone(bug: KnownBug, other_framework: str | None) -> str:
     )
 
 
-def why_not_judged(verdict: Verdict, outcome: Outcome) -> str:
-    if verdict.doubt is None:
-        return "; ".join(outcome.not_run.values()) or "no target is left"
-    if verdict.failures and (limit := verdict.failures[0].limit):
-        return limit.value
-    if verdict.doubt is Doubt.NO_REFERENCE:
-        return headline(verdict.failures[0])
-    if verdict.doubt in (Doubt.RANDOM, Doubt.UNINITIALISED):
-        return f"the result is unspecified ({verdict.doubt.value})"
-    return outcome.weakness or verdict.doubt.value
+def why_not_judged(status: Status) -> str:
+    assert isinstance(status, Inconclusive)
+    if status.reason is Reason.NO_DEVICE:
+        return "; ".join(status.not_run.values()) or "no target is left"
+    if status.reason is Reason.NO_REFERENCE and status.failures:
+        return headline(status.failures[0])
+    if status.reason in (Reason.RANDOM, Reason.UNINITIALISED):
+        return f"the result is unspecified ({status.reason.value})"
+    return status.detail or status.reason.value
 
 
 def sweep_row(verdict: Verdict) -> str:
@@ -97,12 +98,13 @@ def numeric_verdict(outcomes: Iterable[Outcome]) -> str:
     """In a word or two: right, unsupported, an error's class, or why there is none."""
 
     def words(outcome: Outcome) -> str:
-        if outcome.doubt in SWEEP.excused:
+        status = outcome.status
+        if status.reason in SWEEP.excused:
             return State.NOT_JUDGED.value
-        if not outcome.failures:
-            return "right" if outcome.matched else "not run"
-        first = outcome.failures[0]
-        where = f" on {first.target.name}" if outcome.matched and first.target else ""
+        if not status.failures:
+            return "right" if status.matched else "not run"
+        first = status.failures[0]
+        where = f" on {first.target.name}" if status.matched and first.target else ""
         return "unsupported" if first.missing_ops else first.kind.__name__ + where
 
     return ", ".join(dict.fromkeys(map(words, outcomes)))
@@ -114,10 +116,11 @@ def stored_verdict(entries: Iterable[Entry]) -> str:
 
 
 def with_findings(record: CheckRecord, outcome: Outcome) -> CheckRecord:
-    """A record with the verdict for each target, and the notes."""
-    targets = {**record.targets, **{target.name: "right" for target in outcome.matched}}
-    targets |= dict.fromkeys(outcome.not_run, State.NO_DEVICE.value)
-    targets |= {f.target.name: f.kind.__name__ for f in outcome.failures if f.target}
+    """Add the verdict for each target, and the notes. A wrong sample outweighs a right one."""
+    status = outcome.status
+    targets = {**{target.name: "right" for target in status.matched}, **record.targets}
+    targets |= dict.fromkeys(status.not_run, State.NO_DEVICE.value)
+    targets |= {f.target.name: f.kind.__name__ for f in status.failures if f.target}
     return record.but(targets=targets, notes=list(dict.fromkeys([*record.notes, *outcome.notes])))
 
 
@@ -185,7 +188,7 @@ def _advice(verdict: Verdict, context: Context) -> list[str]:
     failure = verdict.failures[0]
     if failure.kind is SourceError or failure.sweep_sample is not None:
         return []
-    if verdict.doubt is Doubt.DRIFT or failure.is_blamed_on(Blame.CAPTURE):
+    if verdict.reason is Reason.DRIFT or failure.is_blamed_on(Blame.CAPTURE):
         return ["Not blessed."]
     if failure.caveat:
         return ["Not blessed. Either side may be wrong."]

@@ -10,9 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.decision import decide, is_expected
-from pytest_tvmir.core.errors import Unavailable, UsageError, WeakCheckWarning
+from pytest_tvmir.core.decision import State, decide, is_expected
+from pytest_tvmir.core.effects import effect_on_a_snapshot
+from pytest_tvmir.core.errors import UsageError, WeakCheckWarning
 from pytest_tvmir.core.outcome import Outcome, Result
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.status import Inconclusive
+from pytest_tvmir.reporting.verdicts import why_not_judged, with_findings
 from pytest_tvmir.session.pending import PendingTest
 from pytest_tvmir.session.snapshot_check import SnapshotCheck
 from pytest_tvmir.tensors.portable import Portable
@@ -136,26 +140,24 @@ class Checker:
         _validate(case)
         kernels_name = case.kernels and f"{name + '.' if name else ''}{case.kernels}-kernels"
         keys = {self._free_name(name), self._free_name(kernels_name or name)}
-        if base := self._test.options.base:
-            self._names |= keys
-            self._test.require_targets()
-            from pytest_tvmir.session.on_demand import check_against
-
-            return check_against(self._test, replace(case, kernels=None), name, base)
         outcome = self._outcome(replace(case, kernels=None), name, name)
         if case.kernels:
             self._outcome(case, kernels_name, name)
         self._names |= keys
-        if outcome.weakness:
-            warning = f"this check proves little: {outcome.weakness}"
+        status = outcome.status
+        if isinstance(status, Inconclusive) and status.reason is Reason.WEAK:
+            warning = f"this check proves little: {status.detail}"
             warnings.warn(warning, WeakCheckWarning, stacklevel=4)
-        return Result(outcome.ir or "", list(outcome.ops), outcome.outputs)
+        return Result(outcome.ir or "", list(outcome.ops), status.outputs)
 
     def _outcome(self, case: Case, name: str | None, seed: str | None) -> Outcome:
-        """Raises unless the check passes."""
+        """Raise unless the check passes."""
         test = self._test
         if not case.unverified:
             test.require_targets()
+        case = replace(case, frontends=test.frontends, seed=test.seed(f"check {seed}"))
+        if comparison := test.options.comparison:
+            return comparison.of_a_check(test, name, case)
         check = SnapshotCheck(test, name)
         stored = check.slot.stored
         may_skip = test.options.runs_changed_only and not (test.bugs or case.unverified)
@@ -164,16 +166,16 @@ class Checker:
 
         case = replace(
             case,
-            frontends=test.frontends,
-            seed=test.seed(f"check {seed}"),
             verified_text=stored.verified_text if may_skip else None,
             is_expected=lambda failure: is_expected(failure, stored, test.bugs),
         )
-        try:
-            outcome = evaluate(case, test.options.settings)
-        except Unavailable as unavailable:
-            test.skip_check(str(unavailable))
-        check.conclude(decide(outcome, stored, test.bugs, check.policy), outcome)
+        outcome = evaluate(case, test.options.settings)
+        verdict = decide(outcome, stored, test.bugs, check.policy)
+        if verdict.state is State.SKIPPED:
+            test.skip_check(why_not_judged(outcome.status))
+        check.record = with_findings(check.record, outcome)
+        check.note_effect({effect_on_a_snapshot(verdict, stored): [(stored, outcome)]})
+        check.conclude(verdict, outcome.framework_version)
         return outcome
 
     def _free_name(self, name: str | None) -> str | None:

@@ -83,7 +83,7 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, Any,
 
 
 def _seeded(identity: str) -> AbstractContextManager[None]:
-    from pytest_tvmir.check.quiet import tamed_warnings
+    from pytest_tvmir.check.running.quiet import tamed_warnings
 
     with tamed_warnings():
         from pytest_tvmir.tensors.seeding import seeded
@@ -105,8 +105,7 @@ def _reseed(node: pytest.Item, purpose: str) -> None:
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    pending = item.stash.get(_PENDING, None)
-    with _for_the_extension(item), pending.running_its_body() if pending else nullcontext():
+    with _for_the_extension(item):
         yield
     if _PENDING in item.stash:
         item.stash[_PENDING].conclude()

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from pytest_tvmir.core.case import Base, Settings
+from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.decision import Update
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.records import Versions
 from pytest_tvmir.core.targets import Target
+from pytest_tvmir.session.comparison import Comparison
 from pytest_tvmir.session.flags import DEFAULT_TIMEOUT
 
 
@@ -52,8 +53,8 @@ class Options:
         here = config.invocation_params.dir
         self.reports = [here / Path(path).expanduser() for path in config.getoption("tvm_report")]
         self.update = _update(config)
-        self.base: Base | None = None
-        """If it is set, checks are compared with it, and not with their snapshots."""
+        self.comparison: Comparison | None = None
+        """It is set under --tvm-against."""
         self.timeout: float | None = config.getoption("tvm_timeout")
         """None if the flag is not given."""
 
@@ -77,9 +78,8 @@ class Options:
 
     @cached_property
     def versions(self) -> Versions:
-        from pytest_tvmir.check.garbage import one_collection
-        from pytest_tvmir.check.installation import load_tvm
-        from pytest_tvmir.check.quiet import tamed_warnings
+        from pytest_tvmir.check.running.installation import load_tvm
+        from pytest_tvmir.check.running.quiet import one_collection, tamed_warnings
 
         quickly = nullcontext() if self._config.getoption("tvm_no_speedups") else one_collection()
         with tamed_warnings(), quickly:
@@ -88,7 +88,7 @@ class Options:
     @cached_property
     def _targets(self) -> tuple[list[Target], list[str]]:
         _ = self.versions
-        from pytest_tvmir.check.targets import select_targets
+        from pytest_tvmir.check.running.targets import select_targets
 
         return select_targets(self._config.getoption("tvm_target"), self.require_device)
 
@@ -122,7 +122,7 @@ class Options:
         )
 
     def for_generated_cases(self, timeout: float) -> Settings:
-        """Nobody has tried these, so all of TVM's part runs in a child, and for less long."""
+        """Nobody has tried these cases, so importers run in a fork too, with a shorter limit."""
         settings = self.settings
         return replace(
             settings,

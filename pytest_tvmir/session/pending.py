@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import shlex
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from pytest_tvmir.core.decision import State, gone_bug
-from pytest_tvmir.core.errors import CheckError, SnapshotError
+from pytest_tvmir.core.decision import Action, Objection, State, Verdict, decide_test
+from pytest_tvmir.core.errors import SnapshotError
 from pytest_tvmir.core.known_bugs import KnownBug
-from pytest_tvmir.core.locations import is_ours, short_path
+from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import CheckRecord
-from pytest_tvmir.core.targets import Target
+from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.verdicts import gone
 from pytest_tvmir.session.identity import GeneratedItem, identify
@@ -35,16 +31,17 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-_CATCHING = {"raises", "SnapshotError", "CheckError", "AssertionError", "Exception"}
-
 
 @dataclass
 class PendingCheck:
     record: CheckRecord
+    verdict: Verdict | None = None
+    """It counts at the end of the test. It is None for a check that has raised its error."""
+    error: Exception | None = None
+    """What the test is to fail with at its end, if the verdict has an objection."""
     staged: tuple[Path, Document] | None = None
     change: tuple[str, ...] = ()
     """The diff from the stored snapshot, ready to show."""
-
     other_framework: str | None = None
     """Says so, if the snapshot was made with another version of the source framework."""
 
@@ -58,16 +55,13 @@ class PendingTest:
         self.options = item.config.stash[OPTIONS]
         self.identity = identify(item)
         self.checks: list[PendingCheck] = []
-        self.matched: list[Target] = []
-        self.not_run: list[str] = []
-        self.bug_showed = False
-        self.is_in_its_body = False
-        self._stale: list[CheckError] = []
         self._good_exit: BaseException | None = None
         self._ended_well: bool | None = None
 
     @cached_property
     def bugs(self) -> list[KnownBug]:
+        if not self.item.get_closest_marker("tvm_known_bug"):
+            return []  # This spares a test that makes no check the import of TVM.
         return known_bugs(self.item, self.options.versions.exact_release)
 
     @property
@@ -92,11 +86,6 @@ class PendingTest:
     def seed(self, purpose: str) -> str:
         return f"{self.identity.path(keeps_blanks=True).as_posix()} {purpose}"
 
-    def end_well(self, exit: BaseException) -> NoReturn:
-        """Skip or xfail in a way that still lets snapshots be written."""
-        self._good_exit = exit
-        raise exit
-
     def skip_check(self, reason: str, notes: Sequence[str] = ()) -> NoReturn:
         self.checks.append(
             PendingCheck(
@@ -110,62 +99,49 @@ class PendingTest:
             left_out = self.options.targets_left_out
             self.skip_check(f"no target is left: {'; '.join(left_out)}", left_out)
 
-    def put_off(self, error: CheckError) -> None:
-        """Fail the test at its end, so that one run shows the diffs of all its checks."""
-        if not self.is_in_its_body or is_mentioned_by_the_test(_CATCHING):
-            raise error
-        place = None  # So that the failure still points at the check's line.
-        for frame in _frames_of_the_test():
-            place = TracebackType(place, frame, frame.f_lasti, frame.f_lineno)
-        self._stale.append(error.with_traceback(place))
-
-    @contextmanager
-    def running_its_body(self) -> Iterator[None]:
-        self.is_in_its_body = True
-        try:
-            yield
-        except (pytest.skip.Exception, pytest.xfail.Exception, SnapshotError) as exit:
-            if not self._stale:
-                raise
-            self._stale += [exit] if isinstance(exit, SnapshotError) else []
-        except BaseException:
-            if self._stale:
-                self.item.add_report_section("call", "tvmir", self._all_stale())
-            raise
-        finally:
-            self.is_in_its_body = False
-        if self._stale:
-            first = self._stale[0]
-            raise type(first)(self._all_stale()).with_traceback(first.__traceback__) from None
-
-    def _all_stale(self) -> str:
-        first, *others = self._stale
-        return str(first) + "".join(f"\n  Also {type(error).__name__}: {error}" for error in others)
-
     def conclude(self) -> None:
-        """After a body that raised nothing: a test passes only if all that was asked for ran."""
-        if self.options.base:
-            return
-        if self.not_run and self.options.require_device:
-            reasons = "; ".join(dict.fromkeys(self.not_run))
-            pytest.fail(f"--tvm-require-device: {reasons}", pytrace=False)
-        if self.item.get_closest_marker("tvm_known_bug") and not self.bug_showed:
-            self._require_no_gone_bug()
-        if self.not_run:
-            has_snapshot = not all(check.record.is_new for check in self.checks)
-            done = "IR compared with its snapshot" if has_snapshot else "IR printed"
-            if self.matched:
-                done += ", matched on " + ", ".join(dict.fromkeys(t.name for t in self.matched))
-            self.end_well(_skipped(f"{done}. {'; '.join(dict.fromkeys(self.not_run))}"))
+        """End the test as `decide_test` says. This returns only if the test passes."""
+        verdicts = [check.verdict for check in self.checks if check.verdict]
+        bugs = () if self.options.comparison else self.bugs
+        ending = decide_test(verdicts, bugs, self.options.require_device)
+        not_run = "; ".join(ending.not_run)
+        if ending.objection is Objection.DEVICE_REQUIRED:
+            pytest.fail(f"--tvm-require-device: {not_run}", pytrace=False)
+        if ending.objection is Objection.BUG_IS_GONE:
+            pytest.fail(self._note_gone(ending.bugs[0]), pytrace=False)
+        if ending.action is Action.FAIL:
+            first, *others = (check.error for check in self.checks if check.error)
+            also = "".join(f"\n  Also {type(error).__name__}: {error}" for error in others)
+            raise type(first)(f"{first}{also}")
+        if ending.action is Action.XFAIL:
+            self._xfail(ending.bugs[0], verdicts)
+        if ending.action is Action.SKIP:
+            self._end_well(_skipped(f"{self._what_was_done(verdicts)}. {not_run}"))
 
-    def _require_no_gone_bug(self) -> None:
-        if bug := gone_bug(self.bugs, self.matched, bool(self.not_run)):
-            changes = [line for check in self.checks for line in check.change]
-            text = gone(bug, next(filter(None, (c.other_framework for c in self.checks)), None))
-            for check in self.checks[-1:]:
-                check.update(verdict=State.FAILED.value, error=SnapshotError.__name__, message=text)
-            lines = [text, *(["The IR changes:", *changes] if changes else [])]
-            pytest.fail("\n  ".join(lines), pytrace=False)
+    def _xfail(self, bug: KnownBug, verdicts: Sequence[Verdict]) -> None:
+        if not self.item.config.getoption("runxfail", False):
+            reason = " ".join(bug.description.split())
+            self._end_well(pytest.xfail.Exception(f"known bug: {reason}"))
+        if failures := next((verdict.failures for verdict in verdicts if verdict.bugs), None):
+            raise failures[0].kind(message(failures))
+
+    def _end_well(self, exit: BaseException) -> NoReturn:
+        """Skip or xfail in a way that still lets snapshots be written."""
+        self._good_exit = exit
+        raise exit
+
+    def _what_was_done(self, verdicts: Sequence[Verdict]) -> str:
+        has_snapshot = not all(check.record.is_new for check in self.checks)
+        done = "IR compared with its snapshot" if has_snapshot else "IR printed"
+        matched = dict.fromkeys(target.name for verdict in verdicts for target in verdict.matched)
+        return f"{done}, matched on {', '.join(matched)}" if matched else done
+
+    def _note_gone(self, bug: KnownBug) -> str:
+        changes = [line for check in self.checks for line in check.change]
+        text = gone(bug, next(filter(None, (c.other_framework for c in self.checks)), None))
+        for check in self.checks[-1:]:
+            check.update(verdict=State.FAILED.value, error=SnapshotError.__name__, message=text)
+        return "\n  ".join([text, *(["The IR changes:", *changes] if changes else [])])
 
     def observe(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         raised = call.excinfo.value if call.excinfo else None
@@ -177,7 +153,7 @@ class PendingTest:
             self._ended_well = is_good
 
     def close(self) -> list[str]:
-        """Write what is staged if the test ended well. Gives what went wrong in that."""
+        """Write what is staged if the test ended well. Give the errors of that."""
         errors = []
         for check in self.checks if self._ended_well else ():
             if check.staged:
@@ -192,7 +168,7 @@ class PendingTest:
 
 
 def frontends_for(node: pytest.Item | pytest.Collector) -> list[type[Frontend]]:
-    from pytest_tvmir.check.quiet import tamed_warnings
+    from pytest_tvmir.check.running.quiet import tamed_warnings
 
     with tamed_warnings():
         from pytest_tvmir.frontends.choosing import registered
@@ -206,20 +182,6 @@ def terminal_style(config: pytest.Config) -> Style:
         return Style(show_all)
     writer = config.get_terminal_writer()
     return Style(show_all, lambda text, colour: writer.markup(text, **{colour: True}))
-
-
-def is_mentioned_by_the_test(names: set[str]) -> bool:
-    """Tells whether the test's own code is ready for an error from the call itself."""
-    return any(names & {*frame.f_code.co_names} for frame in _frames_of_the_test())
-
-
-def _frames_of_the_test() -> list[FrameType]:
-    """The innermost first."""
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    below_pytest = itertools.takewhile(
-        lambda frame: not frame.f_globals.get("__name__", "").startswith("_pytest"), frames
-    )
-    return [frame for frame in below_pytest if not is_ours(frame.f_code.co_filename)]
 
 
 def _skipped(reason: str) -> BaseException:

@@ -5,27 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
-
-import pytest
 
 from pytest_tvmir.core.decision import (
     FIXTURE,
     SNAPSHOT_OBJECTIONS,
-    Effect,
     Objection,
     State,
     Verdict,
-    effect_on_a_snapshot,
-    gravest,
 )
+from pytest_tvmir.core.effects import Effect, gravest
 from pytest_tvmir.core.entries import Stored
 from pytest_tvmir.core.errors import CheckError, SnapshotError
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.reporting.diff import diff_lines
-from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import (
     Context,
     error_of,
@@ -34,7 +28,6 @@ from pytest_tvmir.reporting.verdicts import (
     snapshot_headline,
     stored_verdict,
     with_failures,
-    with_findings,
 )
 from pytest_tvmir.session.attachments import with_saved_files
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
@@ -68,32 +61,21 @@ class SnapshotCheck(PendingCheck):
             )
         )
 
-    def conclude(self, verdict: Verdict, outcome: Outcome) -> None:
-        """Raises if the check fails, and xfails if it shows a known bug."""
-        test = self._test
-        test.checks.append(self)
-        self.record = with_findings(self.record, outcome)
-        self.other_framework = other_framework(self.slot.stored, outcome)
-        if not self.record.sweep:
-            self.note_effect(
-                {effect_on_a_snapshot(verdict, self.slot.stored): [(self.slot.stored, outcome)]}
-            )
+    def conclude(self, verdict: Verdict, framework_version: str | None) -> None:
+        """Raise if the check fails, and end the test if it shows a known bug."""
+        self._test.checks.append(self)
+        self.other_framework = other_framework(self.slot.stored, framework_version)
         if verdict.objection:
-            error = self._error(verdict, has_ir=outcome.ir is not None)
-            # A known bug ends its test, so nothing after it could be shown.
-            if verdict.objection is not Objection.OTHER_SNAPSHOT or verdict.bugs:
-                raise error
-            test.put_off(error)
-            return
-        test.matched += outcome.matched
-        test.not_run += outcome.not_run.values()
+            raise self._error(verdict)
         if verdict.differs:
             self.change = self._diff(self.slot.text, text_of(verdict.entry))
-            self._stage(verdict, outcome)
-        reason = verdict.bugs[0].description if verdict.bugs else outcome.unverified
+        if verdict.writes:
+            self._stage(verdict, framework_version)
+        self.verdict = verdict
+        reason = verdict.bugs[0].description if verdict.bugs else verdict.entry.unverified
         self.update(verdict=verdict.state.value, reason=reason)
         if verdict.bugs:
-            self._xfail(verdict)
+            self._test.conclude()
 
     def note_effect(self, cases: Mapping[Effect | None, Sequence[tuple[Stored, Outcome]]]) -> None:
         if effect := gravest(cases):
@@ -101,25 +83,20 @@ class SnapshotCheck(PendingCheck):
             before = stored_verdict(s.entry for s in stored)
             self.update(effect=effect.value, before=before, after=numeric_verdict(outcomes))
 
-    def _stage(self, verdict: Verdict, outcome: Outcome) -> None:
-        if not verdict.writes:
-            state = "there is no snapshot yet" if self.record.is_new else "the snapshot differs"
-            self._test.not_run.append(f"{state}, and the IR was not blessed, as no target ran")
-        elif problem := self.slot.why_unwritable():
-            self.update(
-                error=SnapshotError.__name__, message=problem, bless=self._test.bless_command
-            )
+    def _stage(self, verdict: Verdict, framework_version: str | None) -> None:
+        if problem := self.slot.why_unwritable():
+            bless = self._test.bless_command
+            self.update(error=SnapshotError.__name__, message=problem, bless=bless)
             raise SnapshotError(problem)
-        else:
-            document = self.slot.updated(text_of(verdict.entry), outcome.framework_version)
-            self.staged = self.slot.written, document
-            self.update(staged=True, spare_variant=None)
+        document = self.slot.updated(text_of(verdict.entry), framework_version)
+        self.staged = self.slot.written, document
+        self.update(staged=True, spare_variant=None)
 
-    def _error(self, verdict: Verdict, has_ir: bool) -> CheckError:
+    def _error(self, verdict: Verdict) -> CheckError:
         test, slot, stored, diff = self._test, self.slot, self.slot.stored, None
         if verdict.differs:
             diff = self._diff(slot.text, text_of(verdict.entry))
-        elif has_ir and not stored.problem:  # The headers would only repeat the failure.
+        elif verdict.entry.ir and not stored.problem:  # The headers would only repeat the failure.
             diff = self._diff(stored.entry.ir if stored.entry else None, verdict.entry.ir)
         context = Context(
             stored,
@@ -140,18 +117,8 @@ class SnapshotCheck(PendingCheck):
         self.update(error=SnapshotError.__name__, message=snapshot_headline(context))
         return error_of(verdict, context)
 
-    def _xfail(self, verdict: Verdict) -> NoReturn:
-        test = self._test
-        test.bug_showed = True
-        if test.item.config.getoption("runxfail", False):
-            raise verdict.failures[0].kind(message(verdict.failures))
-        if test.not_run and test.options.require_device:
-            test.conclude()
-        reason = " ".join(verdict.bugs[0].description.split())
-        test.end_well(pytest.xfail.Exception(f"known bug: {reason}"))
-
     def _diff(self, old: str | None, new: str) -> tuple[str, ...]:
-        """Records the diff, and gives it as the terminal shows it."""
+        """Record the diff, and give it as the terminal shows it."""
         lines = diff_lines(old, new) if old else [f"+{line}" for line in new.splitlines()]
         self.update(diff=lines, is_new=old is None)
         return tuple(terminal_style(self._test.item.config).diff(lines))

@@ -13,6 +13,12 @@ from pytest_tvmir.tensors.dtypes import is_inexact
 _WIDTH = 92
 
 
+class Verbatim(str):
+    """Source code, which `repr` leaves as it is."""
+
+    __repr__ = str.__str__
+
+
 def literal(array: Array, library: str, most: int | None = None) -> str:
     """For "torch" or "np". Beyond `most` elements: random values in the same range."""
     name, shape = array.dtype.name, tuple(array.shape)

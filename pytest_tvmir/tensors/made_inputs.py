@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.errors import Limit, OutOfReach
+from pytest_tvmir.core.failure import CannotJudge
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Bounds, Parameter, Symbol, evaluate_size
 from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
@@ -61,8 +62,8 @@ class _Maker:
             return self.inputs(parameter.fields)
         dtype = numpy_dtype(parameter.dtype or "float32")
         if dtype is None or (parameter.sizes is None and parameter.kind != "scalar"):
-            raise OutOfReach(
-                Limit.NO_INPUTS,
+            raise CannotJudge(
+                Reason.NO_INPUTS,
                 f"cannot make the input {parameter.name} from its type; pass the inputs",
             )
         if parameter.kind == "scalar":

@@ -67,6 +67,20 @@ def test_unbuildable():
     )
 
 
+def test_a_bug_of_the_plugin_is_not_taken_for_something_that_cannot_be_judged(project):
+    project.test(HELPERS + """
+from pytest_tvmir.check.judging import judge
+judge.compare = None
+def test_a():
+    try:
+        verify_fx(torch.relu, [([4], "float32")])
+    except Exception:
+        pass
+""")  # fmt: skip
+    run = project.run("--tvm-audit").expect("this is a bug in pytest-tvmir", "TypeError", failed=1)
+    assert "0 wrong, 0 not judged" in run.output
+
+
 def test_what_cannot_be_judged_is_listed(project):
     project.test(HELPERS + """
 def test_empty():

@@ -17,15 +17,20 @@ def blessed(project):
 
 
 @pytest.mark.parametrize("ending", ["", "pytest.skip()", "pytest.xfail()"])
-def test_one_run_shows_all_stale_snapshots_of_a_test(blessed, ending):
+def test_a_stale_snapshot_is_raised_by_the_call_that_found_it(blessed, ending):
     blessed.test(THREE.format("exp", "neg", ending))
-    blessed.run().expect("R.exp(", "R.negative(", "Also SnapshotError", failed=1)
+    assert "R.negative(" not in blessed.run().expect("R.exp(", failed=1).output
 
 
-def test_a_wrong_result_raises_at_once_and_hides_no_diff(blessed):
+def test_an_update_writes_all_stale_snapshots_of_a_test(blessed):
+    blessed.test(THREE.format("exp", "neg", ""))
+    blessed.bless().expect(passed=1, changed=FILES)
+
+
+def test_a_wrong_result_raises_at_once_and_keeps_an_update_from_writing(blessed):
     wrong = "tvmir.check(torch.nn.functional.selu, x, name='third'); open('reached', 'w')"
     blessed.test(THREE.format("exp", "neg", wrong))
-    blessed.run().expect("NumericsError", "R.exp(", "R.negative(", failed=1)
+    blessed.bless().expect("NumericsError", failed=1)
 
 
 def test_a_test_that_expects_the_error_gets_it_from_the_call(project):

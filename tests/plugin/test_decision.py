@@ -6,13 +6,25 @@ from dataclasses import replace
 import pytest
 
 from pytest_tvmir import BuildError, ConversionError, CrashError, NumericsError, SourceError
-from pytest_tvmir.core.decision import AUDIT, FIXTURE, SWEEP, Objection, State, Update, decide
+from pytest_tvmir.core.decision import (
+    AUDIT,
+    FIXTURE,
+    SWEEP,
+    Action,
+    Objection,
+    State,
+    Update,
+    decide,
+    decide_test,
+)
 from pytest_tvmir.core.entries import BugLine, Entry, Stored
 from pytest_tvmir.core.errors import CheckError
 from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.known_bugs import KnownBug
-from pytest_tvmir.core.outcome import Doubt, Outcome
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import PROBE
+from pytest_tvmir.core.status import Inconclusive, Right, Wrong
 from pytest_tvmir.core.targets import LLVM, Target
 
 CUDA = Target("cuda", "cuda", "cuda")
@@ -20,12 +32,13 @@ IR = "ir\n"
 UPDATING = replace(FIXTURE, update=Update.ALL)
 
 
-def failing(kind=NumericsError, doubt=None, matched=(), **fields):
-    failure = Failure(kind, Stage.RUN, **{"target": LLVM, **fields})
-    return Outcome(IR, failures=(failure,), doubt=doubt, matched=matched)
+def failing(kind=NumericsError, reason=None, matched=(), **fields):
+    failures = (Failure(kind, Stage.RUN, **{"target": LLVM, **fields}),)
+    status = Inconclusive(reason, failures) if reason else Wrong(failures, matched=matched)
+    return Outcome(status, IR)
 
 
-RIGHT = Outcome(IR, matched=(LLVM,))
+RIGHT = Outcome(Right(matched=(LLVM,)), IR)
 OUTCOMES = {
     "right": RIGHT,
     "wrong": failing(),
@@ -33,16 +46,17 @@ OUTCOMES = {
     "unsupported": failing(ConversionError, missing_ops=("lgamma",)),
     "wrong on a second target": failing(matched=(LLVM,), target=CUDA),
     "wrong for a probe": failing(sample=PROBE),
-    "drift": failing(doubt=Doubt.DRIFT),
-    "ties": failing(SourceError, Doubt.TIES),
-    "no reference": failing(SourceError, Doubt.NO_REFERENCE),
-    "random": failing(SourceError, Doubt.RANDOM),
-    "NaN in the inputs": failing(doubt=Doubt.NONFINITE_INPUTS),
-    "weak": replace(RIGHT, doubt=Doubt.WEAK),
-    "no device": Outcome(IR, not_run={"cuda": "built"}),
-    "one device of two": replace(RIGHT, not_run={"cuda": "built"}),
-    "unchanged": Outcome(IR, is_unchanged=True),
-    "unverified": Outcome(IR, unverified="slow"),
+    "drift": failing(reason=Reason.DRIFT),
+    "ties": failing(SourceError, Reason.TIES),
+    "no reference": failing(SourceError, Reason.NO_REFERENCE),
+    "random": failing(SourceError, Reason.RANDOM),
+    "NaN in the inputs": failing(reason=Reason.NONFINITE_INPUTS),
+    "weak": Outcome(Inconclusive(Reason.WEAK, matched=(LLVM,)), IR),
+    "no device": Outcome(Inconclusive(Reason.NO_DEVICE, not_run={"cuda": "built"}), IR),
+    "one device of two": Outcome(Right(matched=(LLVM,), not_run={"cuda": "built"}), IR),
+    "unchanged": Outcome(Inconclusive(Reason.UNCHANGED), IR),
+    "unverified": Outcome(Inconclusive(Reason.UNVERIFIED), IR, unverified="slow"),
+    "unavailable": Outcome(Inconclusive(Reason.UNAVAILABLE)),
 }
 STORED = {
     "none": Stored(),
@@ -67,7 +81,8 @@ STORED = {
         ("random", "failed", "not judged", "failed", "not judged"),
         ("NaN in the inputs", "failed", "known bug", "failed", "not judged"),
         ("weak", "passed", "passed", "passed", "not judged"),
-        ("no device", "no device", "no device", "no device", "no device"),
+        ("no device", "no device", "no device", "no device", "not judged"),
+        ("unavailable", "skipped", "not judged", "failed", "not judged"),
         ("one device of two", "no device", "no device", "no device", "no device"),
         ("unchanged", "unchanged", "unchanged", "unchanged", "unchanged"),
     ],
@@ -120,13 +135,36 @@ def test_known_bugs(outcome, bug, state, has_header):
     assert (verdict.state.value, bool(verdict.entry.bugs)) == (state, has_header)
 
 
+@pytest.mark.parametrize(
+    ("outcomes", "bug", "requires_device", "action", "objection"),
+    [
+        ([], None, False, Action.PASS, None),
+        (["right", "weak"], None, True, Action.PASS, None),
+        (["right", "wrong"], None, False, Action.FAIL, Objection.WRONG),
+        (["right", "no device"], None, False, Action.SKIP, None),
+        (["right", "no device"], None, True, Action.FAIL, Objection.DEVICE_REQUIRED),
+        (["right", "wrong"], KnownBug("a"), False, Action.XFAIL, None),
+        (["no device", "wrong"], KnownBug("a"), False, Action.XFAIL, None),
+        (["no device", "wrong"], KnownBug("a"), True, Action.FAIL, Objection.DEVICE_REQUIRED),
+        (["right"], KnownBug("a"), False, Action.FAIL, Objection.BUG_IS_GONE),
+        (["no device"], KnownBug("a"), False, Action.SKIP, None),
+        (["right"], KnownBug("a", target="cuda"), False, Action.PASS, None),
+    ],
+)
+def test_how_a_test_ends(outcomes, bug, requires_device, action, objection):
+    bugs = [bug] if bug else []
+    verdicts = [decide(OUTCOMES[name], Stored(), bugs, UPDATING) for name in outcomes]
+    ending = decide_test(verdicts, bugs, requires_device)
+    assert (ending.action, ending.objection) == (action, objection)
+
+
 def test_what_is_written_without_a_header_has_matched():
     bugs = [[], [KnownBug("a")], [KnownBug("a", (CrashError,), "cuda")]]
     for outcome, stored, known in itertools.product(OUTCOMES.values(), STORED.values(), bugs):
         verdict = decide(outcome, stored, known, UPDATING)
         if verdict.writes and verdict.entry.is_right:
-            assert not outcome.failures
-            assert outcome.matched or outcome.is_unchanged
+            assert not outcome.status.failures
+            assert outcome.status.matched or outcome.status.reason is Reason.UNCHANGED
 
 
 def test_in_a_sweep_a_crash_and_a_wrong_value_stand_for_each_other():

@@ -16,7 +16,7 @@ from tvm import relax, te
 from tvm.s_tir import dlight
 
 from pytest_tvmir import ExecutionError, NumericsError
-from pytest_tvmir.check.targets import gpu_target
+from pytest_tvmir.check.running.targets import gpu_target
 
 pytestmark = pytest.mark.skipif(not gpu_target([]).is_emulated, reason="there is a CUDA device")
 

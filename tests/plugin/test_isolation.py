@@ -16,7 +16,7 @@ from checks import plant
 from tvm import relax
 
 from pytest_tvmir import CrashError, ExecutionError, NumericsError
-from pytest_tvmir.check.targets import select_targets
+from pytest_tvmir.check.running.targets import select_targets
 from pytest_tvmir.isolation import forking
 
 x = torch.arange(4.0)

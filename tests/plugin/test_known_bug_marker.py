@@ -148,7 +148,7 @@ def test_a_source_tree_comes_after_every_release(project, specifier, outcome):
         "conftest.py",
         """
         import tvm
-        from pytest_tvmir.check.installation import load_tvm
+        from pytest_tvmir.check.running.installation import load_tvm
         tvm.__version__ = "0.25.dev0"
         load_tvm.cache_clear()
         """,

@@ -265,7 +265,7 @@ class TestVariants:
             "conftest.py",
             """
             import tvm
-            from pytest_tvmir.check.installation import load_tvm
+            from pytest_tvmir.check.running.installation import load_tvm
             tvm.__version__ = "0.28.dev0"
             load_tvm.cache_clear()
             """,

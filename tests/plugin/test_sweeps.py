@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.modes.sweep.plugin import load_suite
 
 FOLDER = "snapshots/sweeps/opinfo/"
@@ -112,7 +112,7 @@ cos.op = lambda a: functools.reduce(lambda a, _: torch.sin(a * 7), range(16), a)
 """
     only(project, "cos", extra=chaotic)
     project.bless("--tvm-sweep=opinfo", "--tvm-sweep-samples=1").assert_outcomes(passed=1)
-    assert verdicts(project, "cos") == {f"unverified: {Doubt.DRIFT.value}"}
+    assert verdicts(project, "cos") == {f"unverified: {Reason.DRIFT.value}"}
 
 
 @pytest.mark.parametrize(("flags", "limit"), [((), 30), (("--tvm-timeout=300",), 300)])

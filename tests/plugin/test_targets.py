@@ -12,7 +12,7 @@ from torch import nn
 from tvm import relax
 
 from pytest_tvmir import BuildError, NumericsError
-from pytest_tvmir.check.targets import select_targets
+from pytest_tvmir.check.running.targets import select_targets
 from pytest_tvmir.core.errors import CrashError, ExecutionError
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.ir.targets import cuda_driver, devices

@@ -12,7 +12,7 @@ from checks import plant
 from tvm import relax
 
 from pytest_tvmir import CrashError, NumericsError
-from pytest_tvmir.check import supervisor
+from pytest_tvmir.check.running import supervisor
 from pytest_tvmir.isolation.worker import WORKER
 
 x = torch.arange(4.0)

@@ -1,1 +1,1 @@
-"""Find the op that is at fault, and write a repro."""
+"""From a failure to the op or the pass that is at fault, and to a script that shows it."""

@@ -1,57 +1,162 @@
-"""Add the first wrong op and a repro to a failure. Whatever happens here, the failure stands."""
+"""Add a culprit and a repro to a failure. Whatever goes wrong in that, the failure stands.
+
+Three searches can name a culprit. wrong_op.py looks among the ops of a source model, wrong_pass.py
+among the passes that a test applied, and wrong_build.py among the passes of the build.
+"""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
-from typing import Any
 
-from pytest_tvmir.check.comparer import Suspect
-from pytest_tvmir.check.diagnosis.repro import smallest_script
-from pytest_tvmir.check.diagnosis.wrong_op import Investigation
-from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.core.errors import CheckError, SourceError, Unavailable, UsageError
-from pytest_tvmir.core.failure import Attachment, Blame, Culprit, Failed, Failure
-from pytest_tvmir.core.raising import failing_as
-from pytest_tvmir.reporting.failure import headline
+from pytest_tvmir.check.diagnosis import wrong_pass
+from pytest_tvmir.check.diagnosis.module_script import ModuleScript
+from pytest_tvmir.check.diagnosis.repro import first_repro, parts_of
+from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_build_pass
+from pytest_tvmir.check.diagnosis.wrong_op import OpSearch
+from pytest_tvmir.check.harness import Harness
+from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.core.errors import Classified, SourceError
+from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Stage, failure_of
+from pytest_tvmir.core.foreign_errors import failing_as
+from pytest_tvmir.core.samples import Origin
+from pytest_tvmir.frontends.graph import Diagnosable
 
 
-def diagnose(
-    frontend: Any, suspect: Suspect, supervisor: Supervisor, with_repro: bool = True
-) -> Failure:
-    """`frontend` is Diagnosable."""
-    failure, sample = suspect.failure, suspect.sample
-    if supervisor.is_overdue:
-        return failure
+class Diagnosis:
+    def __init__(self, harness: Harness) -> None:
+        self._harness, self._subject = harness, harness.subject
+        self._case, self._supervisor = harness.subject.case, harness.supervisor
+        self._has_named_an_op = False
 
-    def investigate() -> None:
-        graph = None
-        try:
-            with failing_as(SourceError, "it raised"):
-                graph = frontend.graph(sample)
-                arguments = None if frontend.case.unverified else frontend.arguments(sample)
-                culprit, op = Investigation(graph, arguments, suspect, supervisor).culprit()
-        except SourceError as error:
-            culprit, op = _stopped(error), None
-        if supervisor.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
-            raise SourceError("the time limit ran out")
-        supervisor.keep(replace(failure, culprit=culprit))
-        if not with_repro or culprit.blame is Blame.CAPTURE:
-            return
-        with failing_as(SourceError, "it raised"):
-            script = smallest_script(graph, op, suspect, supervisor) if graph else None
-            if script is None and (captured := frontend.captured_graph(sample)):
-                script = smallest_script(captured, None, suspect, supervisor)
-        supervisor.keep(
-            replace(failure, culprit=culprit, repro=Attachment(script) if script else None)
+    def before_any_run(self, failure: Failure) -> Failure:
+        """Diagnose a failure of the importer, of a pass, or of the check that IR is well formed."""
+        if failure.kind is SourceError:
+            return failure
+        expected = []
+        if self._subject.source_graph and not self._case.unverified:
+            try:
+                expected = self._harness.inputs.expected[failure.sample]
+            except (Failed, SourceError) as error:  # A model that cannot run is no fault of TVM's.
+                return failure_of(error)
+        found = self.with_wrong_op(self._harness.without_outputs(failure, expected))
+        return (
+            self._with_script(self._with_wrong_pass(found))
+            if self._subject.history
+            else found.failure
         )
 
-    try:
-        supervisor.aside(investigate)
-    except (Failed, CheckError, UsageError, Unavailable) as error:
-        return supervisor.kept or replace(failure, culprit=_stopped(error))
-    return supervisor.kept
+    def after_the_runs(self, found: Counterexample) -> Failure:
+        """Diagnose the first failure of a subject that has run on all targets."""
+        if self._subject.history:
+            found = self._with_wrong_pass(found)
+        elif _may_be_a_fault(found.failure):
+            found = self._with_wrong_build_pass(found)
+        return self._with_script(found) if self._subject.starts_from_ir else found.failure
+
+    def with_wrong_op(self, found: Counterexample) -> Counterexample:
+        """Name the op once for all targets. A search is also the only way to recognise drift."""
+        failure, source = found.failure, self._subject.source_graph
+        if source is None or failure.kind is SourceError or self._supervisor.is_overdue:
+            return found
+        is_given = failure.sample.origin is Origin.GIVEN
+        is_wanted = not (self._case.is_expected(failure) or self._has_named_an_op)
+        drift_is_excused = failure.is_in_values and (self._case.is_generated or not is_given)
+        if not (is_wanted or drift_is_excused):
+            return found
+        failure = self._search_ops(source, found, with_repro=is_wanted)
+        self._has_named_an_op |= is_given or not failure.is_blamed_on(Blame.DRIFT)
+        return replace(found, failure=failure)
+
+    def _search_ops(self, source: Diagnosable, found: Counterexample, with_repro: bool) -> Failure:
+        supervisor, failure, sample = self._supervisor, found.failure, found.sample
+        best = supervisor.checkpoint(failure)
+
+        def search() -> None:
+            graph, op = None, None
+            try:
+                with failing_as(SourceError, "it raised"):
+                    graph = source.graph(sample)
+                    frontend = self._subject.frontend
+                    arguments = None if self._case.unverified else frontend.arguments(sample)
+                    culprit, op = OpSearch(graph, arguments, found, supervisor).culprit()
+            except SourceError as error:
+                culprit = Culprit(Blame.UNKNOWN, stopped_by=failure_of(error))
+            if supervisor.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
+                raise SourceError("the time limit ran out")
+            best.set(replace(failure, culprit=culprit))
+            if not with_repro or culprit.blame is Blame.CAPTURE:
+                return
+            how = failure, found.tolerance, supervisor
+            with failing_as(SourceError, "it raised"):
+                repro = first_repro(parts_of(graph, op, failure), *how) if graph else None
+                if repro is None and (captured := source.captured_graph(sample)):
+                    repro = first_repro(parts_of(captured, None, failure), *how)
+            best.set(replace(best.value, repro=repro))
+
+        try:
+            supervisor.run_search(search)
+        except Classified as error:
+            stopped = Culprit(Blame.UNKNOWN, stopped_by=failure_of(error))
+            return replace(best.value, culprit=best.value.culprit or stopped)
+        return best.value
+
+    def _with_wrong_pass(self, found: Counterexample) -> Counterexample:
+        return replace(found, failure=wrong_pass.blamed(self._harness, found))
+
+    def _with_wrong_build_pass(self, found: Counterexample) -> Counterexample:
+        """Neither an op nor the IR is at fault for what a pass of the build does to it."""
+        harness, program, failure = self._harness, self._subject.program, found.failure
+        if name := wrong_build_pass(harness, program, failure):
+            return found.but(culprit=Culprit(Blame.BUILD, name))
+        return found.but(culprit=failure.culprit or failing_build_pass(harness, program, failure))
+
+    def _with_script(self, found: Counterexample) -> Failure:
+        failure, supervisor = found.failure, self._supervisor
+        is_wanted = _may_be_a_fault(failure) and not self._case.is_expected(failure)
+        if not is_wanted or supervisor.is_overdue:
+            return failure
+        script = self._module_script(found)
+        if script is None or script.program.function_kind == "relay.Function":
+            return failure
+        candidates = [
+            functools.partial(script.start, applies_passes)
+            for applies_passes in ((True, False) if script.before else (False,))
+        ]
+        tolerance = self._harness.oracle.repro_tolerance or found.tolerance
+        try:
+            repro = supervisor.run_search(
+                lambda: first_repro(candidates, failure, tolerance, supervisor)
+            )
+        except Failed:
+            return failure
+        return replace(failure, repro=repro)
+
+    def _module_script(self, found: Counterexample) -> ModuleScript | None:
+        subject, oracle, failure = self._subject, self._harness.oracle, found.failure
+        history, called = subject.history, subject.frontend.program
+        if history and failure.stage is Stage.PASS:
+            return wrong_pass.script_of_a_failed_pass(history, called or history.before)
+        if called is None:
+            return None
+        script = ModuleScript(subject.program)
+        if failure.target:
+            script = ModuleScript(
+                oracle.observed(subject.program),
+                failure.target,
+                subject.frontend.arguments(found.sample),
+                found.expected if failure.stage is Stage.COMPARE else (),
+                keeps_dtypes=not failure.is_in_values,
+            )
+        if history is None:
+            return script
+        return replace(
+            script,
+            before=oracle.observed(called.transformed(history.before.module)),
+            applications=[a for step in history.changes for a in step.recorder.applications],
+            left_out=oracle.left_out if oracle.is_compiled else None,
+        )
 
 
-def _stopped(error: Exception) -> Culprit:
-    reason = headline(error.failure) if isinstance(error, Failed) else str(error).splitlines()[0]
-    return Culprit(Blame.UNKNOWN, reason)
+def _may_be_a_fault(failure: Failure) -> bool:
+    return failure.kind is not SourceError and not failure.is_blamed_on(Blame.DRIFT)

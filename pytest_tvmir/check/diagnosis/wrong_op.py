@@ -14,13 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.comparer import Suspect
-from pytest_tvmir.check.execution import execute
-from pytest_tvmir.check.supervisor import Supervisor
-from pytest_tvmir.core.errors import CheckError, ConversionError, NumericsError
-from pytest_tvmir.core.failure import Blame, Culprit, Failed, Stage, Step
-from pytest_tvmir.core.samples import FIRST
-from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.check.running.observing import observe
+from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.core.errors import ConversionError, NumericsError
+from pytest_tvmir.core.failure import Blame, Culprit
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.graph import Graph, Matches, Observed, Replayed
 from pytest_tvmir.ir.programs.relax import RelaxProgram
@@ -29,22 +28,23 @@ from pytest_tvmir.tensors.comparison import Tolerance
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 
-class Investigation:
+class OpSearch:
     def __init__(
         self,
         graph: Graph,
         arguments: Sequence[Any] | None,
-        suspect: Suspect,
+        found: Counterexample,
         supervisor: Supervisor,
     ) -> None:
-        """With no `arguments`, parts are only built."""
-        self._samples = {} if arguments is None else {FIRST: arguments}
-        self._graph, self._suspect, self._supervisor = graph, suspect, supervisor
-        self._observe = functools.cache(self._observed)
+        """With no `arguments`, parts of the graph are built and not run."""
+        self._graph, self._found, target = graph, found, found.failure.target or LLVM
+        self._observe = functools.cache(
+            lambda count: observe(graph, count, arguments, target, supervisor)
+        )
 
     def culprit(self) -> tuple[Culprit, int | None]:
-        """With the position of the op, if it is one."""
-        count, error = len(self._graph), self._suspect.failure.kind
+        """Give the culprit, and its position if it is an op."""
+        count, error = len(self._graph), self._found.failure.kind
         if error is NumericsError and (writer := self._dropped_write()) is not None:
             return Culprit(Blame.OP, self._graph.describe(writer), drops_a_write=True), None
         fails = self._cannot_convert if error is ConversionError else self._cannot_run
@@ -66,94 +66,59 @@ class Investigation:
         if culprit is not None:
             mismatch = comparison.compare(
                 culprit.actual, culprit.expected, Tolerance()
-            ) or comparison.compare(culprit.actual, culprit.expected, self._suspect.tolerance)
+            ) or comparison.compare(culprit.actual, culprit.expected, self._found.tolerance)
             return Culprit(Blame.OP, self._graph.describe(culprit.op), mismatch), culprit.op
         if error is NumericsError and observed is not None and broken is None:
             return self._with_every_op_right(observed), None
         return Culprit(Blame.NO_SINGLE_OP), None
 
-    def outputs_with_ties(self) -> list[Any] | None:
-        """The expected outputs for TVM's order of ties, if the graph can tell."""
-        suspect, observed = self._suspect, self._observe(len(self._graph))
-        if not observed or comparison.compare(
-            self._graph.outputs({}), suspect.expected, Tolerance()
-        ):
-            return None
-        return self._graph.outputs_with_ties(observed)
-
     def _dropped_write(self) -> int | None:
-        suspect = self._suspect
+        found = self._found
 
         def matching(outputs: Sequence[Any]) -> Matches:
-            return lambda found: not comparison.compare(found, outputs, suspect.tolerance)
+            return lambda others: not comparison.compare(others, outputs, found.tolerance)
 
-        return self._graph.dropped_write(matching(suspect.actual), matching(suspect.expected))
+        return self._graph.dropped_write(matching(found.actual), matching(found.expected))
 
     def _cannot_convert(self, count: int) -> bool:
-        try:
+        with Attempt() as attempt:
             RelaxProgram(self._graph.convert(count)[0]).check()
-        except Exception:
-            return True
-        return False
+        return attempt.error is not None
 
     def _cannot_run(self, count: int) -> bool:
         return self._observe(count) is None
 
-    def _observed(self, count: int) -> Observed | None:
-        try:
-            with self._supervisor.doing(Step(Stage.IMPORT, "same"), ConversionError):
-                module, names = self._graph.convert(count)
-        except (Failed, CheckError):
-            return None
-        program = RelaxProgram(module)
-        target = self._suspect.failure.target or LLVM
-        execution = execute(program, target, self._samples, self._supervisor)
-        if not execution.outputs:
-            return None if execution.failure else {}
-        results, leaves = program.results(), iter(execution.outputs[FIRST])
-        fields = results.fields if len(results.fields) == len(names) else [results]
-        return {
-            name: [next(leaves) for _ in range(_leaf_count(field))]
-            for name, field in zip(names, fields, strict=False)
-        }
-
     def _first_wrong(self, replays: Sequence[Replayed]) -> Replayed | None:
-        """Plain faults come first: an op may have a looser tolerance, or a harmless dtype."""
-        suspect = self._suspect
-        dtype_matters = comparison.differ_in_type(suspect.actual, suspect.expected)
+        """Look for a plain fault first, since a small error or another dtype may be harmless."""
+        found = self._found
+        dtype_matters = comparison.differ_in_type(found.actual, found.expected)
         for tolerance, with_dtype in (
-            (suspect.tolerance, dtype_matters),
+            (found.tolerance, dtype_matters),
             (Tolerance(), dtype_matters),
             (Tolerance(), True),
         ):
             for replayed in replays:
                 if _is_wrong(replayed, tolerance, with_dtype):
                     return replayed
-        is_at_own_scale = suspect.tolerance.atol is not None and not comparison.compare(
-            suspect.actual, suspect.expected, Tolerance(suspect.tolerance.rtol)
+        is_at_own_scale = found.tolerance.atol is not None and not comparison.compare(
+            found.actual, found.expected, Tolerance(found.tolerance.rtol)
         )
         return next(filter(_is_wrong_at_own_scale, replays), None) if is_at_own_scale else None
 
     def _with_every_op_right(self, observed: Observed) -> Culprit:
-        suspect = self._suspect
+        found = self._found
 
         def differs(outputs: Sequence[Any]) -> bool:
-            return comparison.compare(outputs, suspect.expected, suspect.tolerance) is not None
+            return comparison.compare(outputs, found.expected, found.tolerance) is not None
 
-        if comparison.compare(
-            self._graph.outputs_with_ties(observed), suspect.expected, Tolerance()
-        ):
+        if comparison.compare(self._graph.outputs_with_ties(observed), found.expected, Tolerance()):
             return Culprit(Blame.CAPTURE)
         if not differs(self._graph.outputs(observed)):
             return Culprit(Blame.OUTPUTS_OR_BUILD)
-        if comparison.differ_in_type(suspect.actual, suspect.expected):
+        if comparison.differ_in_type(found.actual, found.expected):
             return Culprit(Blame.NO_SINGLE_OP)
-        atol = comparison.passing_atol(suspect.actual, suspect.expected, suspect.tolerance)
+        atol = comparison.passing_atol(found.actual, found.expected, found.tolerance)
         return Culprit(Blame.DRIFT, passing_atol=atol)
-
-
-def _leaf_count(result: Parameter) -> int:
-    return sum(map(_leaf_count, result.fields)) if result.kind == "tuple" else 1
 
 
 def _is_wrong(replayed: Replayed, tolerance: Tolerance, with_dtype: bool) -> bool:

@@ -17,10 +17,10 @@ import numpy as np
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
 from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.locations import is_of_interest
-from pytest_tvmir.core.raising import Raised
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.frontends import signatures, twins, values
+from pytest_tvmir.frontends import signatures, torch_reference, values
 from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.nn.weights import bound, portable_weights
@@ -57,8 +57,8 @@ class Nn(Frontend):
 
     @property
     def caveat(self) -> str | None:
-        twin = twins.module_of(self._reference)
-        theirs = {} if twin is None else values.weights_of(twin)
+        torch_module = torch_reference.module_of(self._reference)
+        theirs = {} if torch_module is None else values.weights_of(torch_module)
         for (name, _), array in zip(self._named, self._weights, strict=True):
             if name in theirs and not np.array_equal(array, theirs[name]):
                 return f"The weight {name} was set, and differs from the reference's."
@@ -82,12 +82,12 @@ class Nn(Frontend):
         self._named = list(self.model.named_parameters())
         if self.case.unverified:
             self._weights = []
-        elif (twin := twins.module_of(self._reference)) is None:
+        elif (torch_module := torch_reference.module_of(self._reference)) is None:
             self._weights = portable_weights(self._named)
         else:
-            self._weights = twins.weights_for(self._named, twin)
-            if twin is self._reference and self._function != "forward":
-                self._reference = getattr(twin, self._function, twin)
+            self._weights = torch_reference.weights_for(self._named, torch_module)
+            if torch_module is self._reference and self._function != "forward":
+                self._reference = getattr(torch_module, self._function, torch_module)
 
     def _chosen_method(self) -> str:
         spec, kind = self.options.get("spec"), type(self.model)
@@ -109,14 +109,11 @@ class Nn(Frontend):
     def convert(self) -> Program:
         # An int may be an axis, a count or a switch, which a symbolic size cannot stand for.
         fixed = "spec" not in self.options and self._method.with_fixed_ints(self.samples)
-        try:
-            with _noting_branches() as branches:
-                module = self._export(self._method)
-        except Exception:
-            if not fixed:
-                raise
-            module = None
-        if fixed and (module is None or branches):
+        with Attempt() as attempt, _noting_branches() as branches:
+            module = self._export(self._method)
+        if attempt.error and not fixed:
+            raise attempt.error
+        if fixed and (attempt.error or branches):
             module, self._method = self._export(fixed), fixed
         return relax_program(module, self._function, self._weights)
 
@@ -143,7 +140,7 @@ class Nn(Frontend):
             inputs = tuple(map(_int_for_shape, self.parameters() or [], inputs))
         with bound(self._named, self._weights):
             # The callable may fill the same array each time.
-            return values.flat_outputs(twins.call(self._reference, inputs, keywords))
+            return values.flat_outputs(torch_reference.call(self._reference, inputs, keywords))
 
 
 def _int_for_shape(parameter: Any, value: Any) -> Any:

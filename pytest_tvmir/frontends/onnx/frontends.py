@@ -11,7 +11,7 @@ import tvm
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.frontends import values
@@ -66,10 +66,10 @@ class _FromOnnx(Frontend):
     def constants(self) -> Iterable[float]:
         return self._onnx.constants()
 
-    def why_unspecified(self) -> Doubt | None:
+    def why_unspecified(self) -> Reason | None:
         names = [parameter.name for parameter in self.parameters()]
         given = {**dict(zip(names, self.case.inputs, strict=False)), **self.case.kwargs}
-        return Doubt.RANDOM if self._onnx.is_random(given) else None
+        return Reason.RANDOM if self._onnx.is_random(given) else None
 
     def _feeds(self, sample: Sample) -> dict[str, Any]:
         return {p.name: a for p, a in zip(self.parameters(), self.arguments(sample), strict=True)}

@@ -18,6 +18,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.signature import Parameter, Symbol
 from pytest_tvmir.frontends.onnx.reference import OnnxReference, checker_complaint
 from pytest_tvmir.tensors.comparison import Array
@@ -136,12 +137,11 @@ def graphs_under(node: Any) -> Iterator[Any]:
 def _load(path: str) -> Any:
     if not Path(path).is_file():
         raise SourceError(f"there is no model file {path}")
-    try:
+    with Attempt() as attempt:
         return onnx.load(path)
-    except Exception as error:
-        raise SourceError(
-            f"cannot read {path}: {error}\nonnx's checker: {checker_complaint(path)}"
-        ) from None
+    raise SourceError(
+        f"cannot read {path}: {attempt.error}\nonnx's checker: {checker_complaint(path)}"
+    )
 
 
 def _parameter(value: Any) -> Parameter:

@@ -11,7 +11,7 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import Attempt, failing_as
 
 _FATAL_ONLY = 4
 _FIRST_WITH_FUNCTIONS = 8  # Of the IR versions.
@@ -31,11 +31,11 @@ class OnnxReference:
         self._model, self.ir_version = model, model.ir_version
         self._refusal: str | None = like._refusal if like else None
         if self._refusal is None:
-            try:
+            with Attempt() as attempt:
                 _require_numpy_types(model)
                 self._runner = self._session(path)
-            except Exception as error:
-                self._refusal = " ".join(str(error).split())
+            if attempt.error:
+                self._refusal = " ".join(str(attempt.error).split())
                 # The evaluator would run nearly anything.
                 if complaint := checker_complaint(model):
                     raise SourceError(self._cannot_run(f"rejects it: {complaint}")) from None
@@ -57,15 +57,15 @@ class OnnxReference:
         def session(source: Any) -> Any:
             return onnxruntime.InferenceSession(source, _options(), ["CPUExecutionProvider"])
 
-        try:
+        with Attempt():
             return session(path or self._model.SerializeToString())
-        except Exception:  # onnx writes its newest IR version, which onnxruntime may not know yet.
-            needed = onnx.helper.find_min_ir_version_for(self._model.opset_import, True)
-            lowered = copy.deepcopy(self._model)
-            lowered.ir_version = min(self.ir_version, max(needed, _FIRST_WITH_FUNCTIONS))
-            runner = session(lowered.SerializeToString())
-            self.ir_version = lowered.ir_version
-            return runner
+        # onnx writes its newest IR version, which onnxruntime may not know yet.
+        needed = onnx.helper.find_min_ir_version_for(self._model.opset_import, True)
+        lowered = copy.deepcopy(self._model)
+        lowered.ir_version = min(self.ir_version, max(needed, _FIRST_WITH_FUNCTIONS))
+        runner = session(lowered.SerializeToString())
+        self.ir_version = lowered.ir_version
+        return runner
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         if self._refusal is not None:
@@ -89,11 +89,9 @@ class OnnxReference:
 
 
 def checker_complaint(model: Any) -> str | None:
-    try:
+    with Attempt() as attempt:
         onnx.checker.check_model(model, full_check=True)
-    except Exception as error:
-        return " ".join(str(error).split())
-    return None
+    return " ".join(str(attempt.error).split()) if attempt.error else None
 
 
 def _require_numpy_types(model: Any) -> None:

@@ -1,4 +1,4 @@
-"""Write an ONNX model out as a standalone repro."""
+"""Start a repro script from an ONNX model."""
 
 from __future__ import annotations
 
@@ -9,21 +9,16 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from pytest_tvmir.core.failure import Failure, Stage
-from pytest_tvmir.frontends import script_parts
-from pytest_tvmir.frontends.graph import Script
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
-from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.frontends.script_start import SPELLED_WEIGHTS, ScriptStart, keyword_options
+from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.literals import literal, wrapped
 
-_SETUP = """import numpy as np
-{reference_import}
-import tvm
-from onnx import TensorProto, helper, numpy_helper
-from tvm import relax
-from tvm.relax.frontend.onnx import from_onnx
-
-np.random.seed(0)
+_IMPORTS = (
+    "from onnx import TensorProto, helper, numpy_helper",
+    "from tvm.relax.frontend.onnx import from_onnx",
+)
+_SETUP = """np.random.seed(0)
 graph = {graph}
 opsets = [{opsets}]
 model = helper.make_model(graph, opset_imports=opsets, ir_version={ir_version})
@@ -36,14 +31,6 @@ _REFERENCES = {
     True: ("import onnxruntime", "onnxruntime.InferenceSession(model.SerializeToString())"),
     False: ("import onnx.reference", "onnx.reference.ReferenceEvaluator(model)"),
 }
-_COMPARISON = """
-actual = [actual] if len(expected) == 1 else list(actual)
-assert len(actual) == len(expected), (len(actual), len(expected))
-for got, wanted in zip(actual, expected):
-    got = got.numpy() if hasattr(got, "numpy") else np.array(got)
-    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), (got, wanted)
-    np.testing.assert_allclose(got.astype(float), wanted.astype(float), {})
-"""
 
 
 def write(
@@ -52,15 +39,13 @@ def write(
     expected: Sequence[Any],
     inputs: Sequence[Array],
     most: int,
-    failure: Failure,
-    tolerance: Tolerance,
-) -> Script:
+    compares: bool,
+) -> ScriptStart:
     runner = OnnxReference(model)
     reference_import, reference = _REFERENCES[runner.caveat is None]
     setup = _SETUP.format(
-        reference_import=reference_import,
         reference=reference,
-        graph=_graph(model.graph, max(most, script_parts.SPELLED_WEIGHTS)),
+        graph=_graph(model.graph, max(most, SPELLED_WEIGHTS)),
         opsets=", ".join(
             f"helper.make_opsetid({o.domain!r}, {o.version})" for o in model.opset_import
         ),
@@ -68,13 +53,13 @@ def write(
         inputs=_block(wrapped(literal(array, "np", most), "") for array in inputs),
         names=[value.name for value in model.graph.input][: len(inputs)],
     )
-    comparison = _COMPARISON.format(script_parts.tolerances(expected, tolerance))
-    has_weights = bool(options.get("keep_params_in_input"))
-    return {
-        Stage.SOURCE: setup,
-        Stage.IMPORT: f"mod = from_onnx(model{script_parts.keyword_options(options)})\n",
-        **script_parts.from_module_on(failure, "x", has_weights, comparison),
-    }
+    return ScriptStart(
+        (*_IMPORTS, reference_import),
+        setup,
+        f"mod = from_onnx(model{keyword_options(options)})\n",
+        expected,
+        has_weights_as_parameters=bool(options.get("keep_params_in_input")),
+    )
 
 
 def _block(items: Iterable[str], brackets: str = "[]") -> str:

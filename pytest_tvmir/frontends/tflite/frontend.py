@@ -12,8 +12,8 @@ import numpy as np
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
-from pytest_tvmir.core.outcome import Doubt
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import failing_as
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.frontends.choosing import importer_of
@@ -117,10 +117,10 @@ class Tflite(Frontend, Diagnosable):
         small = (a for _, a, _ in self._model.constants() if a.size <= _SMALL_TENSOR)
         return [float(number) for array in small for number in array.real.ravel()]
 
-    def why_unspecified(self) -> Doubt | None:
+    def why_unspecified(self) -> Reason | None:
         from pytest_tvmir.frontends.tflite.slack import random_tensors
 
-        return Doubt.RANDOM if random_tensors(self._model) >= set(self._model.outputs) else None
+        return Reason.RANDOM if random_tensors(self._model) >= set(self._model.outputs) else None
 
     def missing_ops(self, error: Exception) -> set[str]:
         from pytest_tvmir.frontends.tflite.graph import converters

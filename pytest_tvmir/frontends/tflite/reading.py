@@ -13,7 +13,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import failing_as
 from pytest_tvmir.tensors.dtypes import numpy_dtype
 
 IDENTIFIER = b"TFL3"

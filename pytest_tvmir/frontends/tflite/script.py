@@ -1,4 +1,4 @@
-"""Write a TFLite model out as a standalone repro."""
+"""Start a repro script from a TFLite model."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from pytest_tvmir.core.failure import Failure, Stage
-from pytest_tvmir.frontends import script_parts
-from pytest_tvmir.frontends.graph import Script
+from pytest_tvmir.frontends.script_start import SPELLED_WEIGHTS, ScriptStart, keyword_options
 from pytest_tvmir.frontends.tflite.interpreter import interpret
 from pytest_tvmir.frontends.tflite.model import TfliteModel
 from pytest_tvmir.frontends.tflite.reading import name_in
 from pytest_tvmir.frontends.tflite.slack import slack
-from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.literals import literal, shortest_float, wrapped
 
 _WIDTH = 88
@@ -25,17 +23,14 @@ _ENUMERATIONS = {
     "builtinOptionsType": "BuiltinOptions",
     "type": "TensorType",
 }
-_SETUP = """import flatbuffers
-import numpy as np
-import tflite
-import tvm
-from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from tvm import relax
-from tvm.relax.frontend.tflite import from_tflite
-
-
-def table(kind, **fields):
+_IMPORTS = (
+    "import flatbuffers",
+    "import tflite",
+    "from ai_edge_litert import schema_py_generated as schema",
+    "from ai_edge_litert.interpreter import Interpreter, OpResolverType",
+    "from tvm.relax.frontend.tflite import from_tflite",
+)
+_SETUP = """def table(kind, **fields):
     made = getattr(schema, kind + "T")()
     vars(made).update(fields)
     return made
@@ -71,16 +66,6 @@ expected = [np.stack([y.real, y.imag], -1) if np.iscomplexobj(y) else y for y in
 slack = {slack}
 
 """
-_COMPARISON = """
-actual = [actual] if len(expected) == 1 else list(actual)
-assert len(actual) == len(expected), (len(actual), len(expected))
-for got, wanted, amount in zip(actual, expected, slack):
-    got = got.numpy() if hasattr(got, "numpy") else np.array(got)
-    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), (got, wanted)
-    got, wanted = got.astype(float), wanted.astype(float)
-    got = np.where((abs(got - wanted) <= amount * 1.001) | np.isinf(amount), wanted, got)
-    np.testing.assert_allclose(got, wanted, {})
-"""
 
 
 def write(
@@ -88,28 +73,23 @@ def write(
     options: Mapping[str, Any],
     inputs: Sequence[Array],
     most: int,
-    failure: Failure,
-    tolerance: Tolerance,
-) -> Script:
-    reference, comparison, spelled = "", "", most
-    if failure.stage is Stage.COMPARE:
+    compares: bool,
+) -> ScriptStart:
+    reference, expected, spelled = "", list[Array](), most
+    if compares:
         found = slack(model, inputs)
         amounts = [np.asarray(found.get(place, 0), float) for place in range(len(model.outputs))]
         if any(amount.ndim for amount in amounts):  # Where the padding lies depends on the inputs.
             spelled = max([most, *(array.size for array in inputs)])
         reference = _REFERENCE.format(slack=_group("[", [_array(a, None) for a in amounts], "]"))
         expected, _ = interpret(model, inputs)
-        comparison = _COMPARISON.format(script_parts.tolerances(expected, tolerance))
     setup = _SETUP.format(
-        model=_model(model, max(spelled, script_parts.SPELLED_WEIGHTS)),
+        model=_model(model, max(spelled, SPELLED_WEIGHTS)),
         inputs=_group("[", [_array(array, spelled) for array in inputs], "]"),
     )
-    keywords = script_parts.keyword_options({k: v for k, v in options.items() if v})
-    return {
-        Stage.SOURCE: setup + reference,
-        Stage.IMPORT: f"mod = from_tflite(tflite.Model.GetRootAsModel(content, 0){keywords})\n",
-        **script_parts.from_module_on(failure, "x", False, comparison),
-    }
+    keywords = keyword_options({k: v for k, v in options.items() if v})
+    conversion = f"mod = from_tflite(tflite.Model.GetRootAsModel(content, 0){keywords})\n"
+    return ScriptStart(_IMPORTS, setup + reference, conversion, expected, has_slack=True)
 
 
 def _model(model: TfliteModel, most: int) -> str:

@@ -11,8 +11,8 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.outcome import Doubt
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import failing_as
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import Frontend
@@ -74,7 +74,7 @@ class TorchFrontend(Frontend):
     def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
         return _called(private_module(self.model).double(), Sample(inputs, keywords))
 
-    def why_unspecified(self) -> Doubt | None:
+    def why_unspecified(self) -> Reason | None:
         def outputs() -> list[Any]:
             first = self.samples[0]
             args, kwargs = values.copied((first.args, dict(first.kwargs)))

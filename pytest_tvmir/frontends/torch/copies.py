@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from pytest_tvmir.core.foreign_errors import Attempt
+
 
 def private_module(model: Callable[..., Any], share_parameters: bool = False) -> nn.Module:
     """A copy of a module, or a module around a callable with copies of the state that it uses.
@@ -82,10 +84,9 @@ def _copy(state: dict[str, Any], share_parameters: bool) -> dict[str, Any]:
     shared = {}
     if share_parameters:
         shared = {id(p): p for module in modules for p in module.parameters(recurse=False)}
-    try:
+    with Attempt():
         return copy.deepcopy(state, dict(shared))
-    except Exception:
-        return copy.deepcopy(state, shared | _uncopyable(state, modules))
+    return copy.deepcopy(state, shared | _uncopyable(state, modules))
 
 
 def _uncopyable(state: dict[str, Any], modules: list[nn.Module]) -> dict[int, Any]:
@@ -94,8 +95,8 @@ def _uncopyable(state: dict[str, Any], modules: list[nn.Module]) -> dict[int, An
     found = {}
     for attributes in (state, *map(vars, modules)):
         for name, value in attributes.items():
-            try:
+            with Attempt() as attempt:
                 copy.deepcopy(None if name == "_parameters" else value, dict(memo))
-            except Exception:
+            if attempt.error:
                 found[id(value)] = value
     return found

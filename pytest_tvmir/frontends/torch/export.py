@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, UsageError
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import Attempt, failing_as
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
@@ -165,11 +165,11 @@ class TorchExport(TorchFrontend, Diagnosable):
             for ours, theirs in zip(tensors, FlatCall(self.samples[0]).tensors, strict=True)
         ):
             return True
-        try:
+        with Attempt() as attempt:
             args, kwargs = pytree.tree_unflatten(tensors, self.exported.call_spec.in_spec)
             with torch.no_grad():
                 outputs = private_module(self.exported.module())(*args, **kwargs)
-        except Exception:
+        if attempt.error:
             return False
         return (
             comparison.compare(values.flat_outputs(outputs), expected, comparison.Tolerance())

@@ -8,7 +8,7 @@ from typing import Any
 from torch import fx, nn
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import Attempt, failing_as
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
@@ -116,11 +116,10 @@ def _trace(module: nn.Module, call: FlatCall) -> fx.GraphModule:
         placeholders = module.graph.find_nodes(op="placeholder")
         if [node.target for node in placeholders] == call.names:
             return module
-    try:
+    with Attempt() as attempt:
         return fx.GraphModule(module, _FlatTracer(call, False).trace(module))
-    except Exception:
-        # Layers such as BatchNorm2d cannot be traced into, only called from another module.
-        if not fx.Tracer().is_leaf_module(module, ""):
-            raise
+    # Layers such as BatchNorm2d cannot be traced into, only called from another module.
+    if attempt.error and not fx.Tracer().is_leaf_module(module, ""):
+        raise attempt.error
     holder = _Holder(module)
     return fx.GraphModule(holder, _FlatTracer(call, True).trace(holder))

@@ -15,6 +15,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.locations import is_of_interest, short_path
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Graph, Matches, Observed, Part, Replayed, converted_by
@@ -138,9 +139,9 @@ class FxGraph(Graph):
         known, orderings = dict(self._reference), dict[Any, Ordering | None]()
         places = {node: index for index, node in enumerate(self._ops)}
         for node in self._ops:
-            try:
+            with Attempt() as attempt:
                 known[node] = self._with_ties(node, known, observed, orderings)
-            except Exception:  # An earlier wrong value, such as an index out of range.
+            if attempt.error:  # An earlier value was wrong, such as an index that is out of range.
                 continue
             if node.name in observed:
                 blamed = node

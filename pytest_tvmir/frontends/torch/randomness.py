@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pytest_tvmir.core.outcome import Doubt
+from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.tensors import comparison
 
 _ALLOCATORS = {
@@ -39,18 +40,16 @@ class _Watch(TorchDispatchMode):
         return result
 
 
-def why_unspecified(run: Callable[[], list[Any]]) -> Doubt | None:
+def why_unspecified(run: Callable[[], list[Any]]) -> Reason | None:
     """`run` gives the model's flat outputs. Running it twice would not do: junk can repeat."""
-    try:
+    with Attempt():  # If the model cannot run, the check itself will say so.
         with _Watch(junk=0) as watch:
             first = run()
         if watch.drew:
-            return Doubt.RANDOM
+            return Reason.RANDOM
         if watch.allocated:
             with _Watch(junk=1):
                 differs = comparison.compare(run(), first, comparison.Tolerance())
             if differs or not any(getattr(output, "size", 1) for output in first):
-                return Doubt.UNINITIALISED
-    except Exception:  # The check itself will say what is wrong.
-        pass
+                return Reason.UNINITIALISED
     return None

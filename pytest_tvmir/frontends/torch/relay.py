@@ -8,7 +8,7 @@ import torch
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.raising import failing_as
+from pytest_tvmir.core.foreign_errors import failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import check_options, require_relay
 from pytest_tvmir.frontends.torch.base import TorchFrontend

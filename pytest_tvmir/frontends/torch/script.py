@@ -1,4 +1,4 @@
-"""Write an fx graph out as a standalone repro."""
+"""Start a repro script from an fx graph."""
 
 from __future__ import annotations
 
@@ -13,27 +13,15 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from pytest_tvmir.core.failure import Failure, Stage
-from pytest_tvmir.frontends import script_parts
-from pytest_tvmir.frontends.graph import Script
+from pytest_tvmir.frontends.script_start import SPELLED_WEIGHTS, ScriptStart, keyword_options
 from pytest_tvmir.frontends.values import to_numpy
-from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.literals import literal, wrapped
 
 _FREEING = re.compile(r";  [\w =]+ = None$", re.MULTILINE)
-_COMPARISON = """
-
-def flat(value):
-    if value is None or isinstance(value, (int, float, torch.Tensor)):
-        return [value]
-    if hasattr(value, "__dlpack__"):
-        return [torch.from_dlpack(value.copyto(tvm.cpu()))]
-    items = value.values() if isinstance(value, dict) else value
-    return [leaf for item in items for leaf in flat(item)]
-
-
-torch.testing.assert_close(flat(actual), flat(expected), {}, equal_nan=True)
-"""
+_BFLOAT16_AS_NUMPY = (
+    '(value.float().numpy().astype("bfloat16") if value.dtype is torch.bfloat16 else value.numpy())'
+)
 
 
 @dataclass(frozen=True)
@@ -49,10 +37,9 @@ class FxScriptWriter:
         expected: Sequence[Any],
         inputs: Sequence[Array],
         most: int,
-        failure: Failure,
-        tolerance: Tolerance,
-    ) -> Script:
-        imports = {"import torch", "import tvm", "from tvm import relax"}
+        compares: bool,
+    ) -> ScriptStart:
+        imports = {"import torch"}
         classes: list[str] = []
         _write_class("Model", owner, graph, most, classes, imports)
         listed = "".join(f"    {wrapped(literal(a, 'torch', most), '    ')},\n" for a in inputs)
@@ -68,28 +55,23 @@ class FxScriptWriter:
             importer = "from_fx"
             arguments = 'captured, [(x.shape, str(x.dtype).split(".")[1]) for x in inputs]'
         imports.add(f"from tvm.relax.frontend.torch import {importer}")
-        as_numpy = "x.numpy()"
-        if any(array.dtype.name == "bfloat16" for array in inputs):
-            imports.add("import ml_dtypes")
-            as_numpy = (
-                "x.float().numpy().astype(ml_dtypes.bfloat16) if x.dtype == torch.bfloat16 "
-                "else x.numpy()"
-            )
-        head = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line)))
+        has_bfloat16 = any(str(getattr(a, "dtype", "")) == "bfloat16" for a in (*inputs, *expected))
+        imports |= {"import ml_dtypes"} if has_bfloat16 else set()
         setup = (
-            "\n\n\n".join([head, *classes])
+            "\n\n\n".join(classes)
             + f"\n\n\ntorch.manual_seed(0)\nmodel = Model().eval()\ninputs = (\n{listed})\n"
             + "with torch.no_grad():\n    expected = model(*(x.clone() for x in inputs))\n"
             + f"captured = {capture}\n\n"
         )
-        comparison = _COMPARISON.format(script_parts.tolerances(expected, tolerance))
-        keywords = script_parts.keyword_options(self.options)
-        has_weights = bool(self.options.get("keep_params_as_input"))
-        return {
-            Stage.SOURCE: setup,
-            Stage.IMPORT: f"mod = {importer}({arguments}{keywords})\n",
-            **script_parts.from_module_on(failure, as_numpy, has_weights, comparison),
-        }
+        return ScriptStart(
+            imports,
+            setup,
+            f"mod = {importer}({arguments}{keyword_options(self.options)})\n",
+            expected,
+            has_weights_as_parameters=bool(self.options.get("keep_params_as_input")),
+            as_numpy=_BFLOAT16_AS_NUMPY if has_bfloat16 else "value.numpy()",
+            shapes="(Shape, torch.Size)",
+        )
 
 
 def _write_class(
@@ -133,9 +115,7 @@ def _copy_of(graph: fx.Graph) -> fx.Graph:
 
 def _member_lines(member: str, value: Any, most: int) -> list[str]:
     def spelled(tensor: torch.Tensor) -> str:
-        return wrapped(
-            literal(to_numpy(tensor), "torch", max(most, script_parts.SPELLED_WEIGHTS)), ""
-        )
+        return wrapped(literal(to_numpy(tensor), "torch", max(most, SPELLED_WEIGHTS)), "")
 
     if isinstance(value, nn.Parameter):
         return [f"self.{member} = torch.nn.Parameter({spelled(value)}, requires_grad=False)"]

@@ -74,12 +74,16 @@ class Program(ABC):
         """What it is sure to do that leaves its result open."""
         return None
 
+    def overrun_argument(self, arguments: Sequence[Any]) -> str | None:
+        """Name an argument that it is sure to index outside of."""
+        return None
+
     def shown(self) -> list[int]:
         """The positions of the arguments that count among the outputs."""
         return []
 
     def calling(self) -> Calling | None:
-        """How the arguments are rearranged, if passes changed the parameters. Raises OutOfReach."""
+        """Say how to rearrange the arguments if passes changed them, or raise CannotJudge."""
         return None
 
     @abstractmethod

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.errors import Limit, OutOfReach
+from pytest_tvmir.core.failure import CannotJudge
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.signature import (
     Formula,
     Parameter,
@@ -103,12 +104,12 @@ def no_way(
     old: Sequence[Parameter],
     new: Sequence[Parameter],
     advice: str = "Give the module after to `check`, with its inputs and reference=",
-) -> OutOfReach:
+) -> CannotJudge:
     before, after = (", ".join(f"{p.name}: {described(p)}" for p in side) for side in (old, new))
-    return OutOfReach(
-        Limit.SIGNATURE,
+    return CannotJudge(
+        Reason.OTHER_PARAMETERS,
         f"the passes changed the parameters from ({before}) to ({after}), and the new inputs "
-        "cannot be derived from the old\n"
+        "cannot be derived from the old",
         f'{advice}, or pass unverified="reason".',
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.core.errors import SourceError, Unavailable
-from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir import arrays, passes, releases
 from pytest_tvmir.ir.bounds import buffer_overruns
@@ -106,13 +106,10 @@ class TirProgram(Program):
                 del module[var]
         if "gpu" not in target.keys or self.is_lowered:
             return module
-        try:
+        with Attempt() as attempt:
             return releases.with_default_gpu_schedule(schedules.keeping_schedules(module), target)
-        except Exception as error:  # Asking for that schedule was our idea, and not the test's.
-            cause = Raised.of(error).message[0]
-            raise Unavailable(
-                f"it has no GPU schedule, and TVM's default one fails: {cause}"
-            ) from None
+        # Asking for that schedule was our idea, and not the test's.
+        raise Unavailable(f"it has no GPU schedule, and TVM's default one fails: {attempt.cause}")
 
     def scheduled_functions(self, target: Any) -> dict[str, Any]:
         functions = {str(var.name_hint): f for var, f in self._to_build(target).functions.items()}

@@ -12,7 +12,7 @@ import tvm
 from tvm import te
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.raising import Raised
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.tir import TirProgram
@@ -35,10 +35,10 @@ def resolve(name: str) -> Target:
             f"sm_{tvm.cuda().compute_version.replace('.', '')}" if has_device else DEFAULT_CUDA_ARCH
         )
         spec = json.dumps({**config, "kind": "cuda", "arch": config.get("arch", arch)})
-    try:
+    with Attempt() as attempt:
         target = releases.make_target(spec)
-    except Exception as error:
-        raise UsageError(_unknown(name, error)) from None
+    if attempt.error:
+        raise UsageError(_unknown(name, attempt.error))
     missing = emulator.missing_compiler() if emulated else _why_not_runnable(target)
     return Target(
         name, str(target.kind.name), spec, missing, emulated, "gpu" in target.keys and not emulated
@@ -49,13 +49,11 @@ def why_no_kernel_compiles(target: Target) -> str | None:
     """With a device, TVM compiles as it builds, and needs a compiler and headers for that."""
     source = te.placeholder((1,))
     function = te.create_prim_func([source, te.compute((1,), lambda i: source[i])])
-    try:
-        with cuda_toolkit.headers_for(target):
-            tvm_target = releases.make_target(target.spec)
-            TirProgram(tvm.IRModule({"main": function})).build(tvm_target)
-    except Exception as error:
+    with Attempt() as attempt, cuda_toolkit.headers_for(target):
+        TirProgram(tvm.IRModule({"main": function})).build(releases.make_target(target.spec))
+    if attempt.error:
         return (
-            f"there is a CUDA device, but no kernel compiles: {Raised.of(error).message[0]}. "
+            f"there is a CUDA device, but no kernel compiles: {attempt.cause}. "
             "Install the extra [cuda], or a CUDA toolkit"
         )
     return None

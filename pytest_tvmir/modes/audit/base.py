@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import replace
 
 import pytest
 
-from pytest_tvmir.check import evaluate
-from pytest_tvmir.core.decision import AUDIT, State, Verdict, decide
-from pytest_tvmir.core.entries import Stored
-from pytest_tvmir.core.errors import CheckError, Limit, Unavailable
+from pytest_tvmir.check.evaluate import is_under_way
+from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.core.decision import AUDIT, Objection, State, Verdict, decide
+from pytest_tvmir.core.entries import Entry, Stored
+from pytest_tvmir.core.errors import PluginError, UsageError
+from pytest_tvmir.core.foreign_errors import owning_up
 from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.core.status import Inconclusive, Status
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import why_not_judged, with_failures, with_findings
 from pytest_tvmir.session.attachments import with_saved_files
+from pytest_tvmir.session.comparison import Evaluate
 from pytest_tvmir.session.lifecycle import pending_test
 from pytest_tvmir.session.pending import PendingCheck, PendingTest
 
@@ -30,76 +35,99 @@ class Audit:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._item: pytest.Item | None = None
-        self._verdicts: list[Verdict] = []
-        self._broken: list[CheckError] = []
         self._calls = 0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._item, self._verdicts, self._broken, self._calls = item, [], [], 0
-        self._begin(item)
+        self._item, self._calls = item, 0
+        self._before_fixtures(item)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
         try:
             yield
-            self._end()
+            self._after_the_body()
         finally:
             self._item = None
-        if self._broken:
-            raise self._broken[0]
-        if failures := [f for v in self._verdicts if v.objection for f in v.failures]:
-            raise failures[0].kind(message(failures))
-        if bugs := [bug for verdict in self._verdicts for bug in verdict.bugs]:
-            pytest.xfail(f"known bug: {bugs[0].description}")
 
-    def _begin(self, item: pytest.Item) -> None:
-        """Before a test's fixtures."""
+    def _before_fixtures(self, item: pytest.Item) -> None:
+        pass
 
-    def _end(self) -> None:
-        """After a body that raised nothing."""
+    def _after_the_body(self) -> None:
+        pass
 
     def _next_call(self) -> PendingTest | None:
-        """None where the call is not a test's own."""
-        if self._item is None or evaluate.is_under_way():
+        """Give the test that is making a call, or None if the plugin itself is."""
+        if self._item is None or is_under_way():
             return None
         self._calls += 1
         return pending_test(self._item, seeds=False)
 
     def _judge(
-        self, test: PendingTest, find: Callable[[], Outcome], dialect: str | None = None
+        self,
+        test: PendingTest,
+        case: Case,
+        settings: Settings,
+        evaluate: Evaluate,
+        dialect: str | None = None,
     ) -> None:
+        """Nothing is raised here, where the test could catch it. The test fails at its end."""
+
+        def patiently(case: Case, settings: Settings) -> Outcome:
+            try:
+                with owning_up(), warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    return evaluate(case, settings)
+            except UsageError as error:  # The test was not written to be checked.
+                return Outcome(Inconclusive(Reason.NO_RESULT, detail=str(error).partition("\n")[0]))
+
+        record = self._record(test, dialect)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                outcome = find()
-        except Exception as error:  # The audit must never be what breaks a test.
-            reason = str(error).partition("\n")[0] or type(error).__name__
-            is_limit = dialect and isinstance(error, Unavailable)  # Those are counted by reason.
-            self._leave(test, Limit.NO_TARGET.value if is_limit else reason, dialect)
-            return
-        verdict = decide(outcome, Stored(), test.bugs, AUDIT)
-        if verdict.state in (State.NOT_JUDGED, State.NO_DEVICE):
-            is_limit = dialect and verdict.state is State.NO_DEVICE
-            self._leave(
-                test,
-                Limit.NO_TARGET.value if is_limit else why_not_judged(verdict, outcome),
-                dialect,
+            if comparison := test.options.comparison:
+                named = record.but(name=f"{self.noun}{self._calls}")
+                comparison.of_a_call(test, named, case, settings, patiently)
+            else:
+                self._conclude(test, record, patiently(case, settings))
+        except PluginError as bug:
+            failed = record.but(
+                verdict=State.FAILED.value, error=PluginError.__name__, message=str(bug)
             )
+            verdict = Verdict(State.FAILED, Entry(), Objection.PLUGIN_BUG)
+            test.checks.append(PendingCheck(failed, verdict, bug))
+
+    def _conclude(self, test: PendingTest, record: CheckRecord, outcome: Outcome) -> None:
+        verdict = decide(outcome, Stored(), test.bugs, AUDIT)
+        check = PendingCheck(record.but(verdict=verdict.state.value), verdict)
+        test.checks.append(check)
+        if verdict.state is State.NOT_JUDGED:
+            check.update(reason=_reason(outcome.status, record))
             return
-        stem = test.identity.path(f"{self.noun}{self._calls}").stem
-        saved = with_saved_files(verdict.failures, test, stem)
-        failures = tuple(replace(f, audited_call=f"{self.noun} {self._calls}") for f in saved)
-        self._verdicts.append(replace(verdict, failures=failures))
-        record = with_findings(_record(test, verdict.state, dialect), outcome)
-        test.checks.append(PendingCheck(with_failures(record, failures) if failures else record))
+        check.record = with_findings(check.record, outcome)
+        if not (outcome.status.matched or verdict.failures):
+            check.update(reason="it changed nothing")
+        if verdict.failures:
+            stem = test.identity.path(f"{self.noun}{self._calls}").stem
+            saved = with_saved_files(verdict.failures, test, stem)
+            failures = [replace(f, audited_call=f"{self.noun} {self._calls}") for f in saved]
+            check.record = with_failures(check.record, failures)
+            check.error = failures[0].kind(message(failures)) if verdict.objection else None
 
-    def _leave(self, test: PendingTest, reason: str, dialect: str | None = None) -> None:
-        self._note(test, State.NOT_JUDGED, reason, dialect)
+    def _leave(
+        self,
+        test: PendingTest,
+        reason: Reason,
+        detail: str | None = None,
+        dialect: str | None = None,
+    ) -> None:
+        outcome = Outcome(Inconclusive(reason, detail=detail))
+        self._conclude(test, self._record(test, dialect), outcome)
 
-    def _note(self, test: PendingTest, state: State, reason: str, dialect: str | None) -> None:
-        test.checks.append(PendingCheck(_record(test, state, dialect).but(reason=reason)))
+    @staticmethod
+    def _record(test: PendingTest, dialect: str | None) -> CheckRecord:
+        return CheckRecord(test.item.nodeid, "", "", is_audit=True, dialect=dialect)
 
 
-def _record(test: PendingTest, state: State, dialect: str | None) -> CheckRecord:
-    return CheckRecord(test.item.nodeid, "", state.value, is_audit=True, dialect=dialect)
+def _reason(status: Status, record: CheckRecord) -> str:
+    """The summary counts passes by reason, so all that no target can run get the same words."""
+    has_no_target = status.reason in (Reason.NO_DEVICE, Reason.UNAVAILABLE)
+    return Reason.NO_DEVICE.value if record.dialect and has_no_target else why_not_judged(status)

@@ -12,16 +12,16 @@ from typing import Any
 import pytest
 import tvm
 
-from pytest_tvmir.core.case import Base, Case
-from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
-from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.modes.audit.base import Audit
-from pytest_tvmir.modes.audit.imports import compare_import, evaluate_import
+from pytest_tvmir.modes.audit.imports import evaluate_import
 from pytest_tvmir.modes.audit.watching import watch
-from pytest_tvmir.session.effects import record_effect
-from pytest_tvmir.session.pending import PendingTest, frontends_for
+from pytest_tvmir.session.pending import frontends_for
 
 __tracebackhide__ = True
 
@@ -34,7 +34,7 @@ class ImportAudit(Audit):
         self._watched: set[str] = set()
         self._frontends: list[type[Frontend]] = []
 
-    def _begin(self, item: pytest.Item) -> None:
+    def _before_fixtures(self, item: pytest.Item) -> None:
         self._frontends = frontends_for(item)  # Each folder's conftest may add its own.
         for frontend in self._frontends:
             if frontend.importer and frontend.importer not in self._watched:
@@ -64,38 +64,20 @@ class ImportAudit(Audit):
             options=dict(given[frontend.model_parameters :]),
             frontends=self._frontends,
             seed=test.item.name,
-            seeks_doubts=True,
+            is_generated=True,
         )
-        if base := test.options.base:
-            self._compare(
-                test,
-                replace(case, call_importer=lambda: importer_of(frontend)(*args, **kwargs)),
-                base,
-            )
-            return importer(*args, **kwargs)
-        try:
+        with Attempt() as attempt:
             module = importer(*args, **kwargs)
-        except Exception as error:
-            self._leave(test, f"the importer raised {type(error).__name__}")
-            raise
-        case = replace(
-            case, imported=module.clone() if isinstance(module, tvm.IRModule) else module
-        )
+        if attempt.error:
+            self._leave(
+                test, Reason.NO_RESULT, f"the importer raised {type(attempt.error).__name__}"
+            )
+            raise attempt.error
         if case.options.get("default_image_layout", "NCHW") != "NCHW":
-            self._leave(test, "default_image_layout changes what it means")
+            self._leave(test, Reason.NO_REFERENCE, "default_image_layout changes what it means")
         else:
-            self._judge(test, lambda: evaluate_import(case, test.options.settings))
+            imported = module.clone() if isinstance(module, tvm.IRModule) else module
+            self._judge(
+                test, replace(case, imported=imported), test.options.settings, evaluate_import
+            )
         return module
-
-    def _compare(self, test: PendingTest, case: Case, base: Base) -> None:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                pair = compare_import(case, test.options.settings, base)
-        except (SourceError, Unavailable) as error:
-            self._leave(test, str(error).partition("\n")[0])
-            return
-        name = f"import{self._calls}"
-        record = CheckRecord(test.item.nodeid, "", "", name, is_audit=True)
-        if broken := record_effect(test, record, {None: pair}, test.identity.path(name).stem):
-            self._broken.append(broken)

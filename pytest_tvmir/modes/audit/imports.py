@@ -3,43 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 
-from pytest_tvmir.check.both import evaluate_both
-from pytest_tvmir.check.evaluate import checking, evaluate
-from pytest_tvmir.core.case import Base, Case, Settings
-from pytest_tvmir.core.outcome import Doubt, Outcome, Pair
+from pytest_tvmir.check.evaluate import evaluate
+from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.status import Inconclusive
 from pytest_tvmir.ir.programs.modules import program_for
 from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.tensors.made_inputs import candidate_samples
 
 
 def evaluate_import(case: Case, settings: Settings) -> Outcome:
-    """On the first inputs that the framework takes."""
+    """Use the first inputs that the framework takes."""
+    try:
+        candidates = list(_with_inputs(case))
+    except SourceError as error:
+        return Outcome(Inconclusive(Reason.NO_INPUTS, detail=str(error)))
     outcomes = []
-    for candidate in _with_inputs(case):
+    for candidate in candidates:
         outcomes.append(evaluate(candidate, settings))
-        if outcomes[-1].doubt is not Doubt.NO_REFERENCE:
+        if outcomes[-1].status.reason is not Reason.NO_REFERENCE:
             return outcomes[-1]
     return outcomes[0]
-
-
-def compare_import(case: Case, settings: Settings, base: Base) -> Pair:
-    """Likewise, with the signature that either version gives."""
-    module = None
-    for version in (
-        (nullcontext, base.in_use) if not getattr(case.model, "example_inputs", None) else ()
-    ):
-        with checking(case, settings), version(), suppress(Exception):
-            module = module or (case.call_importer and case.call_importer())
-    pair = Pair(Outcome(), Outcome(), is_alike=True)
-    is_known = module is not None or getattr(case.model, "example_inputs", None)
-    for candidate in _with_inputs(replace(case, imported=module)) if is_known else ():
-        pair = evaluate_both(replace(candidate, imported=None), settings, base)
-        if Doubt.NO_REFERENCE not in (pair.base.doubt, pair.change.doubt):
-            break
-    return pair
 
 
 def _with_inputs(case: Case) -> Iterator[Case]:

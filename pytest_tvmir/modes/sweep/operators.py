@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import pytest
-
-from pytest_tvmir.check.both import evaluate_both
 from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.core.case import Base, Case
-from pytest_tvmir.core.decision import SWEEP, Update, decide, decide_samples, effect_on_a_snapshot
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.decision import SWEEP, Update, decide, decide_samples
+from pytest_tvmir.core.effects import effect_on_a_snapshot
 from pytest_tvmir.core.entries import Stored, one_line
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.outcome import Outcome, Pair
+from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.modes.sweep.samples import SuiteSample
 from pytest_tvmir.reporting.verdicts import sweep_row, with_findings
-from pytest_tvmir.session.effects import record_effect
 from pytest_tvmir.session.pending import PendingTest
 from pytest_tvmir.session.snapshot_check import SnapshotCheck
 from pytest_tvmir.snapshots.sweep_text import samples_in, text_of_samples
@@ -28,64 +25,47 @@ __tracebackhide__ = True
 _DEFAULT_TIMEOUT = 30.0  # Samples are tiny, and some do hang.
 
 
-def check_operator(test: PendingTest, suite: str, samples: Sequence[SuiteSample]) -> None:
-    cases = {one_line(sample.label): sample.case for sample in samples}
-    if base := test.options.base:
-        return _compare_operator(test, suite, cases, base)
+def check_operator(
+    test: PendingTest, suite: str, samples: Callable[[], Sequence[SuiteSample]]
+) -> None:
+    if comparison := test.options.comparison:
+        record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
+        settings = test.options.for_generated_cases(_DEFAULT_TIMEOUT)
+        comparison.of_an_operator(test, record, lambda: _cases(test, samples()), settings)
+        return
     check = SnapshotCheck(test)
     file, entries = check.slot.stored, samples_in(check.slot.text or "")
-    if entries and test.options.update is not Update.ALL:
-        for label in {one_line(s.label) for s in samples if s.is_extra} - entries.keys():
-            del cases[label]
-    outcomes, verdicts, by_effect = [], {}, defaultdict(list)
-    for label, case in cases.items():
+    takes_extras = not entries or test.options.update is Update.ALL
+    taken = [s for s in samples() if takes_extras or not s.is_extra or one_line(s.label) in entries]
+    verdicts, by_effect, version = {}, defaultdict(list), None
+    for label, case in _cases(test, taken).items():
         stored = replace(file, entry=entries.get(label))
-        outcomes.append(outcome := _evaluate(test, label, case, stored))
+        outcome = _evaluate(test, case, stored)
         verdicts[label] = decide(outcome, stored, (), SWEEP)
         by_effect[effect_on_a_snapshot(verdicts[label], stored)].append((stored, outcome))
         check.record = with_findings(check.record, outcome)
-    rows = [sweep_row(verdict) for verdict in verdicts.values()]
-    check.update(sweep=suite, samples=rows)
+        version = version or outcome.framework_version
+    check.update(sweep=suite, samples=list(map(sweep_row, verdicts.values())))
     check.note_effect(by_effect)
-
     text = text_of_samples({label: verdict.entry for label, verdict in verdicts.items()})
-    whole = Outcome(
-        text,
-        matched=tuple(dict.fromkeys(target for o in outcomes for target in o.matched)),
-        not_run={name: done for o in outcomes for name, done in o.not_run.items()},
-        framework_version=next((o.framework_version for o in outcomes), None),
-        unverified=None if cases else "it has no samples",
-    )
-    check.conclude(decide_samples(verdicts, whole, file, entries, test.options.update), whole)
-    bugs = sorted({bug.description for verdict in verdicts.values() for bug in verdict.entry.bugs})
-    if bugs and not test.not_run:
-        test.end_well(pytest.xfail.Exception(f"known bug: {', '.join(bugs)}"))
+    check.conclude(decide_samples(verdicts, text, file, entries, test.options.update), version)
 
 
-def _compare_operator(test: PendingTest, suite: str, cases: Mapping[str, Case], base: Base) -> None:
-    settings = test.options.for_generated_cases(_DEFAULT_TIMEOUT)
-    pairs: dict[str | None, Pair] = {
-        label: evaluate_both(_generated(test, label, case), settings, base)
+def _cases(test: PendingTest, samples: Sequence[SuiteSample]) -> dict[str, Case]:
+    cases = {one_line(sample.label): sample.case for sample in samples}
+    return {
+        label: replace(case, frontends=test.frontends, seed=test.seed(label), is_generated=True)
         for label, case in cases.items()
     }
-    record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
-    if error := record_effect(test, record, pairs, test.identity.path().stem):
-        raise error
 
 
-def _generated(test: PendingTest, label: str, case: Case) -> Case:
-    return replace(case, frontends=test.frontends, seed=test.seed(label), seeks_doubts=True)
-
-
-def _evaluate(test: PendingTest, label: str, case: Case, stored: Stored) -> Outcome:
-    options = test.options
-    settings = options.for_generated_cases(_DEFAULT_TIMEOUT)
+def _evaluate(test: PendingTest, case: Case, stored: Stored) -> Outcome:
     case = replace(
-        _generated(test, label, case),
-        verified_text=stored.verified_text if options.runs_changed_only else None,
+        case,
+        verified_text=stored.verified_text if test.options.runs_changed_only else None,
         is_expected=lambda failure: not stored.is_right,
     )
     try:
-        return replace(evaluate(case, settings), outputs=None)
+        return evaluate(case, test.options.for_generated_cases(_DEFAULT_TIMEOUT))
     except UsageError as error:
         raise error.with_traceback(None) from None

@@ -58,7 +58,7 @@ class Operator(GeneratedItem):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of the suite's own operators, by the hundred.
             samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
-            check_operator(test, self.suite, list(samples))
+            check_operator(test, self.suite, lambda: list(samples))
 
     def repr_failure(self, excinfo: Any, style: Any = None) -> Any:
         if isinstance(excinfo.value, CheckError | UsageError):

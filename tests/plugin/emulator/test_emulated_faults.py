@@ -12,8 +12,8 @@ pytestmark = needs_emulator
 KERNELS = {
     "a write past the end": ("out[t + 1] = 1; // here", FaultKind.OUT_OF_BOUNDS, "out"),
     "a read before the start": ("out[t] = x[t - 1]; // here", FaultKind.OUT_OF_BOUNDS, "x"),
-    "a wild read": ("out[t] = x[(int64_t)1 << 50]; // here", FaultKind.OUT_OF_BOUNDS, "x"),
-    "a wild write": ("out[2000000000] = x[t]; // here", FaultKind.OUT_OF_BOUNDS, "out"),
+    "a wild read": ("out[t] = x[(int64_t)1 << 50]; // here", FaultKind.OUT_OF_BOUNDS, None),
+    "a wild write": ("out[2000000000] = x[t]; // here", FaultKind.OUT_OF_BOUNDS, None),
     "past a shared array, towards the next": (
         """
         __shared__ int first[63];

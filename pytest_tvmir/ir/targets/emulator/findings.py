@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from collections.abc import Sequence
 
 from pytest_tvmir.ir.targets.emulator.errors import (
@@ -11,12 +10,10 @@ from pytest_tvmir.ir.targets.emulator.errors import (
     FaultKind,
     KernelFault,
     Thread,
-    line_of,
     quote,
 )
 
 _KINDS = (None, *FaultKind)  # In the order of the C++ enum.
-_ACCESSED_NAME = re.compile(r"(\w+)\)?\[|\*\)\((\w+) \+")
 
 
 class _Place(ctypes.Structure):
@@ -29,7 +26,6 @@ class _Finding(ctypes.Structure):
         ("source", ctypes.c_int),
         ("kernel", ctypes.c_char_p),
         ("buffer", ctypes.c_char_p),
-        ("is_write", ctypes.c_bool),
         ("line", ctypes.c_int),
         ("place_count", ctypes.c_int),
         ("places", _Place * 2),
@@ -50,15 +46,4 @@ def take(runtime: ctypes.CDLL, sources: Sequence[str]) -> CannotEmulate | Kernel
         where = f", {quote(source, found.line)}" if threads else ""
         return CannotEmulate(f"{detail}; in kernel {kernel}{where}")
     buffer = found.buffer.decode() if found.buffer else None
-    if buffer is None and kind is FaultKind.OUT_OF_BOUNDS:
-        buffer = _buffers_named(line_of(source, found.line), found.is_write)
     return KernelFault(kind, kernel, buffer, threads, found.line, detail, source)
-
-
-def _buffers_named(statement: str, is_write: bool) -> str | None:
-    """For a wild access, whose address tells nothing: those that the statement could mean."""
-    target, assigns, _ = statement.partition(" = ")
-    names = ["".join(groups) for groups in _ACCESSED_NAME.findall(statement)]
-    if assigns and _ACCESSED_NAME.search(target) and not target.startswith(("for ", "if ")):
-        names = names[:1] if is_write else names[1:]
-    return " or ".join(dict.fromkeys(names)) or None

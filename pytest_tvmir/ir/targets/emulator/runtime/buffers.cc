@@ -57,7 +57,6 @@ const Buffer* nearest_buffer(const void* address) {
                   noun(action), buffer->offset_of(address), buffer->bytes)
                 .in(buffer->name)
           : found(Kind::kOutOfBounds, "%zu-byte %s far outside every buffer", bytes, noun(action));
-  finding.is_write = action == Action::kWrite;
   stop(finding.by(here()));
 }
 

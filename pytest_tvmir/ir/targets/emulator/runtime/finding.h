@@ -27,7 +27,6 @@ struct Finding {
   int source;
   const char* kernel;
   const char* buffer;  // Null if there is none, or if the address is far from every one.
-  bool is_write;
   int line;
   int place_count;
   Place places[2];

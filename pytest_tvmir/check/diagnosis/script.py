@@ -1,0 +1,126 @@
+"""Write a standalone repro script.
+
+A frontend, or module_script.py, writes the start: the lines that make `mod`, `inputs` and
+`expected`. The lines that build, run and compare are the same for all, and are written here.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.frontends.script_start import ScriptStart
+from pytest_tvmir.ir import scripts
+from pytest_tvmir.ir.releases import make_target
+from pytest_tvmir.ir.targets import cuda_toolkit
+from pytest_tvmir.tensors.comparison import Tolerance, as_array
+from pytest_tvmir.tensors.dtypes import is_inexact
+
+Script = dict[Stage, str]
+"""A script in parts, so that a failure can be told by the part in which it happens."""
+
+_IMPORTS = ("import numpy as np", "import tvm", "from tvm import relax", scripts.SHAPE_IMPORT)
+_HELPERS = """
+
+def as_numpy(value):
+    return {as_numpy} if hasattr(value, "numpy") else np.asarray(value)
+
+
+def on(device, value):
+    if isinstance(value, (list, tuple)) and not isinstance(value, Shape):
+        return tuple(on(device, item) for item in value)
+    return {tensor}(as_numpy(value), device) if hasattr(value, "dtype") else value
+
+
+def flat(value):
+    if hasattr(value, "dtype") or not hasattr(value, "__len__") or isinstance(value, {shapes}):
+        return [as_numpy(value)]
+    items = value.values() if isinstance(value, dict) else value
+    return [leaf for item in items for leaf in flat(item)]
+
+
+"""
+_EMULATION = """
+# The kernels run on the CPU, emulated by pytest-tvmir. To run them on a GPU instead, take out the
+# emulator, and use compute-sanitizer: a bad access or a race may leave the values right.
+from pytest_tvmir.ir.targets import emulator
+
+emulator.install(None)
+"""
+_COMPILATION = """
+# With no device, TVM leaves the CUDA source uncompiled.
+from tvm.support.nvcc import compile_cuda
+
+modules = [getattr(executable, "mod", executable)]
+for module in modules:
+    modules.extend(module.imports)
+    if module.kind == "cuda" and "__global__" in module.inspect_source():
+        with target:
+            compile_cuda(module.inspect_source(), target_format="cubin", compiler={compiler!r})
+"""
+_COMPARISON = """
+expected = flat(expected)
+assert len(actual) == len(expected), (len(actual), len(expected))
+for index, (got, wanted) in enumerate(zip(actual, expected)):
+    assert got.shape == wanted.shape{dtypes}, (got, wanted)
+    got, wanted = got.astype(float), wanted.astype(float){slack}
+    np.testing.assert_allclose(got, wanted, rtol={rtol}, atol={atol})
+"""
+_SLACK = """
+    is_near = (abs(got - wanted) <= slack[index] * 1.001) | np.isinf(slack[index])
+    got = np.where(is_near, wanted, got)"""
+
+
+def write(start: ScriptStart, failure: Failure, tolerance: Tolerance) -> Script:
+    imports = sorted({*_IMPORTS, *start.imports}, key=lambda line: (line.startswith("from"), line))
+    helpers = _HELPERS.format(as_numpy=start.as_numpy, tensor=scripts.TENSOR, shapes=start.shapes)
+    script = {Stage.SOURCE: "\n".join([*imports, helpers]) + start.setup}
+    script[Stage.PASS if failure.stage is Stage.PASS else Stage.IMPORT] = start.conversion
+    if failure.stage is Stage.WELL_FORMED:
+        script[Stage.WELL_FORMED] = scripts.well_formed(start.program)
+    target = failure.target or LLVM
+    if failure.target is None and start.program:  # Such a failure had no inputs to write down.
+        return script
+    script[Stage.BUILD] = _build_lines(start, target)
+    if target.missing_device:  # Running would fail for that reason, even once the bug is fixed.
+        return script
+    script[Stage.LOAD] = "device = tvm.device(target.get_target_device_type(), 0)\n"
+    script[Stage.LOAD] += scripts.loading(start.program)
+    script[Stage.RUN] = start.run_lines("with emulator.reporting():\n    " * target.is_emulated)
+    if failure.stage is Stage.COMPARE:
+        script[Stage.COMPARE] = _comparison(start, tolerance)
+    return script
+
+
+def _build_lines(start: ScriptStart, target: Target) -> str:
+    spec = json.loads(target.spec) if target.spec.startswith("{") else target.spec
+    lines = _EMULATION if target.is_emulated and not target.missing_device else ""
+    lines += f"target = tvm.target.Target({spec!r})\n"
+    if start.has_weights_as_parameters:
+        lines += "mod, weights = relax.frontend.detach_params(mod)\n"
+    is_for_a_gpu = "gpu" in make_target(target.spec).keys
+    lines += f"executable = {scripts.build_call(start.program, is_for_a_gpu)}\n"
+    if target.kind == "cuda" and target.missing_device and (compiler := cuda_toolkit.compiler()):
+        lines += _COMPILATION.format(compiler=compiler)
+    return lines
+
+
+def _comparison(start: ScriptStart, tolerance: Tolerance) -> str:
+    rtol, atol = _loosest(start.expected, tolerance)
+    has_dtypes = all(isinstance(output, np.ndarray) for output in start.expected)
+    return _COMPARISON.format(
+        dtypes=" and got.dtype == wanted.dtype" if has_dtypes and start.keeps_dtypes else "",
+        slack=_SLACK if start.has_slack else "",
+        rtol=rtol,
+        atol=atol,
+    )
+
+
+def _loosest(expected: Sequence[Any], tolerance: Tolerance) -> tuple[float, float]:
+    dtypes = [a.dtype for a in map(as_array, expected) if a is not None and is_inexact(a.dtype)]
+    return max(map(tolerance.for_dtype, dtypes), default=(0, 0))

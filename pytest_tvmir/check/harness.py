@@ -1,0 +1,78 @@
+"""Run any version of a subject's function on the inputs, and compare it with the oracle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+
+from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.check.judging.judge import Judge
+from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.running.execution import Afterwards, Execution, execute
+from pytest_tvmir.check.running.targets import gpu_target, targets_for
+from pytest_tvmir.check.subjects.base import Subject
+from pytest_tvmir.core.failure import Failure
+from pytest_tvmir.core.samples import SampleId
+from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.ir import passes
+from pytest_tvmir.ir.passes import LeftOut
+from pytest_tvmir.ir.programs.base import Program
+
+
+class Harness:
+    def __init__(
+        self, subject: Subject, oracle: Oracle, inputs: Inputs, targets: Sequence[Target]
+    ) -> None:
+        self.subject, self.oracle, self.inputs = subject, oracle, inputs
+        self.supervisor, self._asked = subject.supervisor, targets
+
+    @cached_property
+    def judge(self) -> Judge:
+        probes_nonfinite = self.supervisor.settings.probe == "nonfinite"
+        return Judge(self.oracle, self.subject.precision, probes_nonfinite)
+
+    def targets(self) -> list[Target]:
+        if self.subject.case.kernels:
+            return [gpu_target(self._asked)]
+        return targets_for(self.subject.program, self._asked)
+
+    def target_like(self, failure: Failure, program: Program) -> Target:
+        """Choose where to run another version. One from before a GPU's schedule runs on llvm."""
+        is_asked = failure.target in self._asked or self.subject.case.kernels
+        return targets_for(program, [failure.target if failure.target and is_asked else LLVM])[0]
+
+    def execute(
+        self, program: Program, target: Target, afterwards: Afterwards | None = None
+    ) -> Execution:
+        program = self.oracle.observed(program)
+        return execute(program, target, self.inputs.arguments(), self.supervisor, afterwards)
+
+    def counterexamples(
+        self, execution: Execution, expected: Mapping[SampleId, Outputs] | None = None
+    ) -> Iterator[Counterexample]:
+        samples, expected = self.inputs.samples, expected or self.inputs.expected
+        for key, actual in execution.outputs.items():
+            if found := self.judge.counterexample(
+                execution.target, key, samples[key], actual, expected[key]
+            ):
+                yield found
+
+    def without_outputs(self, failure: Failure, expected: Outputs) -> Counterexample:
+        """Make a counterexample of a failure that happened before TVM had any outputs."""
+        sample = self.inputs.samples[failure.sample]
+        return Counterexample(failure, sample, [], expected, self.oracle.tolerance)
+
+    def is_right(
+        self, program: Program, like: Failure, without: LeftOut | None = None
+    ) -> bool | None:
+        """Give None if it fails, but not as `like` did. `without` names passes not to run."""
+        with passes.context_without(without) if without else nullcontext():
+            execution = self.execute(program, self.target_like(like, program))
+            if execution.failure or execution.not_run:
+                return False if execution.failure and execution.failure.kind is like.kind else None
+            expected = self.oracle.rebuilt(self.inputs.samples) if without else None
+            if expected is not None:
+                return not any(self.counterexamples(execution, expected)) if expected else None
+        return not any(self.counterexamples(execution))

@@ -1,0 +1,1 @@
+"""The samples that a check runs: given by the test, made from the signature, or probed."""

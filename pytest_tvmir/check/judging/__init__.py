@@ -1,0 +1,1 @@
+"""Compare outputs with the expected ones, allowing for tolerance, rounding and ties."""

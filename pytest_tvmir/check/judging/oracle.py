@@ -1,0 +1,78 @@
+"""The interface of an oracle. The package `oracles` has the implementations."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from pytest_tvmir.core.failure import Failure
+from pytest_tvmir.core.samples import Sample, SampleId
+from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.comparison import Tolerance
+
+Outputs = list[Any]
+"""The flat outputs of one run: arrays, scalars, shapes and Nones."""
+
+
+class Oracle(ABC):
+    """Says what a subject should compute for a sample."""
+
+    name: str
+    """What messages call it."""
+    takes_any_inputs = True
+    """False if it can answer only for the inputs that the test gave."""
+    is_compiled = False
+    """Whether TVM builds and runs it, as it does the module before some passes.
+
+    Such an oracle does not reject invalid inputs, survives a crash, takes output buffers as
+    inputs, and sums in an order that the subject may change.
+    """
+    left_out: Collection[str] = ()
+    """The passes that its build leaves out."""
+    repro_tolerance: Tolerance | None = None
+    """Set if its outputs are too rough for the usual tolerance in a repro script."""
+    elapsed_seconds = 0.0
+
+    def __init__(self, frontend: Frontend) -> None:
+        self.frontend = frontend
+        self.tolerance = Tolerance(frontend.case.rtol, frontend.case.atol)
+
+    @abstractmethod
+    def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
+        """Raise SourceError if it cannot run one of the samples."""
+
+    @abstractmethod
+    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
+        """Give None for each sample that it rejects. This is for inputs that no test gave."""
+
+    @abstractmethod
+    def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
+        """Run again after a mismatch, and give a failure if the oracle differs from itself."""
+
+    def in_float64(self, sample: Sample) -> Outputs | None:
+        """Give the outputs with all floats widened, if that can be done."""
+        return None
+
+    def excuse(self, failure: Failure, sample: Sample) -> Failure | None:
+        """Give another failure in its place, if the oracle knows why it need not be a fault."""
+        return None
+
+    def closest_valid(self, actual: Outputs, expected: Outputs) -> Outputs:
+        """Where a range of outputs is right, choose those that are nearest to TVM's."""
+        return expected
+
+    def rebuilt(self, samples: Mapping[SampleId, Sample]) -> Mapping[SampleId, Outputs] | None:
+        """Give the outputs under the current PassContext, or None if that makes no difference."""
+        return None
+
+    def observed(self, program: Program) -> Program:
+        """Give the program with all the outputs that this oracle has an answer for."""
+        return program
+
+    def own_outputs(self, outputs: Outputs) -> Outputs:
+        """Leave out the outputs that `observed` has added."""
+        program = self.frontend.program
+        added = len(self.observed(program).side_buffers()) if program else 0
+        return outputs[: len(outputs) - added]

@@ -1,0 +1,180 @@
+"""Central differences of a function, as the oracle for the adjoint that Gradient makes of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.core.failure import CannotJudge, Failure
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.samples import FIRST, Sample, SampleId
+from pytest_tvmir.core.signature import Parameter, leaves
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.ir.programs.calling import have_one_form
+from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.tensors.comparison import Tolerance, compare, differ_in_type
+from pytest_tvmir.tensors.dtypes import is_inexact
+
+# A gradient is wrong only if both steps say so. A kink may lie within the large one, and rounding
+# may swamp the small one.
+_STEPS = (2.0**-6, 2.0**-9)
+_PLACES_PER_INPUT, _MOST_ELEMENTS = 48, 2**24
+_RTOL, _NOISE_ULPS = 2e-3, 4
+_SHARE_OF_THE_GAP = 8
+_WEAKEST_SHARE = 0.25  # A margin wider than this share of the largest gradient tells nothing.
+
+_Moves = dict[tuple[int, int], list[tuple[float, Outputs | None]]]
+"""For an array and one of its elements: each step, up and then down, and the outputs after it."""
+
+
+def telling_sample(primal: Inputs) -> tuple[Sample, Outputs]:
+    """Give the first sample, or a positive one if a made input is outside the function's domain."""
+    oracle = primal.oracle
+    outputs, sample = oracle.own_outputs(primal.expected[FIRST]), primal.samples[FIRST]
+    if not primal.are_made or all(np.isfinite(output).all() for output in outputs):
+        return sample, outputs
+    positive = [
+        np.asarray(abs(array) + 0.25, array.dtype) if is_inexact(array.dtype) else array
+        for array in values.arrays_in(sample)
+    ]
+    sample = values.with_arrays(sample, positive)
+    return sample, oracle.own_outputs(oracle.try_outputs([sample])[0] or [])
+
+
+def differentiated_arrays(
+    parameters: Sequence[Parameter], adjoint: RelaxProgram, names: Sequence[str]
+) -> list[int]:
+    """For each gradient that the adjoint returns, find its place among the arrays of a sample."""
+    results = adjoint.results().fields
+    if len(results) != 2 or not have_one_form(parameters, adjoint.parameters()):
+        raise CannotJudge(Reason.NEW_FUNCTION)
+    known = [parameter.name for parameter in parameters]
+    if all(names) and not set(names) <= set(known):
+        raise CannotJudge(Reason.GRADIENTS_OF_OTHER_VALUES)
+    if len(names) != len(results[1].fields) or not set(names) <= set(known):
+        if len(results[1].fields) != len(parameters):
+            raise CannotJudge(Reason.GRADIENTS_OF_UNKNOWN_VALUES)
+        names = known
+    owners = [p.name for p in parameters for leaf in leaves([p]) if leaf.kind == "tensor"]
+    return [place for name in names for place, owner in enumerate(owners) if owner == name]
+
+
+class Differences(Oracle):
+    """It answers for one sample. The adjoint returns the function's outputs, then gradients."""
+
+    name = "central differences of the module before the passes"
+    takes_any_inputs = False
+    repro_tolerance = Tolerance(1e-2, 1e-2)
+
+    def __init__(
+        self,
+        frontend: Frontend,
+        primal: Oracle,
+        sample: Sample,
+        outputs: Outputs,
+        arrays: Sequence[int],
+    ) -> None:
+        super().__init__(frontend)
+        self._primal, self._sample, self._outputs, self._arrays = primal, sample, outputs, arrays
+        self._inputs = values.arrays_in(sample)
+        # Any of these may be the result that Gradient was asked to differentiate.
+        self._scalars = [
+            index
+            for index, output in enumerate(outputs)
+            if isinstance(output, np.ndarray)
+            and not output.ndim
+            and is_inexact(output.dtype)
+            and np.isfinite(output)
+        ]
+        if not self._scalars:
+            raise CannotJudge(Reason.NO_SCALAR_RESULT)
+
+    def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
+        """The inputs stand in for their gradients, whose shapes and dtypes they have."""
+        return {FIRST: [*self._outputs, *(self._inputs[array] for array in self._arrays)]}
+
+    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
+        return [None] * len(samples)
+
+    def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
+        return None
+
+    def closest_valid(self, actual: Outputs, expected: Outputs) -> Outputs:
+        if len(actual) != len(expected):
+            return expected
+        if differ_in_type(actual, expected):
+            pairs = zip(actual, expected, strict=True)
+            return [like if differ_in_type([got], [like]) else got for got, like in pairs]
+        gradients = actual[len(self._outputs) :]
+        options = [[*self._outputs, *self._corrected(gradients, n)] for n in self._scalars]
+        fitting = (option for option in options if not compare(actual, option, self.tolerance))
+        return next(fitting, options[0])
+
+    @cached_property
+    def _moves(self) -> _Moves:
+        arrays = set(self._arrays)
+        size = sum(self._inputs[array].size for array in arrays) or 1
+        most = max(2, min(_PLACES_PER_INPUT, _MOST_ELEMENTS // (size * 2 * len(_STEPS))))
+        places, steps, samples = [], [], []
+        for array in sorted(n for n in arrays if is_inexact(self._inputs[n].dtype)):
+            given = self._inputs[array]
+            for element in np.random.RandomState(0).permutation(given.size)[:most]:
+                start = float(given.flat[element])
+                for step in (
+                    sign * step * max(1, abs(start)) for step in _STEPS for sign in (1, -1)
+                ):
+                    changed = given.copy()
+                    changed.flat[element] = start + step
+                    places.append((array, int(element)))
+                    steps.append(float(changed.flat[element]) - start)
+                    inputs = [changed if n == array else a for n, a in enumerate(self._inputs)]
+                    samples.append(values.with_arrays(self._sample, inputs))
+        moves: _Moves = defaultdict(list)
+        for place, step, outputs in zip(
+            places, steps, self._primal.try_outputs(samples), strict=True
+        ):
+            moves[place].append((step, outputs))
+        return moves
+
+    def _corrected(self, gradients: Outputs, scalar: int) -> Outputs:
+        """Put the central difference in place of each element that it contradicts."""
+        import ml_dtypes
+
+        value, arrays = self._outputs[scalar], self._arrays
+        terms = sum(
+            float(np.nansum(np.abs(g * self._inputs[n]), dtype="float64"))
+            for g, n in zip(gradients, arrays, strict=True)
+        )
+        noise = _NOISE_ULPS * float(ml_dtypes.finfo(value.dtype).eps) * (abs(float(value)) + terms)
+        expected, largest, margins = [gradient.copy() for gradient in gradients], 0.0, []
+        for gradient, array in zip(expected, arrays, strict=True):
+            for element, runs in ((e, runs) for (a, e), runs in self._moves.items() if a == array):
+                with np.errstate(all="ignore"):
+                    changes = np.array(
+                        [o[scalar] if o else np.nan for _, o in runs], "float64"
+                    ) - float(value)
+                    steps = np.array([step for step, _ in runs]).reshape(-1, 2)
+                    slopes = changes.reshape(-1, 2) / steps
+                if not np.isfinite(slopes).all():
+                    continue
+                # The true slope lies between the two one-sided ones, at a kink too.
+                centre = slopes.mean(1)
+                margin = np.ptp(slopes, 1) / 2 + _RTOL * abs(centre) + noise / steps[:, 0]
+                # The function changes too fast for these steps, as near a pole.
+                if np.ptp(centre) > (noise / steps[:, 0]).sum() + abs(centre).max() / 4:
+                    continue
+                margin += np.ptp(centre) / _SHARE_OF_THE_GAP  # Curvature costs this much.
+                largest = max(largest, abs(centre[0]))
+                margins.append(margin.min())
+                if not (abs(float(gradient.flat[element]) - centre) <= margin).any():
+                    gradient.flat[element] = centre[0]
+        is_telling = margins and (not largest or min(margins) < _WEAKEST_SHARE * largest)
+        if not is_telling and all(map(np.array_equal, expected, gradients)):
+            raise CannotJudge(Reason.NOISY_DIFFERENCES)
+        return expected

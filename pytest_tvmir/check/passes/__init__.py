@@ -1,1 +1,0 @@
-"""Check the module after some passes against the module before."""

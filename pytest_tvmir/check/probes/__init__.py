@@ -1,1 +1,0 @@
-"""Run a built module on inputs that the test did not give."""

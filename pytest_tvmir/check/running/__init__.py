@@ -1,0 +1,1 @@
+"""Build and run IR: in this process, in a fork or in the worker."""

@@ -1,0 +1,175 @@
+"""Build a module for one target and run it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pytest_tvmir.check.running import in_worker
+from pytest_tvmir.check.running.emulation import doing
+from pytest_tvmir.check.running.supervisor import Supervisor, Where
+from pytest_tvmir.core.errors import (
+    CheckError,
+    CrashError,
+    Unavailable,
+)
+from pytest_tvmir.core.failure import Failed, Failure, Stage, Step, failure_of
+from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.samples import FIRST, SampleId
+from pytest_tvmir.core.targets import EMULATED_CUDA, Target
+from pytest_tvmir.ir import releases
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.targets import cuda_toolkit, devices, kernels, schedules
+from pytest_tvmir.isolation.junk_memory import JUNK, junk_in_new_memory
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What came of one target: outputs, a failure, or the reason that nothing ran."""
+
+    target: Target
+    outputs: Mapping[SampleId, list[Any]] = field(default_factory=dict)
+    failure: Failure | None = None
+    not_run: str | None = None
+
+
+Run = Callable[[SampleId, Sequence[Any]], list[Any]]
+Afterwards = Callable[[Run, Execution], None]
+"""More work for the loaded module. It runs in the process that has loaded it."""
+
+
+def execute(
+    program: Program,
+    target: Target,
+    arguments: Mapping[SampleId, Sequence[Any]],
+    supervisor: Supervisor,
+    afterwards: Afterwards | None = None,
+    junk: int = JUNK,
+) -> Execution:
+    job = _Job(program, target, arguments, supervisor, afterwards, junk)
+    try:
+        with cuda_toolkit.headers_for(target):
+            if supervisor.needs_worker(target):
+                return job.through_the_worker()
+            return supervisor.run(job.in_one_process, supervisor.place_to_build(target))
+    except Unavailable as limit:
+        return Execution(target, not_run=f"{target.name}: not run: {limit}")
+    except (Failed, CheckError) as error:
+        failure = replace(failure_of(error), target=target)
+    if target.is_emulated and failure.stage is Stage.RUN and supervisor.is_overdue:
+        reason = "the input is too large to emulate within the time limit (--tvm-timeout)"
+        return Execution(target, not_run=f"{target.name}: not run: {reason}")
+    return Execution(target, failure=failure)
+
+
+@dataclass(frozen=True)
+class _Job:
+    program: Program
+    target: Target
+    arguments: Mapping[SampleId, Sequence[Any]]
+    supervisor: Supervisor
+    afterwards: Afterwards | None
+    junk: int
+
+    def in_one_process(self) -> Execution:
+        target = self.target
+        if target.missing_device and not devices.has_code_generator(target.kind):
+            return self._not_run(f"not built, as this TVM generates no {target.kind} code")
+        with self._doing(Stage.BUILD):
+            built, tvm_target = self._build()
+            if target.missing_device:
+                return self._not_run(kernels.compile_kernels(built, tvm_target))
+        with self._doing(Stage.LOAD):
+            function = self.program.loader()(built, releases.device_of(tvm_target))
+
+        def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
+            with self._doing(Stage.RUN, sample), junk_in_new_memory(self.junk):
+                return function(values)
+
+        return self._run_samples(run)
+
+    def through_the_worker(self) -> Execution:
+        """Build a library here or in a fork, which have the test's patches. Run it there."""
+        supervisor, target = self.supervisor, self.target
+
+        def ask(stage: Stage, sample: SampleId, function: Any, *arguments: Any) -> Any:
+            with self._doing(stage, sample):
+                return supervisor.run(functools.partial(function, *arguments), Where.WORKER)
+
+        with tempfile.TemporaryDirectory(prefix="tvmir-", ignore_cleanup_errors=True) as folder:
+            library = os.path.join(folder, "module.dll" if os.name == "nt" else "module.so")
+
+            def load() -> None:
+                ask(Stage.LOAD, FIRST, in_worker.load, library, self.program.loader(), target)
+
+            def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
+                if not ask(Stage.RUN, sample, in_worker.is_loaded, library):
+                    load()  # The worker was replaced, after an error that a probe has ignored.
+                return ask(Stage.RUN, sample, in_worker.run, library, values)
+
+            obstacle = supervisor.run(lambda: self._export(library), supervisor.place_to_build())
+            obstacle = obstacle or _why_it_does_not_load(load)
+            if obstacle is None:
+                return self._run_samples(run)
+        supervisor.note(f"isolation is off on {target.name} where {obstacle}")
+        return supervisor.run(self.in_one_process, Where.HERE)
+
+    def _build(self) -> tuple[Any, Any]:
+        if self.target.kind == "cuda":
+            schedules.require_cuda_schedules(self.program.module)
+        tvm_target = releases.make_target(self.target.spec)
+        program = self.program.for_inputs(list(self.arguments.values()))
+        # TVM's CUDA compiler takes the architecture from the current target.
+        with tvm_target:
+            return program.build(tvm_target), tvm_target
+
+    def _export(self, library: str) -> str | None:
+        with self._doing(Stage.BUILD):
+            built, _ = self._build()
+        with Attempt() as export:
+            self.program.export(built, library)
+        if export.error:
+            return f"no library could be exported: {export.cause}"
+        return None
+
+    def _run_samples(self, run: Run) -> Execution:
+        def work() -> Execution:
+            outputs = {key: run(key, values) for key, values in self.arguments.items()}
+            execution = Execution(self.target, outputs)
+            if self.afterwards:
+                self.afterwards(run, execution)
+            return execution
+
+        return releases.with_gpu_lock(work) if self.target.is_gpu else work()
+
+    def _doing(self, stage: Stage, sample: SampleId = FIRST) -> AbstractContextManager[None]:
+        return doing(self.supervisor, Step(stage, target=self.target, sample=sample))
+
+    def _not_run(self, done: str) -> Execution:
+        target = self.target
+        reason = f"{target.name}: {done}; not run: {target.missing_device}"
+        if target.kind == "cuda" and not target.is_emulated:
+            reason += f". --tvm-target={EMULATED_CUDA} runs the kernels on the CPU"
+        return Execution(target, not_run=reason)
+
+
+def _why_it_does_not_load(load: Callable[[], None]) -> str | None:
+    try:
+        load()
+    except Unavailable as refusal:
+        return str(refusal)
+    except Failed as failed:
+        if failed.failure.kind is CrashError:
+            raise
+        return "a module does not load in another process, as when it calls a test's own function"
+    return None
+
+
+def require_well_formed(program: Program, supervisor: Supervisor) -> None:
+    with supervisor.doing(Step(Stage.WELL_FORMED)):
+        program.check()

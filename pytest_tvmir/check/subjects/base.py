@@ -1,0 +1,94 @@
+"""The interface of a subject."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.judging.narrowing import Precision
+from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.check.subjects.history import History
+from pytest_tvmir.core.failure import Failure
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.targets import Target
+from pytest_tvmir.frontends.graph import Diagnosable
+from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.text import NormalForm
+
+
+class Text(NamedTuple):
+    """What the snapshot shows of a subject."""
+
+    ir: str | None = None
+    ops: tuple[str, ...] = ()
+    preamble: str = ""
+
+
+class Companion(NamedTuple):
+    """Something else to verify along with a subject."""
+
+    subject: Subject
+    inputs: Inputs
+    own_reasons: Collection[Reason] = ()
+    """A snapshot gives these reasons for a lack of a verdict, and any other as NO_VERDICT."""
+
+
+class Subject(ABC):
+    """One function of the IR under test, and the way in which TVM makes that IR."""
+
+    starts_from_ir = False
+    """Whether the test gave IR, which a repro can hold, and which may need what is not here."""
+    oracle_can_run_first = True
+    """Whether the parameters of the function are settled before `convert`."""
+
+    def __init__(self, frontend: Frontend, supervisor: Supervisor) -> None:
+        self.frontend = frontend
+        """Puts samples into the form that the function takes."""
+        self.case, self.supervisor = frontend.case, supervisor
+        self.text = Text()
+        self.program: Program
+        self.printed: NormalForm
+        self.precision = Precision()
+        self.source_graph: Diagnosable | None = None
+        """The ops of the source model, among which diagnosis can look for the wrong one."""
+        self.history: History | None = None
+        """The passes that made the IR, among which diagnosis can look for the wrong one."""
+
+    def capture(self) -> None:
+        """Do the source framework's part, which comes before any call of TVM."""
+        self.frontend.capture()
+
+    @abstractmethod
+    def oracle(self) -> Oracle: ...
+
+    @abstractmethod
+    def convert(self) -> None:
+        """Have TVM make the IR, and set `program`, `printed` and `text`. This may raise Failed."""
+
+    def prepare_to_run(self) -> None:
+        """Do what is needed only if the IR is going to run."""
+        self.program.size_bounds()  # Malformed bounds are the test's fault, and not the build's.
+
+    def passes_not_to_repeat(self) -> Collection[str]:
+        """Name the passes that a build may leave out if it fails with them."""
+        return ()
+
+    def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
+        """Look for a fault that leaves all outputs right."""
+        return None
+
+    def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:
+        """Give the same function with another oracle, if that sees what the first cannot."""
+        return None
+
+    def other_functions(self) -> Sequence[str]:
+        """Name the other public functions that should run, or else be marked as not run."""
+        entry = self.program.entry_name()
+        return [name for name in self.program.public_functions() if name != entry]
+
+    def other_function(self, name: str) -> Companion | Reason:
+        return Reason.NOT_THE_ENTRY

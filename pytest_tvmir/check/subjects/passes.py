@@ -1,0 +1,256 @@
+"""One function of a module, after some passes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.judging.narrowing import Precision, narrowest
+from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.oracles import differences
+from pytest_tvmir.check.oracles.function import python_oracle
+from pytest_tvmir.check.oracles.module_before import ModuleBefore
+from pytest_tvmir.check.running.execution import require_well_formed
+from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.check.subjects.base import Companion, Subject, Text
+from pytest_tvmir.check.subjects.history import History
+from pytest_tvmir.check.subjects.pairing import narrowed_for
+from pytest_tvmir.check.subjects.steps import Applied
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import (
+    ConversionError,
+    ExecutionError,
+    SourceError,
+    Unavailable,
+    UsageError,
+)
+from pytest_tvmir.core.failure import (
+    Blame,
+    CannotJudge,
+    Culprit,
+    Failed,
+    Failure,
+    Stage,
+    Step,
+    failure_of,
+)
+from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.samples import FIRST
+from pytest_tvmir.core.signature import leaves
+from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.frontends.handbuilt import HandBuilt
+from pytest_tvmir.ir import bindings
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.programs.modules import is_ir, program_for
+from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.ir.releases import kind_of
+from pytest_tvmir.tensors.comparison import compare
+from pytest_tvmir.tensors.seeding import seeded
+
+_ADJOINT = "_adjoint"
+_CASTS = ("relax.astype", "cast")
+_MOST_AUDITED_ELEMENTS = 2**25
+# A snapshot gives any other reason why the function before did not run as DOES_NOT_RUN.
+_REASONS_IN_SNAPSHOTS = (Reason.OTHER_PARAMETERS, Reason.NO_INPUTS, Reason.NEEDS_THE_PASSES)
+
+
+class PassResult(Subject):
+    """Its samples are for the function before the passes, which is hand-built IR."""
+
+    starts_from_ir = True
+    oracle_can_run_first = False  # The passes may add the function, or bind its parameters.
+    frontend: HandBuilt
+    history: History
+
+    def __init__(self, case: Case, supervisor: Supervisor, history: History | None = None) -> None:
+        """Give `history` for one more function of a module that the passes have made already."""
+        if not is_ir(case.model):
+            raise UsageError(f"check_pass takes TVM IR, not a {type(case.model).__name__}")
+        super().__init__(HandBuilt(case), supervisor)
+        self.history = history or History(case, supervisor)
+        self._is_converted = self._is_prepared = False
+
+    def oracle(self) -> Oracle:
+        if self.case.reference is None:
+            return ModuleBefore(self.frontend, self.history.under_test, self.supervisor)
+        return python_oracle(self.frontend)
+
+    def convert(self) -> None:
+        if self._is_converted:
+            return
+        case, history = self.case, self.history
+        with self.supervisor.doing(Step(Stage.IMPORT, self.frontend.name)):
+            with seeded(f"{case.seed} convert"):
+                preamble = history.apply_to(self.frontend.given)
+            self._take(self._chosen_function())
+            if case.is_generated:
+                self._require_worth_running()
+            elif not (case.unverified or self.printed.functions) and history.changes:
+                label = history.changes[-1].label
+                cause = f"{label} removed every function"
+                raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))
+        self.text = Text(self.printed.text, self.printed.ops, preamble)
+        if not history.is_lowering_tir:
+            require_well_formed(self.program, self.supervisor)
+        if case.function is not None:
+            self.program.entry_name()  # This raises if there is no such function.
+
+    def prepare_to_run(self) -> None:
+        if self._is_prepared:
+            return
+        if self.program.has_entry():
+            super().prepare_to_run()
+        history, before = self.history, self._before
+        if before.module is not history.after:
+            has_inputs = not self.case.needs_made_inputs
+            before = narrowed_for(before, history.after, history.changes, has_inputs)
+        self.frontend.adopt(before)
+        self._take(self._before)
+        calling = self.program.calling() if self.program.has_entry() else None
+        old_ops, new_ops = history.printed_before.ops, history.printed_after.ops
+        self.precision = Precision(
+            narrowest(history.before.module, history.after, history.under_test),
+            casts_outputs=any(a.dtype != b.dtype for a, b in calling.pairs()) if calling else False,
+            adds_casts=any(new_ops.count(op) > old_ops.count(op) for op in _CASTS),
+        )
+        self._is_prepared = True
+
+    def passes_not_to_repeat(self) -> Collection[str]:
+        return self.history.under_test if self.history.is_lowering_tir else ()
+
+    def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
+        """On the CPU, an access outside an argument may leave every value right."""
+        before, changes = self._before, self.history.changes
+
+        def overrun(applied: Applied, arguments: Sequence[Any]) -> str | None:
+            stage = before.transformed(applied.after)
+            return stage.overrun_argument(arguments) if stage.has_entry() else None
+
+        for key, arguments in inputs.arguments().items() if LLVM in matched and changes else ():
+            if (name := overrun(changes[-1], arguments)) and not before.why_undefined(arguments):
+                label = next(applied.label for applied in changes if overrun(applied, arguments))
+                cause = f"the module after the passes goes outside the buffer {name}"
+                culprit = Culprit(Blame.PASS, label)
+                return Failure(ExecutionError, Stage.RUN, "", LLVM, key, cause, culprit=culprit)
+        return None
+
+    def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:
+        """`reference=` says nothing of what a PrimFunc reads from its outputs, or writes elsewhere.
+
+        The module before does, if it agrees with the reference.
+        """
+        is_new = self._before.module is self.history.after
+        if self.case.reference is None or is_new or not self.program.buffer_names():
+            return None
+        first = inputs.samples[FIRST]
+        subject = self._sibling(
+            replace(self.case, reference=None, inputs=first.args, kwargs=first.kwargs)
+        )
+        # The reference has vouched for the passes, so the build may use them.
+        before = Inputs(ModuleBefore(subject.frontend, (), self.supervisor))
+        try:
+            differs = compare(
+                outputs, before.expected[FIRST][: len(outputs)], inputs.oracle.tolerance
+            )
+        except (Failed, SourceError, Unavailable):
+            return None
+        return None if differs else Companion(subject, before)
+
+    def other_functions(self) -> Sequence[str]:
+        were_public = set(self.history.before.public_functions()) & self.printed.functions.keys()
+        names = {*super().other_functions(), *were_public} - {self.program.entry_name()}
+        return list(filter(self.history.has_changed, sorted(names)))
+
+    def other_function(self, name: str) -> Companion | Reason:
+        old = self.history.printed_before.functions
+        primal = name if name in old else name.removesuffix(_ADJOINT)
+        if primal not in old or (
+            primal != name and kind_of(self.history.after[name]) != "Function"
+        ):
+            return Reason.NEW_FUNCTION
+        case = replace(self.case, more_inputs=(), reference=None, function=primal)
+        if self._before.entry_name() != primal:
+            case = replace(case, inputs=(), kwargs={})
+        try:
+            subject = self._sibling(case)
+            if not subject.program.has_entry():
+                return Reason.OTHER_PARAMETERS
+            inputs = Inputs(subject.oracle())
+            _ = inputs.expected
+        except (Failed, SourceError, Unavailable) as error:
+            reason = failure_of(error).reason
+            return reason if reason in _REASONS_IN_SNAPSHOTS else Reason.DOES_NOT_RUN
+        try:
+            return Companion(subject, inputs) if primal == name else self._adjoint(name, inputs)
+        except CannotJudge as obstacle:
+            return obstacle.reason
+
+    @property
+    def _before(self) -> Program:
+        assert self.frontend.program is not None
+        return self.frontend.program
+
+    def _take(self, before: Program) -> None:
+        self.frontend.program, self.program = before, self.history.function_after(before)
+        self.printed, self._is_converted = self.history.printed_after, True
+
+    def _sibling(self, case: Case, program: Program | None = None) -> PassResult:
+        """Make a subject of another function, or of other inputs, with no pass applied again."""
+        subject = PassResult(case, self.supervisor, self.history)
+        subject.capture()
+        subject._take(program or subject.frontend.given)
+        subject.prepare_to_run()
+        return subject
+
+    def _adjoint(self, name: str, primal: Inputs) -> Companion:
+        adjoint = RelaxProgram(self.history.after)
+        adjoint.entry = name
+        # Later passes may rename the variables from which it can be told whose gradients they are.
+        modules = (applied.after for applied in self.history.changes)
+        first_made = next(m for m in modules if name in (str(v.name_hint) for v in m.functions))
+        sample, outputs = differences.telling_sample(primal)
+        arrays = differences.differentiated_arrays(
+            primal.frontend.parameters() or [], adjoint, bindings.gradients_of(first_made[name])
+        )
+        case = replace(primal.frontend.case, inputs=sample.args, kwargs=sample.kwargs)
+        subject = self._sibling(case, adjoint)
+        subject.precision = Precision()
+        oracle = differences.Differences(subject.frontend, primal.oracle, sample, outputs, arrays)
+        own_reasons = Reason.NOISY_DIFFERENCES, Reason.OTHER_DEVICE, Reason.MISSING_FUNCTION
+        return Companion(subject, Inputs(oracle), own_reasons)
+
+    def _chosen_function(self) -> Program:
+        """Find the function that the inputs are for: as it was before the passes, unless new."""
+        case, history, given = self.case, self.history, self.frontend.given
+        before, after = history.printed_before.functions, history.printed_after.functions
+        if case.function is not None and case.function not in before:
+            if case.reference is not None or case.unverified or case.function not in after:
+                return program_for(history.after, function=case.function)
+            if (primal := case.function.removesuffix(_ADJOINT)) not in before:
+                raise UsageError(f"{case.function} is new, so it needs reference= to be checked")
+            given.entry = primal
+        elif case.function is None and case.reference is None and case.needs_made_inputs:
+            names = [name for name in given.public_functions() if name in after]
+            if len(names) > 1 and not given.has_entry():
+                changed = filter(history.has_changed, names)
+                return program_for(case.model, function=next(changed, names[0]))
+        return given
+
+    def _require_worth_running(self) -> None:
+        """An audit sees IR that was never meant to run."""
+        before = self._before
+        with Attempt() as check:
+            if before.function_kind != "PrimFunc":  # TVM's own lowering leaves ill-formed TIR.
+                before.check()
+        if check.error:
+            raise CannotJudge(Reason.ILL_FORMED)
+        if not (before.has_entry() and self.program.has_entry()):
+            raise CannotJudge(Reason.NO_FUNCTION)
+        shapes = (leaf.sizes or () for leaf in leaves(before.parameters()) if leaf.kind == "tensor")
+        sizes = (math.prod(size for size in shape if isinstance(size, int)) for shape in shapes)
+        if sum(sizes) > _MOST_AUDITED_ELEMENTS:
+            raise CannotJudge(Reason.TOO_LARGE)

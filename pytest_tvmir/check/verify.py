@@ -1,0 +1,228 @@
+"""Find out whether a subject computes what its oracle says.
+
+`verify` has TVM make the IR, runs it on each target, and compares the outputs of every sample. A
+mismatch counts only after the order of ties and a fault of the oracle have been ruled out. The
+first failure is then diagnosed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_tvmir.check.diagnosis.search import Diagnosis
+from pytest_tvmir.check.harness import Harness
+from pytest_tvmir.check.inputs.generated import add_generated_samples
+from pytest_tvmir.check.inputs.probes import Prober, can_probe
+from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.check.judging.oracle import Oracle
+from pytest_tvmir.check.judging.ties import beyond_ties, orders_elements
+from pytest_tvmir.check.running.execution import Execution, Run
+from pytest_tvmir.check.running.limits import limit_behind
+from pytest_tvmir.check.subjects.base import Subject
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.errors import BuildError, CheckError, NumericsError, SourceError
+from pytest_tvmir.core.failure import Blame, Failed, Failure, failure_of
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.samples import FIRST, Origin, Sample
+from pytest_tvmir.core.status import Inconclusive, Right, Runs, Status, Wrong
+from pytest_tvmir.core.targets import Target
+from pytest_tvmir.frontends import values
+from pytest_tvmir.ir.passes import context_without
+from pytest_tvmir.ir.targets.schedules import is_for_a_gpu
+from pytest_tvmir.tensors.comparison import as_array
+from pytest_tvmir.tensors.dtypes import is_inexact
+
+_QUICK_SECONDS = 1.0  # An audit runs a slower module on its first inputs only.
+
+_Results = list[tuple[Execution, Counterexample | None]]
+
+
+def verify(subject: Subject, oracle: Oracle, inputs: Inputs, targets: Sequence[Target]) -> Status:
+    harness, case = Harness(subject, oracle, inputs, targets), subject.case
+    diagnosis = Diagnosis(harness)
+    try:
+        subject.convert()
+        if subject.text.preamble + (subject.text.ir or "") == case.verified_text:
+            return Inconclusive(Reason.UNCHANGED)
+        if case.unverified:
+            return Inconclusive(Reason.UNVERIFIED)
+        subject.prepare_to_run()
+        return _Verification(harness, diagnosis).status()
+    except (Failed, CheckError) as error:
+        return status_of(case, [diagnosis.before_any_run(failure_of(error))])
+
+
+def status_of(
+    case: Case, failures: Sequence[Failure], runs: Runs | None = None
+) -> Wrong | Inconclusive:
+    """Say whether some failures show a fault of TVM's."""
+    ran = runs.as_keywords() if runs else {}
+    if reason := _why_inconclusive(case, failures):
+        return Inconclusive(reason, tuple(failures), **ran)
+    return Wrong(tuple(failures), **ran)
+
+
+def _why_inconclusive(case: Case, failures: Sequence[Failure]) -> Reason | None:
+    first = failures[0]
+    if first.kind is SourceError:
+        return first.reason or Reason.NO_REFERENCE
+    if first.is_blamed_on(Blame.CAPTURE) and case.reference is None:
+        return Reason.NO_REFERENCE
+    if first.is_from_probe or not all(failure.is_in_values for failure in failures):
+        return None
+    if first.is_blamed_on(Blame.DRIFT):
+        return Reason.DRIFT
+    arrays = values.arrays_in(Sample(case.inputs, case.kwargs))
+    if not all(np.isfinite(array).all() for array in arrays if is_inexact(array.dtype)):
+        return Reason.NONFINITE_INPUTS
+    return None
+
+
+class _Verification:
+    """The runs of a subject that has been converted."""
+
+    def __init__(self, harness: Harness, diagnosis: Diagnosis) -> None:
+        self._harness, self._diagnosis = harness, diagnosis
+        self._subject, self._oracle, self._inputs = harness.subject, harness.oracle, harness.inputs
+        self._may_have_ties = orders_elements(self._subject.program, self._subject.printed)
+
+    def status(self) -> Status:
+        subject, inputs = self._subject, self._inputs
+        self._add_samples()
+        results = self._run_targets()
+        if _fail_to_build(results) and (repeated := subject.passes_not_to_repeat()):
+            with context_without(repeated.__contains__):  # Some passes cannot be applied twice.
+                again = self._run_targets()
+            results = results if _fail_to_build(again) else again
+
+        outputs = next((e.outputs[FIRST] for e, _ in results if e.outputs), None)
+        runs = Runs(
+            matched=tuple(e.target for e, found in results if not (found or e.not_run)),
+            not_run={e.target.name: e.not_run for e, _ in results if e.not_run},
+            outputs=outputs and list(map(as_array, self._oracle.own_outputs(outputs))),
+        )
+        # An oracle's own fault is the same on every target, and is given once.
+        if found := list({f.failure: f for _, f in results if f}.values()):
+            first = self._diagnosis.after_the_runs(found[0].but(right_on=runs.matched))
+            others = (replace(other.failure, right_on=runs.matched) for other in found[1:])
+            return status_of(subject.case, [first, *others], runs)
+        if fault := subject.hidden_fault(inputs, runs.matched):
+            return status_of(subject.case, [fault], replace(runs, matched=()))
+        if not runs.matched:
+            return Inconclusive(Reason.NO_DEVICE, not_run=runs.not_run)
+        if weakness := self._harness.judge.weakness(inputs.expected):
+            return Inconclusive(Reason.WEAK, detail=weakness, **runs.as_keywords())
+        return Right(**runs.as_keywords())
+
+    def _add_samples(self) -> None:
+        subject, oracle = self._subject, self._oracle
+        _ = self._inputs.expected
+        is_too_slow = subject.case.is_generated and oracle.elapsed_seconds > _QUICK_SECONDS
+        # After passes that narrow the floats, large inputs would only show what that costs.
+        if subject.precision.narrowed_to is None and not is_too_slow:
+            has_kernels = bool(subject.case.kernels) or is_for_a_gpu(subject.program.module)
+            add_generated_samples(self._inputs, subject.printed, has_kernels)
+
+    def _run_targets(self) -> _Results:
+        return list(map(self._run, self._harness.targets()))
+
+    def _run(self, target: Target) -> tuple[Execution, Counterexample | None]:
+        harness, subject, prober = self._harness, self._subject, self._prober(target)
+
+        def probe(run: Run, execution: Execution) -> None:
+            if prober and not any(harness.counterexamples(execution)):
+                prober.search(run)
+
+        execution = harness.execute(subject.program, target, probe)
+        if prober and (probed := prober.counterexample(execution.failure)):
+            found = self._first_that_counts([probed])
+        elif execution.failure:
+            found = self._of_an_error(execution.failure)
+        else:
+            found = self._first_that_counts(harness.counterexamples(execution))
+        return execution, self._described(found) if found else None
+
+    def _prober(self, target: Target) -> Prober | None:
+        harness, subject = self._harness, self._subject
+        is_asked = harness.supervisor.settings.probe is not None
+        if not (is_asked and can_probe(self._inputs)) or subject.precision.narrowed_to is not None:
+            return None
+        return Prober(
+            self._inputs,
+            harness.judge,
+            subject.program,
+            subject.printed,
+            target,
+            harness.supervisor,
+        )
+
+    def _of_an_error(self, failure: Failure) -> Counterexample:
+        found = self._harness.without_outputs(failure, self._inputs.expected[failure.sample])
+        # An importer that calls a function which TVM lacks is at fault. A test's IR is not.
+        if self._subject.starts_from_ir and (limit := limit_behind(failure, self._subject.program)):
+            return replace(found, failure=limit)
+        return self._diagnosis.with_wrong_op(found)
+
+    def _first_that_counts(self, candidates: Iterable[Counterexample]) -> Counterexample | None:
+        """A sample that the test did not give counts only if TVM is surely wrong."""
+        remaining = filter(None, map(self._beyond_ties, candidates))
+        for found in remaining:
+            origin = found.failure.sample.origin
+            if origin is Origin.GIVEN and found.failure.kind is NumericsError:
+                found = _with_all_wrong_outputs(found, remaining)
+            if origin is not Origin.PROBE:
+                expected = self._inputs.expected[found.failure.sample]
+                fault = self._oracle.own_fault(found.sample, expected)
+                found = replace(found, failure=fault or found.failure)
+            found = self._diagnosis.with_wrong_op(found)
+            is_unsure = found.failure.kind is SourceError or found.failure.is_blamed_on(Blame.DRIFT)
+            if origin is Origin.GIVEN or not is_unsure:
+                return found
+        return None
+
+    def _beyond_ties(self, found: Counterexample) -> Counterexample | None:
+        subject = self._subject
+        if not (self._may_have_ties and found.failure.is_in_values):
+            return found
+        arguments = subject.frontend.arguments(found.sample)
+        return beyond_ties(
+            found, subject.program, arguments, subject.source_graph, subject.supervisor
+        )
+
+    def _described(self, found: Counterexample) -> Counterexample:
+        failure = found.failure
+        found = found.but(caveat=self._subject.frontend.caveat_on(failure))
+        if failure.mismatch and failure.mismatch.wrong and not failure.is_from_probe:
+            found = found.but(buffer=self._buffer_name(failure.mismatch.wrong[0][0]))
+        if failure.sample.origin is not Origin.GIVEN:
+            found = found.but(inputs=values.as_arguments(found.sample))
+        return found
+
+    def _buffer_name(self, output: int) -> str | None:
+        program = self._subject.program
+        added = self._oracle.observed(program).side_buffers()
+        first_added = len(self._inputs.expected[FIRST]) - len(added)
+        names = dict(enumerate(program.buffer_names())) | dict(enumerate(added, first_added))
+        return names.get(output)
+
+
+def _fail_to_build(results: _Results) -> bool:
+    return any(found and found.failure.kind is BuildError for _, found in results)
+
+
+def _with_all_wrong_outputs(
+    found: Counterexample, later: Iterable[Counterexample]
+) -> Counterexample:
+    """A known bug must not excuse an output that only a later sample gets wrong."""
+    mismatch = found.failure.mismatch
+    if mismatch is None or not mismatch.wrong:
+        return found
+    given = (other.failure for other in later if other.failure.sample.origin is Origin.GIVEN)
+    more = (pair for failure in given if failure.mismatch for pair in failure.mismatch.wrong)
+    return found.but(
+        mismatch=replace(mismatch, wrong=tuple(dict.fromkeys([*mismatch.wrong, *more])))
+    )

@@ -1,0 +1,63 @@
+"""A torch module, or a method of one, that a test gives as `reference=`."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.frontends import values
+from pytest_tvmir.frontends.interface import nearest
+from pytest_tvmir.tensors.comparison import Array
+
+
+def module_of(reference: Any) -> Any:
+    """Give the torch module behind a reference, or None if it is something else."""
+    owner = reference.__self__ if inspect.ismethod(reference) else reference
+    return owner if isinstance(owner, torch.nn.Module) else None
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A torch module gets tensors, and any other callable the inputs as they are."""
+    if (module := module_of(function)) is None:
+        return function(*args, **kwargs)
+    # TVM starts each run afresh, so what the module keeps, such as a cache, must not last.
+    with Attempt():
+        function = copy.deepcopy(function, {id(p): p for p in module.parameters()})
+    args, kwargs = pytree.tree_map_only(np.ndarray, values.to_torch, (args, kwargs))
+    return function(*args, **kwargs)
+
+
+def weights_for(named: Sequence[tuple[str, Any]], module: Any) -> list[Array]:
+    """The values of TVM's `nn.Parameter`s: their own, or else the module's of the same name."""
+    theirs = values.weights_of(module)
+    return [
+        _matching(name, parameter, theirs)
+        if parameter.data is None
+        else values.to_numpy(parameter.data)
+        for name, parameter in named
+    ]
+
+
+def _matching(name: str, parameter: Any, theirs: Mapping[str, Array]) -> Array:
+    if name not in theirs:
+        known = nearest(name, theirs) if theirs else "it has none"
+        raise SourceError(f"the weight {name} is unset, and the reference lacks it; {known}")
+    array, shape = theirs[name], tuple(parameter.shape)
+    fits = len(shape) == array.ndim and all(
+        not isinstance(size, int) or size == length
+        for size, length in zip(shape, array.shape, strict=True)
+    )
+    if not fits or array.dtype.name != str(parameter.dtype):
+        raise SourceError(
+            f"the weight {name} is {parameter.dtype} {shape}, "
+            f"but the reference's is {array.dtype.name} {array.shape}"
+        )
+    return values.to_numpy(array)

@@ -1,0 +1,41 @@
+"""The interface through which --tvm-against takes over the checks of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.records import CheckRecord
+
+if TYPE_CHECKING:
+    from pytest_tvmir.session.pending import PendingTest
+
+Evaluate = Callable[[Case, Settings], Outcome]
+
+
+class Comparison(Protocol):
+    """Compares each check with the same check on another TVM, and not with a snapshot."""
+
+    def of_a_check(self, test: PendingTest, name: str | None, case: Case) -> Outcome:
+        """Compare a check that a test makes. This may raise the check's error."""
+
+    def of_a_call(
+        self,
+        test: PendingTest,
+        record: CheckRecord,
+        case: Case,
+        settings: Settings,
+        evaluate: Evaluate,
+    ) -> None:
+        """Compare a call that an audit has seen."""
+
+    def of_an_operator(
+        self,
+        test: PendingTest,
+        record: CheckRecord,
+        cases: Callable[[], Mapping[str, Case]],
+        settings: Settings,
+    ) -> None:
+        """Compare a sweep's samples, by label. They are made only if they are needed."""
