@@ -1,7 +1,9 @@
-"""The normal form by itself, for IR that is only to be compared."""
+"""These compare the text of IR and do not run it."""
 
 from __future__ import annotations
 
+import importlib.util
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,7 +14,7 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 
 def normal_form(ir: Any) -> str:
-    """The text of a module, a function or an expression of Relax, Relay or TIR. Nothing runs."""
+    """Print a module, a function or an expression of Relax, Relay or TIR. Nothing runs."""
     from pytest_tvmir.ir import text
     from pytest_tvmir.ir.programs.modules import is_ir, program_for
 
@@ -22,30 +24,59 @@ def normal_form(ir: Any) -> str:
 
 
 class IRExtension(SingleFileSnapshotExtension):
-    """`assert ir == snapshot.use_extension(IRExtension)`, by syrupy's own rules."""
+    """Store IR by syrupy's own rules: `assert ir == snapshot.use_extension(IRExtension)`."""
 
     file_extension = "ir"  # pytest would take test_*.txt for a doctest.
     _write_mode = WriteMode.TEXT
+
+    def __new__(cls) -> IRExtension:
+        # syrupy makes an instance as soon as a test selects the extension, in whichever way.
+        EQUALITY_PATCH.request()
+        return super().__new__(cls)
 
     def serialize(self, data: Any, **filters: Any) -> str:
         return normal_form(data)
 
 
-@contextmanager
-def ir_on_the_left() -> Iterator[None]:
-    """Let `ir == snapshot` reach syrupy. TVM's `==` would answer False, and ask nobody."""
-    from pytest_tvmir.ir.programs.modules import classes_that_compare
+class EqualityPatch:
+    """Let `ir == snapshot` reach syrupy, in the body of a test that has selected `IRExtension`.
 
-    def deferring(equals: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        def defer(ir: Any, other: Any) -> Any:
-            is_ours = isinstance(other, SnapshotAssertion) and isinstance(
-                other.extension, IRExtension
-            )
-            return NotImplemented if is_ours else equals(ir, other)
+    TVM's `==` returns False for an object that it does not know, so Python never asks the snapshot.
+    """
 
-        return defer
+    def __init__(self) -> None:
+        self._requested_in: str | None = None
+        self._undo: ExitStack | None = None
+        self._is_applied = False
 
-    with ExitStack() as stack:
-        for owner in classes_that_compare():
-            stack.enter_context(mock.patch.object(owner, "__eq__", deferring(owner.__eq__)))
-        yield
+    @contextmanager
+    def during_body(self, nodeid: str) -> Iterator[None]:
+        with ExitStack() as self._undo:
+            try:
+                if self._requested_in == f"{nodeid} (setup)":  # One of its fixtures has asked.
+                    self.request()
+                yield
+            finally:
+                self._requested_in, self._undo, self._is_applied = None, None, False
+
+    def request(self) -> None:
+        if self._undo is None:
+            self._requested_in = os.environ.get("PYTEST_CURRENT_TEST")
+        elif not self._is_applied and importlib.util.find_spec("tvm"):
+            from pytest_tvmir.ir.programs.modules import classes_that_compare
+
+            self._is_applied = True
+            for owner in classes_that_compare():
+                patch = mock.patch.object(owner, "__eq__", _deferring(owner.__eq__))
+                self._undo.enter_context(patch)
+
+
+EQUALITY_PATCH = EqualityPatch()
+
+
+def _deferring(equals: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def defer(ir: Any, other: Any) -> Any:
+        is_ours = isinstance(other, SnapshotAssertion) and isinstance(other.extension, IRExtension)
+        return NotImplemented if is_ours else equals(ir, other)
+
+    return defer

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
-import sys
 from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -113,14 +111,11 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _for_the_extension(item: pytest.Item) -> AbstractContextManager[None]:
-    extension = sys.modules.get("pytest_tvmir.session.extension")
     if "snapshot" not in getattr(item, "fixturenames", ()):
         return nullcontext()
-    if "tvm" in sys.modules or (extension and importlib.util.find_spec("tvm")):
-        from pytest_tvmir.session.extension import ir_on_the_left
+    from pytest_tvmir.session.extension import EQUALITY_PATCH
 
-        return ir_on_the_left()
-    return nullcontext()
+    return EQUALITY_PATCH.during_body(item.nodeid)
 
 
 # Outermost, to see each phase's outcome as xfail markers and other plugins have left it.

@@ -131,6 +131,47 @@ def test_the_extension_takes_any_ir_on_either_side(project):
     project.run().expect("10 snapshots passed", passed=6)
 
 
+EXTENSION_USERS = """
+import tvm
+from tvm import relax
+equals, ir = tvm.IRModule.__eq__, tvm.IRModule({"main": relax.Function([], relax.const(1))})
+@pytest.fixture
+def chosen(snapshot): return snapshot.use_extension(IRExtension)
+@pytest.fixture
+def skips(chosen): pytest.skip()
+class TestOverridden:
+    @pytest.fixture
+    def snapshot(self, snapshot): return snapshot.use_extension(IRExtension)
+    def test_it(self, snapshot): assert ir == snapshot
+def test_fixture(chosen): assert ir == chosen
+def test_call(snapshot): assert ir == snapshot(extension_class=IRExtension)
+def test_defaults(snapshot): assert ir == snapshot.with_defaults(extension_class=IRExtension)
+def test_skipped(skips): ...
+def test_another_extension(snapshot):
+    assert [1] == snapshot
+    assert tvm.IRModule.__eq__ is equals
+"""
+
+
+def test_only_a_test_that_selects_the_extension_is_patched(project):
+    project.test(EXTENSION_USERS)
+    project.bless().assert_outcomes(passed=5, skipped=1)
+    project.run().expect("5 snapshots passed", passed=5, skipped=1)
+
+
+def test_the_extension_may_be_the_default(project):
+    project.test("""
+        import tvm
+        from tvm import relax
+        equals = tvm.IRModule.__eq__
+        def test_a(snapshot): assert relax.const(1) == snapshot
+        def test_b(): assert tvm.IRModule.__eq__ is equals
+    """)
+    flag = "--snapshot-default-extension=pytest_tvmir.IRExtension"
+    project.bless(flag).expect(passed=2, changed=["__snapshots__/test_a/test_a.ir"])
+    project.run(flag).expect("1 snapshot passed", passed=2)
+
+
 def test_the_extension_follows_syrupys_rules(project):
     test = """
         from pytest_tvmir import IRExtension

@@ -29,7 +29,7 @@ def is_ir(model: Any) -> bool:
 
 
 def classes_that_compare() -> set[Any]:
-    """The classes whose `==` a module, a function or an expression uses."""
+    """Find the classes that define `==` for a module, a function or an expression."""
     pending: list[Any] = [tvm.IRModule, tvm.ir.BaseFunc, relax.Expr]
     found = set(pending)
     while pending:
