@@ -1,74 +1,47 @@
-"""What a test module's source says of tests that this run may not have made."""
+"""The source of a test module shows which names it could make on another machine."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-_MAKE_NAMES = {"globals", "locals", "vars", "setattr", "exec"}
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_NAMESPACE_BUILTINS = {"globals", "locals", "vars", "setattr", "exec"}
 
 
 class ModuleSource:
+    """The source includes the modules of the project that the test module imports."""
+
     def __init__(self, root: Path, modules: Sequence[Path]) -> None:
-        self._own = [ast.parse(module.read_bytes()) for module in modules]
+        trees = [ast.parse(module.read_bytes()) for module in modules]
+        own = [node for tree in trees for node in ast.walk(tree)]
+        self.computes_test_names = any(getattr(n, "id", None) in _NAMESPACE_BUILTINS for n in own)
         places = {root, *(module.parent for module in modules)}
-        files = (place / f"{name}.py" for name in self._imported() for place in places)
-        helpers = [file for file in files if file.is_file() and file not in modules]
-        trees = [*self._own, *(ast.parse(file.read_bytes()) for file in helpers)]
-        self._nodes = [node for tree in trees for node in ast.walk(tree)]
+        helpers = {place / f"{name}.py" for name in _imported(own) for place in places}
+        trees += (ast.parse(file.read_bytes()) for file in helpers if file.is_file())
+        self._trees = trees
+        # Unparsing drops the comments, and writes numbers as ids have them.
+        self._words = set(re.findall(r"\w+", "\n".join(map(ast.unparse, trees))))
 
-    def may_define(self, name: str) -> bool:
-        """On another machine, if not here: behind a condition, or by making up names."""
-        top_level = (node for part in self._top_level() for node in ast.walk(part))
-        makes_names = any(isinstance(n, ast.Name) and n.id in _MAKE_NAMES for n in top_level)
-        return makes_names or name in _words(self._nodes)
+    def spells(self, name: str) -> bool:
+        return self._words.issuperset(re.findall(r"\w+", name))
 
-    def may_have_id(self, function: str, id: str) -> bool:
-        decorators = [d for node in self._definitions(function) for d in node.decorator_list]
-        spelled = _words(
-            node for part in (*decorators, *self._top_level()) for node in ast.walk(part)
-        )
-        return id in spelled or spelled.issuperset(id.split("-"))
+    def calls_check(self, function: str) -> bool:
+        return any(getattr(n, "attr", None) in ("check", "check_pass") for n in self._in(function))
 
-    def may_make_check(self, function: str, name: str | None) -> bool:
-        calls = (
-            n for d in self._definitions(function) for n in ast.walk(d) if isinstance(n, ast.Call)
-        )
-        names = [
-            next((k.value for k in call.keywords if k.arg in ("name", None)), None)
-            for call in calls
-            if getattr(call.func, "attr", None) in ("check", "check_pass")
-        ]
-        is_computed = any(not isinstance(value, ast.Constant | None) for value in names)
-        is_unreadable = "~" in (name or "")  # The file has a digest for part of it.
-        return (
-            is_computed
-            or is_unreadable
-            or (None in names if name is None else name in _words(self._nodes))
-        )
+    def computes_check_names(self, function: str) -> bool:
+        keywords = (node for node in self._in(function) if isinstance(node, ast.keyword))
+        return any(k.arg in ("name", None) and type(k.value) is not ast.Constant for k in keywords)
 
-    def _definitions(self, function: str) -> list[_Function]:
-        return [
-            node for node in self._nodes if isinstance(node, _Function) and node.name == function
-        ]
-
-    def _top_level(self) -> list[ast.stmt]:
-        statements = (statement for tree in self._own for statement in tree.body)
-        return [s for s in statements if not isinstance(s, _Function | ast.ClassDef)]
-
-    def _imported(self) -> Iterator[str]:
-        for node in (node for tree in self._own for node in ast.walk(tree)):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", None), *(alias.name for alias in node.names)]
-                yield from (name.replace(".", "/") for name in names if name)
+    def _in(self, function: str) -> Iterator[ast.AST]:
+        for node in (node for tree in self._trees for node in ast.walk(tree)):
+            if getattr(node, "name", None) == function:
+                yield from ast.walk(node)
 
 
-def _words(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names that are defined, and the constants."""
-    return {
-        str(node.value if isinstance(node, ast.Constant) else node.name)
-        for node in nodes
-        if isinstance(node, ast.Constant | _Function | ast.ClassDef)
-    }
+def _imported(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [getattr(node, "module", None), *(alias.name for alias in node.names)]
+            yield from (name.replace(".", "/") for name in names if name)

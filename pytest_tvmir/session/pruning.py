@@ -1,4 +1,4 @@
-"""List the snapshots whose tests are gone, and delete them if asked. In doubt, a file stays."""
+"""List the snapshots whose tests are certainly gone, and delete them if asked."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pytest
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.reporting.summary import listed
-from pytest_tvmir.session.census import Census
+from pytest_tvmir.session.inventory import Inventory
 from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.session.owners import Owner, Owners, modules_for
 from pytest_tvmir.snapshots import files
@@ -33,26 +33,26 @@ _SELECTING_OPTIONS = {
 
 
 class Pruner:
-    def __init__(self, config: pytest.Config, run: RunRecord, census: Census) -> None:
-        self._config, self._run, self._census = config, run, census
+    def __init__(self, config: pytest.Config, run: RunRecord, inventory: Inventory) -> None:
+        self._config, self._run, self._inventory = config, run, inventory
         self._options = config.stash[OPTIONS]
         self._folder = self._options.snapshot_folder
 
     def finish(self, exitstatus: int) -> list[str]:
-        """Gives the lines for the summary."""
+        """Prune if asked, and return the lines for the summary."""
         is_asked, reason = self._config.getoption("tvm_prune"), self._why_partial()
         if is_asked and not reason and exitstatus != pytest.ExitCode.OK:
             reason = "the run is not green"
         if reason:
             return [f"--tvm-prune refused, and deleted nothing: {reason}"] if is_asked else []
         found = dict(self._unused())
-        orphans, doubtful = (
+        orphans, uncertain = (
             [path for path in sorted(found) if found[path] is owner]
-            for owner in (Owner.GONE, Owner.PERHAPS_GONE)
+            for owner in (Owner.GONE, Owner.UNKNOWN)
         )
         verbose = self._config.get_verbosity() > 0
         kept = listed(
-            "kept, as its test may still exist:", list(map(short_path, doubtful)), verbose
+            "kept, as its test may still exist:", list(map(short_path, uncertain)), verbose
         )
         if is_asked:
             return [
@@ -105,7 +105,7 @@ class Pruner:
         linked |= {path.resolve() for path in used if path.parent.is_symlink()}
         release = versions and versions.exact_release
         is_older = bool(release and base_release and release < base_release)
-        owners = Owners(self._config.rootpath, self._folder, self._census, self._run)
+        owners = Owners(self._config.rootpath, self._folder, self._inventory, self._run)
         for path in self._files:
             if (
                 (path in used and path not in spare)
@@ -120,14 +120,14 @@ class Pruner:
             owner = Owner.GONE if path in spare else owners.of(path)
             # This run could not write another release's file again, should its test be back.
             is_anothers = name.release != release if name.release else is_older
-            yield path, Owner.PERHAPS_GONE if owner is Owner.GONE and is_anothers else owner
+            yield path, Owner.UNKNOWN if owner is Owner.GONE and is_anothers else owner
 
     def _delete(self, path: Path) -> str:
         try:
             path.unlink()
         except OSError as error:
             return f"cannot delete {short_path(path)}: {error.strerror}"
-        with contextlib.suppress(OSError):  # Up to the first folder that is not empty.
+        with contextlib.suppress(OSError):  # This stops at the first folder that is not empty.
             for folder in path.relative_to(self._folder).parents[:-1]:
                 (self._folder / folder).rmdir()
         return f"deleted {short_path(path)}"

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
-from pytest_tvmir.session.census import Census
 from pytest_tvmir.session.identity import note_children
+from pytest_tvmir.session.inventory import Inventory
 from pytest_tvmir.session.options import OPTIONS
 
 if TYPE_CHECKING:
     from pytest_tvmir.session.pending import PendingTest
 
 # xdist carries a report's own attributes over, if they are plain data.
-_CHECKS, _CENSUS = "tvmir_checks", "tvmir_census"
+_CHECKS, _INVENTORY = "tvmir_checks", "tvmir_inventory"
 
 
 def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
@@ -37,13 +37,13 @@ class RunEnd:
         self._config, self._options = config, config.stash[OPTIONS]
         self._records: list[CheckRecord] = []
         self._versions: Versions | None = None
-        self._census = Census()
+        self._inventory = Inventory()
         self._was_interrupted = False
         self._closing: list[str] = []
         self._run = RunRecord((), None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._census.observe(report)
+        self._inventory.observe(report)
         if (carried := getattr(report, _CHECKS, None)) and not hasattr(self._config, "workerinput"):
             self._records += (CheckRecord(**record) for record in carried["checks"])
             self._versions = Versions(**carried["versions"])
@@ -51,7 +51,7 @@ class RunEnd:
     def pytest_keyboard_interrupt(self) -> None:
         self._was_interrupted = True  # pytest.exit and errors in collection come here too.
 
-    # Innermost, to see every test before another plugin or a conftest drops some.
+    # This wrapper is innermost, so it sees every test before a plugin or a conftest drops some.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
@@ -59,16 +59,16 @@ class RunEnd:
         report = yield
         note_children(collector, report.result)
         if report.passed:
-            self._census.add(collector, report.result, self._options.snapshot_folder)
+            self._inventory.add(collector, report.result, self._options.snapshot_folder)
         return report
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._census.merge(getattr(node, "workeroutput", {}).get(_CENSUS, {}))
+        self._inventory.merge(getattr(node, "workeroutput", {}).get(_INVENTORY, {}))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput[_CENSUS] = self._census.as_plain_data()
+            self._config.workeroutput[_INVENTORY] = self._inventory.as_plain_data()
             return
         is_cut_short = self._was_interrupted or bool(session.shouldfail or session.shouldstop)
         records = sorted(self._records, key=lambda record: record.test)
@@ -76,7 +76,7 @@ class RunEnd:
         for amend in self._config.stash.get(AMENDMENTS, []):
             run = amend(run)
         self._run = run
-        if exitstatus == pytest.ExitCode.OK and self._census.has_passes:
+        if exitstatus == pytest.ExitCode.OK and self._inventory.has_passes:
             objections = self._config.stash.get(OBJECTIONS, [])
             self._closing += (line for objection in objections for line in objection(run))
             if self._closing:
@@ -84,7 +84,7 @@ class RunEnd:
         if (self._versions and not run.against) or self._config.getoption("tvm_prune"):
             from pytest_tvmir.session.pruning import Pruner
 
-            self._closing += Pruner(self._config, run, self._census).finish(exitstatus)
+            self._closing += Pruner(self._config, run, self._inventory).finish(exitstatus)
         for path in self._options.reports:
             from pytest_tvmir.reporting.files import write_report
 

@@ -77,7 +77,7 @@ def littered(project):
     for name in (*ORPHANS, *(f"snapshots/{name}.txt" for name in KEPT)):
         project.write(name, OURS)
     project.write("snapshots/test_a/test_notes.txt", "somebody's own file")
-    project.write("snapshots/test_a/test_newer.txt", "# pytest-tvmir format 3\n")
+    project.write("snapshots/test_a/test_newer.txt", "# pytest-tvmir format 4\n")
     return project
 
 
@@ -152,3 +152,34 @@ def test_two_projects_may_share_a_folder(project, folders, module):
         project.bless(name).assert_outcomes(passed=2)
     for name in ("one", "two"):
         project.run(name, "--tvm-prune").expect("found nothing to delete", "kept, as", passed=2)
+
+
+COMPUTED_NAMES = {
+    "test_a/test_cuda": "for n in []: globals()[f'test_{n}'] = test_a",
+    "test_a/test_b+on_7": "def test_b(tvmir):\n test_a(tvmir)\n for n in []: tvmir.check(name=n)",
+    "test_a/test_b[32]": "@pytest.mark.parametrize('n', [2**n for n in (3, 4)])\ndef test_b(n): ...",
+    "test_a/test_b[0.001]": "@pytest.mark.parametrize('n', [1, 1e-3][:1])\ndef test_b(n): ...",
+}
+
+
+def test_a_name_that_another_machine_may_compute_keeps_its_file(project):
+    for number, (name, code) in enumerate(COMPUTED_NAMES.items()):
+        project.test(
+            f"def test_a(tvmir): tvmir.check(torch.neg, x, frontend='fx')\n{code}",
+            f"test_{number}.py",
+        )
+        project.write(f"snapshots/{name.replace('test_a', f'test_{number}')}.txt", OURS)
+    project.bless()
+    run = project.run("--tvm-prune", "-v").expect("found nothing to delete", passed=8)
+    assert run.output.count("kept, as its test may still exist") == len(COMPUTED_NAMES)
+
+
+@pytest.mark.parametrize(("folder", "is_deleted"), [("../one/snapshots", False), ("ir", True)])
+def test_a_neighbour_counts_only_if_it_names_the_same_folder(project, folder, is_deleted):
+    file = "one/snapshots/test_a/test_gone.txt"
+    project.write("one/pytest.ini", "[pytest]")
+    project.write("two/pyproject.toml", f"[tool.pytest.ini_options]\ntvm_snapshot_dir = '{folder}'")
+    for name in ("one", "two"):
+        project.test("def test_a(): ...", f"{name}/test_a.py")
+    project.write(file, OURS)
+    project.run("one", "--tvm-prune").expect(passed=1, changed=[file] * is_deleted)

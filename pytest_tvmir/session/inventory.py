@@ -1,4 +1,4 @@
-"""What a run has seen of the tests that exist: the evidence on which pruning may delete."""
+"""The inventory lists the tests that a run collected and finished. Pruning relies on it."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ from pytest_tvmir.session.identity import folder_of, identify
 class Collected(NamedTuple):
     folder: str
     names: tuple[str, ...]
-    """As its snapshots have it: without blanks, and with them."""
+    """Its snapshots start with one of these. Older files keep the blanks in a name."""
     has_fixed_ids: bool
-    """Whether its parameters are written in the source, and not made by a hook."""
+    """This is true if `parametrize` marks give all its parameters, and no hook or fixture does."""
     has_fixture: bool
 
 
-class Census:
-    """It covers only the modules that have a folder of snapshots."""
+class Inventory:
+    """The inventory covers only the modules that have a folder of snapshots."""
 
     def __init__(self) -> None:
         self.tests: dict[str, Collected] = {}
-        """By node id. They were collected, whether or not they were then selected."""
+        """This holds each collected test by its node id, even if it was then deselected."""
         self.names: dict[str, set[str]] = {}
-        """By folder, for each module that was imported: what it and its classes define."""
+        """This holds the names that each imported module and its classes define, by folder."""
         self._passed: set[str] = set()
         self._stopped: set[str] = set()
 
@@ -68,11 +68,11 @@ class Census:
         return bool(self._passed)
 
     def has_finished(self, nodeid: str) -> bool:
-        """Whether it ran to its end, and so made every check that it has."""
+        """Tell whether the test passed, and so did not stop before one of its checks."""
         return nodeid in self._passed and nodeid not in self._stopped
 
     def as_plain_data(self) -> dict[str, Any]:
-        """For xdist, whose workers collect and whose controller prunes."""
+        """Under xdist the workers collect, and send this to the controller, which prunes."""
         return {
             "tests": {nodeid: tuple(t) for nodeid, t in self.tests.items()},
             "names": self.names,
