@@ -10,6 +10,7 @@ from pytest_tvmir.core.entries import BugLine, Entry, Stored, one_line
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.format_1 import as_format_1_had_it
+from pytest_tvmir.core.format_2 import ir_as_format_2_had_it
 from pytest_tvmir.core.known_bugs import AT_RUN_TIME, KnownBug
 from pytest_tvmir.core.outcome import Doubt, Outcome, Pair
 from pytest_tvmir.core.targets import Target
@@ -278,6 +279,8 @@ def _agrees(entry: Entry, stored: Stored) -> bool:
         return False
     bugs = tuple(line if old.shows_as(line[0]) else BugLine(line[0]) for line in entry.bugs)
     entry = replace(entry, bugs=bugs)
+    if (stored.is_format_1 or stored.is_format_2) and entry.ir != old.ir:
+        entry = replace(entry, ir=ir_as_format_2_had_it(entry.ir))
     return (as_format_1_had_it(entry, old) if stored.is_format_1 else entry) == old
 
 

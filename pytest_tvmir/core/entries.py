@@ -44,6 +44,7 @@ class Stored:
     """Whether an update would leave it, and write a variant for this release."""
     is_format_1: bool = False
     framework_version: str | None = None
+    is_format_2: bool = False
 
     @property
     def is_right(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pytest_tvmir.core.entries import BugLine, Entry
 from pytest_tvmir.core.outcome import Doubt
 
-_NAMES = re.compile(r'(?<=weight\()"(?:[^"\\]|\\.)*"(?: \| "(?:[^"\\]|\\.)*")*')
+WEIGHT_NAMES = re.compile(r'(?<=weight\()"(?:[^"\\]|\\.)*"(?: \| "(?:[^"\\]|\\.)*")*')
 
 
 def as_format_1_had_it(entry: Entry, old: Entry) -> Entry:
@@ -23,9 +23,9 @@ def as_format_1_had_it(entry: Entry, old: Entry) -> Entry:
 
 def _differs_in_weight_names_alone(old: str, new: str) -> bool:
     """A weight that lay unaligned in memory was listed with all others of the same value."""
-    pairs = zip(_NAMES.findall(old), _NAMES.findall(new), strict=False)
+    pairs = zip(WEIGHT_NAMES.findall(old), WEIGHT_NAMES.findall(new), strict=False)
     return (
         old != new
-        and _NAMES.sub("", old) == _NAMES.sub("", new)
+        and WEIGHT_NAMES.sub("", old) == WEIGHT_NAMES.sub("", new)
         and all(set(now.split(" | ")) <= set(then.split(" | ")) for then, now in pairs)
     )

@@ -83,7 +83,11 @@ class Frontend(ABC):
         """Load or trace the model. An error here is the test's, and not TVM's."""
 
     def weights(self) -> Mapping[str, Array]:
-        """After `convert`: the arrays that print by name where the IR has them as constants."""
+        """Return the model's own arrays by name. A constant that equals one prints as its name.
+
+        This is called after `convert`. A name must stand for the same values whatever the
+        importer has done, or the snapshot would hide what it did.
+        """
         return {}
 
     def parameters(self) -> list[Parameter] | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from pytest_tvmir.core.entries import BugLine, Entry, one_line
 
-FORMAT = 2
+FORMAT = 3
 _KNOWN_BUG, _SHOWS_AS = "# known bug: ", "# shows as: "
 _UNVERIFIED, _NOT_RUN = "# unverified: ", "# not run: "
 _FORMAT_LINE = re.compile(r"# pytest-tvmir format (\d+)(?:, (.*))?")

@@ -31,9 +31,15 @@ class Slot:
     @property
     def stored(self) -> Stored:
         entry = None if self.text is None else entry_of(self.text)
-        is_format_1 = self.document is not None and self.document.format != FORMAT
-        version = self.document.framework_version if self.document else None
-        return Stored(entry, self.problem, self.compared != self.written, is_format_1, version)
+        format = (self.document.format or 1) if self.document else FORMAT
+        return Stored(
+            entry,
+            self.problem,
+            is_another_releases=self.compared != self.written,
+            is_format_1=format == 1,
+            is_format_2=format == 2,
+            framework_version=self.document.framework_version if self.document else None,
+        )
 
     def updated(self, text: str, framework_version: str | None) -> Document:
         return Document(text, self.document.comments if self.document else (), framework_version)

@@ -175,7 +175,7 @@ def test_unverified_is_said_in_the_header_and_nothing_runs(project):
     """)
     project.bless().expect("1 unverified", passed=1, changed=[A])
     assert project.read(A).splitlines()[:2] == [
-        f"# pytest-tvmir format 2, torch {torch.__version__.rpartition('.')[0]}",
+        f"# pytest-tvmir format 3, torch {torch.__version__.rpartition('.')[0]}",
         r"# unverified: two lines\x00",
     ]
     project.run().expect(passed=1)

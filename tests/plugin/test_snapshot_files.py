@@ -129,8 +129,8 @@ def test_a_resaved_snapshot_is_equal_and_left_alone(project, resave):
     ("content", "cause"),
     [
         (b"a\n<<<<<<< HEAD\nb\n=======\nc\n>>>>>>> fix\n", "merge conflict markers at line 2"),
-        (b"# pytest-tvmir format 3\ndef main(): ...\n", "Upgrade pytest-tvmir"),
-        (b"# A licence\n\n# pytest-tvmir format 3, new\n", "Upgrade pytest-tvmir"),
+        (b"# pytest-tvmir format 4\ndef main(): ...\n", "Upgrade pytest-tvmir"),
+        (b"# A licence\n\n# pytest-tvmir format 4, new\n", "Upgrade pytest-tvmir"),
         (b"\x80\x81", "is not UTF-8 text"),
     ],
 )
@@ -149,7 +149,7 @@ def test_comments_above_the_format_line_are_kept_and_not_compared(project):
     project.bless().expect(passed=1)
     project.test(EXP)
     project.bless().expect(passed=1, changed=[A])
-    assert project.read(A).startswith(f"{licence}# pytest-tvmir format 2, torch 2.")
+    assert project.read(A).startswith(f"{licence}# pytest-tvmir format 3, torch 2.")
 
 
 def test_format_1_is_rewritten_only_when_there_is_more_to_say(project):

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from tflite_models import Model, dense, tflite, unary
+from tflite_models import Model, conv, dense, tflite, unary
 
 from pytest_tvmir import ConversionError, SourceError
 
@@ -126,6 +126,24 @@ def test_names_that_weights_share_or_lack(check):
     for name in ("w", "w", None):
         y = m.op("MUL", y, m.weight(name, (4,)), options="Mul")
     assert set(re.findall(r'weight\("(.*?)"', check(m.done(y)).ir)) == {"w", "w#1"}
+
+
+def test_a_kernel_that_is_reshaped_in_place_of_transposed_prints_otherwise(check, monkeypatch):
+    from tvm.relax.frontend.tflite.tflite_frontend import ExprTable
+
+    m = Model()
+    operands = m.input("x", (1, 5, 5, 2)), m.weight("w", (3, 3, 3, 2)), m.weight("b", (3,))
+    model, new_const = m.done(conv(m, *operands)), ExprTable.new_const
+    right = check(model).ir
+    assert 'weight("w.transpose(1, 2, 3, 0)", f32[3, 3, 2, 3])' in right
+
+    def reshaping(table, value, *arguments, **keywords):
+        if value.ndim == 4:
+            value = value.transpose(3, 0, 1, 2).reshape(value.shape)
+        return new_const(table, value, *arguments, **keywords)
+
+    monkeypatch.setattr(ExprTable, "new_const", reshaping)
+    assert check(model, unverified="planted").ir == right.replace(".transpose(1, 2, 3, 0)", "")
 
 
 def test_without_the_extra_the_error_says_what_to_install(check, monkeypatch):

@@ -70,6 +70,10 @@ class Program(ABC):
         """With the weights or the output buffers that a run adds."""
         return list(arguments)
 
+    def supplied_weights(self) -> dict[str, Any]:
+        """Return the weights that came beside the module, by the parameter that takes each."""
+        return {}
+
     def why_undefined(self, arguments: Sequence[Any]) -> str | None:
         """What it is sure to do that leaves its result open."""
         return None

@@ -83,6 +83,15 @@ class RelaxProgram(Program):
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return [*arguments, *self._caller()._weights()]
 
+    def supplied_weights(self) -> dict[str, Any]:
+        if not self._given_weights or not self.has_entry() or "params" in self._attrs():
+            return {}
+        weights, variables = self._weights(), self.module[self.entry_name()].params
+        names = list(map(releases.name_of, variables))[len(variables) - len(weights) :]
+        # Relax lets parameters share a name, so a repeated one gets its position too.
+        unique = (f"{n}@{place}" if n in names[:place] else n for place, n in enumerate(names))
+        return dict(zip(unique, weights, strict=True))
+
     def why_undefined(self, arguments: Sequence[Any]) -> str | None:
         for node in walk(self.module[self.entry_name()].body):
             is_tir_call = op_name(node) == "call_tir"

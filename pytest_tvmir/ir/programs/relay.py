@@ -61,6 +61,10 @@ class RelayProgram(Program):
             supplied, key=lambda v: order.index(v.name_hint) if v.name_hint in order else 0
         )
 
+    def supplied_weights(self) -> dict[str, Any]:
+        names = [str(var.name_hint) for var in self._entry().params] if self.has_entry() else []
+        return {name: self._weights[name] for name in names if name in self._weights}
+
     def declared_parameters(self) -> list[Parameter]:
         return [_parameter(str(var.name_hint), var.type_annotation) for var in self.variables()]
 

@@ -6,12 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import tvm
+
+from pytest_tvmir.ir.arrays import to_runtime
 from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
 from pytest_tvmir.ir.text.base import Printer
 from pytest_tvmir.ir.text.relax import RelaxPrinter
 from pytest_tvmir.ir.text.relay import RelayPrinter
 from pytest_tvmir.ir.text.relay_types import prelude_names
-from pytest_tvmir.ir.text.syntax import call, identifier
+from pytest_tvmir.ir.text.syntax import call, identifier, tupled
 from pytest_tvmir.ir.text.tensors import TensorPrinter
 from pytest_tvmir.ir.text.tir import TirPrinter
 from pytest_tvmir.tensors.comparison import Array
@@ -45,9 +48,15 @@ class NormalForm:
 
 
 def normal_form(
-    module: Any, weights: Mapping[str, Array] | None = None, shares_storage: bool = False
+    module: Any,
+    weights: Mapping[str, Array] | None = None,
+    shares_storage: bool = False,
+    supplied: Mapping[str, Any] | None = None,
 ) -> NormalForm:
-    """Print a module. Constants that are among `weights` print as their names."""
+    """Print a module. Constants that are among `weights` print as their names.
+
+    `supplied` has the tensors that the importer returned beside the module, by parameter.
+    """
     tensors = TensorPrinter(weights or {}, shares_storage)
     node = Node(module)
     functions, types = (
@@ -69,13 +78,24 @@ def normal_form(
     printers = [_module_header(node, tensors), *(printed[key] for key in sorted(printed))]
     texts = {printer: printer.out.text() for printer in printers}
     by_name = {name: printer for (is_type, _, name), printer in printed.items() if not is_type}
+    # With no named weights these are the test's own values, which print no more than inputs do.
+    beside = "".join(
+        call("supplied", f"{identifier(name)}={_supplied(tensor, tensors)}") + "\n"
+        for name, tensor in (supplied.items() if supplied and weights else ())
+    )
     return NormalForm(
-        "\n".join(filter(None, texts.values())),
+        "\n".join(filter(None, [*texts.values(), beside])),
         tuple(op for printer in printers for op in printer.ops),
         (*tensors.numbers, *(number for printer in printers for number in printer.numbers)),
         {name: texts[printer] for name, printer in by_name.items()},
         {name: printer.mentions for name, printer in by_name.items()},
     )
+
+
+def _supplied(value: Any, tensors: TensorPrinter) -> str:
+    if isinstance(value, list | tuple):
+        return tupled(_supplied(item, tensors) for item in value)
+    return tensors(to_runtime(value, tvm.cpu()))
 
 
 def _definition(name: str, value: Any, is_type: bool, tensors: TensorPrinter) -> Printer:
