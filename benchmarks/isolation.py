@@ -28,7 +28,7 @@ def milliseconds(mode, index):
 
     def check():
         outcome = evaluate(Case(model, (x,), frontends=[TorchExport]), Settings(isolate=mode))
-        assert outcome.matched, outcome.failures
+        assert outcome.status.matched, outcome.failures
 
     return 1000 * seconds(check)
 

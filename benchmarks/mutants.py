@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 from measuring import finish, report
 from mutations import mutants
-from pytest_tvmir.check.comparer import Comparer
-from pytest_tvmir.check.trial import Trial
 
 from pytest_tvmir import BuildError
+from pytest_tvmir.check import other_functions
+from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.inputs.edges import edge_values, usable_constants
 from pytest_tvmir.check.running.execution import execute
 from pytest_tvmir.check.running.supervisor import Supervisor
@@ -61,28 +61,29 @@ def many_inputs(program, given, numbers):
         yield SampleId(Origin.MADE, number), chosen
 
 
-def changes_the_function(program, mutant, reference, printed):
-    inputs = dict(many_inputs(program, reference.arguments()[FIRST], printed.numbers))
-    ours, theirs = run(program, inputs), run(mutant, inputs)
+def changes_the_function(program, mutant, inputs, printed):
+    arguments = dict(many_inputs(program, inputs.arguments()[FIRST], printed.numbers))
+    ours, theirs = run(program, arguments), run(mutant, arguments)
     return bool(theirs.failure) or any(
-        compare(theirs.outputs[key], outputs, reference.tolerance)
+        compare(theirs.outputs[key], outputs, inputs.oracle.tolerance)
         for key, outputs in ours.outputs.items()
     )
 
 
-def try_mutants(test, reference, program, printed):
+def try_mutants(test, harness):
+    program, printed, inputs = harness.subject.program, harness.subject.printed, harness.inputs
     found = list(mutants(program.module, program.entry_name()))
     step = max(len(found) / MOST_PER_CHECK, 1)
     for description, module in (
         found[int(n * step)] for n in range(min(len(found), MOST_PER_CHECK))
     ):
         mutant = program.transformed(module)
-        execution = run(mutant, reference.arguments())
+        execution = run(harness.oracle.observed(mutant), inputs.arguments())
         if execution.failure and execution.failure.kind is BuildError:
             counts["do not build"] += 1
-        elif execution.failure or any(Comparer(reference).suspects(execution)):
+        elif execution.failure or any(harness.counterexamples(execution)):
             counts["caught"] += 1
-        elif changes_the_function(program, mutant, reference, printed):
+        elif changes_the_function(program, mutant, inputs, printed):
             survivors.append(f"{test}: {description}")
         else:
             counts["compute the same"] += 1
@@ -90,14 +91,14 @@ def try_mutants(test, reference, program, printed):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    def with_mutants(trial, program, printed, run_trial=Trial.run):
-        outcome = run_trial(trial, program, printed)
-        if not outcome.failures and isinstance(program, RelaxProgram):
-            try_mutants(item.nodeid.rpartition("/")[2], trial.reference, program, printed)
-        return outcome
+    def with_mutants(subject, oracle, inputs, targets, verify=other_functions.verify):
+        status = verify(subject, oracle, inputs, targets)
+        if status.matched and not status.failures and isinstance(subject.program, RelaxProgram):
+            try_mutants(item.nodeid.rpartition("/")[2], Harness(subject, oracle, inputs, targets))
+        return status
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trial, "run", with_mutants)
+        patch.setattr(other_functions, "verify", with_mutants)
         return (yield)
 
 

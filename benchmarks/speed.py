@@ -24,7 +24,9 @@ BODIES = {
 }
 STAGES = """
 import collections, time, pytest
-from pytest_tvmir.check import evaluate, reference, runs
+from pytest_tvmir.check import harness
+from pytest_tvmir.check.oracles.function import Function
+from pytest_tvmir.check.subjects import models
 from pytest_tvmir.frontends.torch.export import TorchExport
 from pytest_tvmir.session.snapshot_check import SnapshotCheck
 spent, calls = collections.Counter(), collections.Counter()
@@ -38,10 +40,10 @@ def timed(stage, owner, name):
         return result
     setattr(owner, name, wrapper)
 timed("export", TorchExport, "capture")
-timed("reference", reference.Reference, "outputs")
+timed("reference", Function, "outputs")
 timed("decompose and import", TorchExport, "convert")
-timed("print", evaluate, "normal_form")
-timed("fork, build and run", runs, "execute")
+timed("print", models, "normal_form")
+timed("fork, build and run", harness, "execute")
 timed("snapshot", SnapshotCheck, "conclude")
 def pytest_terminal_summary():
     for stage in spent:

@@ -78,4 +78,4 @@ class PluginError(Classified, RuntimeError):
     def caused_by(cls, error: BaseException) -> PluginError:
         summary = traceback.format_exception_only(error)[0].partition("\n")[0]
         trace = "".join(traceback.format_exception(error))
-        return cls(f"this is a bug in pytest-tvmir, and no verdict on TVM: {summary}\n{trace}")
+        return cls(f"this is a bug in pytest-tvmir: {summary}\n{trace}")

@@ -66,13 +66,13 @@ for module in modules:
 _COMPARISON = """
 expected = flat(expected)
 assert len(actual) == len(expected), (len(actual), len(expected))
-for index, (got, wanted) in enumerate(zip(actual, expected)):
+for got, wanted{amount} in zip(actual, expected{amounts}):
     assert got.shape == wanted.shape{dtypes}, (got, wanted)
     got, wanted = got.astype(float), wanted.astype(float){slack}
     np.testing.assert_allclose(got, wanted, rtol={rtol}, atol={atol})
 """
 _SLACK = """
-    is_near = (abs(got - wanted) <= slack[index] * 1.001) | np.isinf(slack[index])
+    is_near = (abs(got - wanted) <= amount * 1.001) | np.isinf(amount)
     got = np.where(is_near, wanted, got)"""
 
 
@@ -114,6 +114,8 @@ def _comparison(start: ScriptStart, tolerance: Tolerance) -> str:
     rtol, atol = _loosest(start.expected, tolerance)
     has_dtypes = all(isinstance(output, np.ndarray) for output in start.expected)
     return _COMPARISON.format(
+        amount=", amount" * start.has_slack,
+        amounts=", slack" * start.has_slack,
         dtypes=" and got.dtype == wanted.dtype" if has_dtypes and start.keeps_dtypes else "",
         slack=_SLACK if start.has_slack else "",
         rtol=rtol,

@@ -16,7 +16,7 @@ from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_b
 from pytest_tvmir.check.diagnosis.wrong_op import OpSearch
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.judging.counterexample import Counterexample
-from pytest_tvmir.core.errors import Classified, SourceError
+from pytest_tvmir.core.errors import Classified, PluginError, SourceError
 from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Stage, failure_of
 from pytest_tvmir.core.foreign_errors import failing_as
 from pytest_tvmir.core.samples import Origin
@@ -80,7 +80,7 @@ class Diagnosis:
                     frontend = self._subject.frontend
                     arguments = None if self._case.unverified else frontend.arguments(sample)
                     culprit, op = OpSearch(graph, arguments, found, supervisor).culprit()
-            except SourceError as error:
+            except (SourceError, PluginError) as error:
                 culprit = Culprit(Blame.UNKNOWN, stopped_by=failure_of(error))
             if supervisor.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
                 raise SourceError("the time limit ran out")

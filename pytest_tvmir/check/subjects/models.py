@@ -39,7 +39,8 @@ class Model(Subject):
         frontend.program = frontend.program or program
         with failing_as(SourceError, f"the {frontend.name} frontend gave no weights by name"):
             weights = {name: np.asarray(array) for name, array in dict(frontend.weights()).items()}
-        self.printed = normal_form(program.module, weights, frontend.shares_storage)
+        supplied = program.supplied_weights()
+        self.printed = normal_form(program.module, weights, frontend.shares_storage, supplied)
         self.text = Text(self.printed.text, self.printed.ops)
         require_well_formed(program, self.supervisor)
         if self.case.function is not None:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import fx
+from torch import empty, fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
@@ -30,7 +30,8 @@ class ExportGraph(FxGraph):
         if _can_decompose():
             self._options[_DECOMPOSE] = False
         self._exported = exported = as_imported(exported, options) if decomposed else exported
-        given, held = iter(tensors), {**exported.constants, **exported.state_dict}
+        # An effect token has no target, and any tensor can stand for it.
+        given, held = iter(tensors), {**exported.constants, **exported.state_dict, None: empty(0)}
         inputs = [
             getattr(spec.arg, "value", None)
             if hasattr(spec.arg, "value")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from modules import as_pass, graph, replacing, run_script
+from pass_modules import as_pass, graph, replacing, run_script
 from tvm import relax, te
 from tvm.relax import op
 from tvm.relax import transform as X

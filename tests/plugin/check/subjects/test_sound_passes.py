@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tvm
 from building import Tensor, size
-from modules import graph, replacing
+from pass_modules import graph, replacing
 from tvm import relax, te
 from tvm.relax import op
 from tvm.relax import transform as X
