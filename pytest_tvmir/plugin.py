@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_tvmir.ir import overlay
 from pytest_tvmir.modes.against import flags as against
 from pytest_tvmir.modes.audit import flags as audit
 from pytest_tvmir.modes.sweep import flags as sweep
 from pytest_tvmir.session import flags, lifecycle
-from pytest_tvmir.session.options import OPTIONS, Options, install_overlay
+from pytest_tvmir.session.options import OPTIONS, Options, overlay_flag
 from pytest_tvmir.session.run_end import RunEnd
 from pytest_tvmir.snapshots.paths import SUFFIX
 
@@ -55,8 +56,12 @@ def pytest_tvmir_frontends() -> Iterable[type[Frontend]]:
 
 @pytest.hookimpl(tryfirst=True)  # A conftest may import TVM's frontends.
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    install_overlay(early_config)
-    against.prepare(early_config)
+    _choose_tvm(early_config)
+
+
+def _choose_tvm(config: pytest.Config) -> None:
+    if not against.prepare(config) and (frontends := overlay_flag(config)):
+        overlay.install(frontends)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -65,8 +70,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "tvm_known_bug(reason, raises=NumericsError, release=None, target=None): TVM gets this "
         "test wrong. It xfails and stores the wrong IR while that lasts, and fails afterwards.",
     )
-    install_overlay(config)  # An xdist worker may have come here another way.
-    against.prepare(config)
+    _choose_tvm(config)  # An xdist worker may have come here another way.
     config.stash[OPTIONS] = Options(config)
     config.pluginmanager.register(lifecycle, "tvmir-lifecycle")
     config.pluginmanager.register(RunEnd(config), "tvmir-run-end")

@@ -10,13 +10,14 @@ from dataclasses import replace
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.other_functions import verify_module
 from pytest_tvmir.check.running import in_worker
+from pytest_tvmir.check.running.lowering import lowered
 from pytest_tvmir.check.running.quiet import no_trace_log, one_collection, tamed_warnings
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.check.subjects.base import Subject
 from pytest_tvmir.check.subjects.models import HandBuiltIR, Model
 from pytest_tvmir.check.subjects.passes import PassResult
 from pytest_tvmir.check.verify import status_of
-from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.core.case import Case, Lowering, Settings
 from pytest_tvmir.core.errors import CheckError, SourceError, Unavailable
 from pytest_tvmir.core.failure import Failed, failure_of
 from pytest_tvmir.core.foreign_errors import failing_as, owning_up
@@ -102,7 +103,12 @@ def _verified(subject: Subject) -> Outcome:
             _ = inputs.expected  # A model that cannot run is no concern of TVM's.
 
     def work() -> Outcome:
-        return verify_module(subject, inputs, settings.targets)
+        outcome = verify_module(subject, inputs, settings.targets)
+        is_buildable = outcome.ir is not None and subject.program.has_entry()
+        if settings.lowering is Lowering.NONE or not is_buildable:
+            return outcome
+        samples = list(inputs.arguments().values()) if outcome.status.outputs else []
+        return replace(outcome, lowered=lowered(subject.program, samples, supervisor))
 
     outcome = supervisor.run_importers(work)
     framework_failed = outcome.ir is None and outcome.status.reason is Reason.NO_REFERENCE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from pytest_tvmir.core.failure import Failure
@@ -35,6 +36,8 @@ class Case:
     frontends: Sequence[Any] = ()
     """The classes to choose from, in the order in which they are asked."""
     seed: str = ""
+    call: str | None = None
+    """How a person would write a sweep's sample, for reports."""
     verified_text: str | None = None
     """Text that is known to be right, so that IR which prints as it need not run."""
     is_expected: Callable[[Failure], bool] = lambda failure: False
@@ -51,6 +54,14 @@ class Case:
         return not (self.inputs or self.kwargs or self.has_fixed_reference or self.unverified)
 
 
+class Lowering(Enum):
+    """How much of the IR inside the build a check prints."""
+
+    NONE = auto()
+    RESULT = auto()
+    EACH_PASS = auto()
+
+
 @dataclass(frozen=True)
 class Settings:
     """How checks are run."""
@@ -60,3 +71,4 @@ class Settings:
     timeout: float | None = None
     probe: str | None = None
     speedups: bool = True
+    lowering: Lowering = Lowering.NONE

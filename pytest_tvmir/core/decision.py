@@ -1,7 +1,8 @@
 """The only code that says what passes, fails, xfails or is written, in every mode.
 
 `decide` gives the verdict of one case. `decide_samples` joins the verdicts that share a snapshot
-in a sweep, and `decide_test` joins all the verdicts of a test into the way that the test ends.
+in a sweep, and `decide_change` takes its place where there is a base to compare with.
+`decide_test` joins all the verdicts of a test into the way that the test ends.
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from pytest_tvmir.core.effects import Effect, Pair, gravest
 from pytest_tvmir.core.entries import BugLine, Entry, Stored, not_run_line, one_line
+from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.format_1 import as_format_1_had_it
 from pytest_tvmir.core.format_2 import ir_as_format_2_had_it
@@ -75,6 +78,7 @@ class Objection(Enum):
     """Why a case or a test fails."""
 
     WRONG = auto()
+    BROKEN_BY_THE_CHANGE = auto()
     NO_LONGER_RIGHT = auto()
     BUG_SHOWS_OTHERWISE = auto()
     UNUSABLE_SNAPSHOT = auto()
@@ -190,6 +194,18 @@ def decide_samples(
     return _compared(verdict, stored, update)
 
 
+def decide_change(pairs: Sequence[Pair]) -> Verdict:
+    """Only what the change has broken fails. What it left as it was counts as unchanged."""
+    effect = gravest(pair.effect for pair in pairs)
+    telling = next((pair.outcome for pair in pairs if pair.effect is effect), None)
+    if telling is None or effect is Effect.NONE:
+        return Verdict(State.UNCHANGED, Entry())
+    if effect is Effect.BROKEN:
+        return Verdict(State.FAILED, Entry(), Objection.BROKEN_BY_THE_CHANGE)
+    state = State.UNVERIFIED if telling.unverified else decide(telling, Stored(), (), SWEEP).state
+    return Verdict(State.KNOWN_BUG if state is State.FAILED else state, Entry())
+
+
 def decide_test(
     verdicts: Sequence[Verdict], known_bugs: Sequence[KnownBug], requires_device: bool
 ) -> Ending:
@@ -209,6 +225,19 @@ def decide_test(
         if had_its_chance:
             return Ending(Action.FAIL, Objection.BUG_IS_GONE, (bug,))
     return Ending(Action.SKIP if not_run else Action.PASS, not_run=not_run)
+
+
+def effect_on_a_snapshot(verdict: Verdict, stored: Stored) -> Effect | None:
+    """Take the stored entry as the state before a change. Give None if there is no entry."""
+    if stored.entry is None:
+        return None
+    is_wrong = bool(verdict.failures) and verdict.failures[0].kind is not SourceError
+    if stored.is_right and (is_wrong or verdict.objection is Objection.NO_LONGER_RIGHT):
+        return Effect.BROKEN
+    is_right = verdict.entry.is_right and verdict.is_checked and not verdict.failures
+    if is_right and not stored.is_right:
+        return Effect.FIXED
+    return Effect.NONE if verdict.agrees and verdict.entry.ir == stored.entry.ir else Effect.CHANGED
 
 
 def is_expected(failure: Failure, stored: Stored, known_bugs: Sequence[KnownBug]) -> bool:

@@ -1,14 +1,14 @@
-"""Name what a change to TVM does to a check."""
+"""Name what a change to TVM does to a case."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
-from pytest_tvmir.core.decision import SWEEP, Objection, Verdict
-from pytest_tvmir.core.entries import Stored
-from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.outcome import Pair
+from pytest_tvmir.core.observation import Observation
+from pytest_tvmir.core.outcome import LoweredBy, Outcome
 
 
 class Effect(Enum):
@@ -20,33 +20,79 @@ class Effect(Enum):
     NONE = "none"
 
 
-def effect_of(pair: Pair) -> Effect:
-    """Each target counts by itself, as one may have been wrong all along."""
-    base, change = pair.base.status, pair.change.status
-    if pair.is_alike:
-        return Effect.NONE
-    if not pair.has_base:
-        is_wrong = change.failures and change.reason not in SWEEP.excused
-        return Effect.BROKEN if is_wrong else Effect.CHANGED
+class ChangedPass(NamedTuple):
+    name: str
+    target: str
+    old_text: str
+    new_text: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One case on the base and on the change."""
+
+    label: str
+    base: Observation | None
+    change: Observation
+    outcome: Outcome | None = None
+    """The change's. It is None if the case reaches no changed code, and so did not run again."""
+    call: str | None = None
+    changed_pass: ChangedPass | None = None
+
+    @property
+    def effect(self) -> Effect:
+        return effect_of(self.base, self.change)
+
+    @property
+    def is_lowered_alike(self) -> bool:
+        if self.base is None or not self.change.is_lowered:
+            return False
+        return self.base.lowered == self.change.lowered
+
+
+def effect_of(base: Observation | None, change: Observation) -> Effect:
+    """`base` is None for a check that the base did not get to, as when it uses a new API.
+
+    Each target counts by itself, since one of them may have been wrong all along.
+    """
+    if base is None:
+        return Effect.BROKEN if change.is_wrong else Effect.CHANGED
     was_right, is_right = set(base.matched), set(change.matched)
-    if was_right - is_right and change.failures:
+    if was_right - is_right and change.symptoms:
         return Effect.BROKEN
-    was_wrong = base.failures and base.reason not in SWEEP.excused
-    return Effect.FIXED if was_wrong and is_right - was_right else Effect.CHANGED
-
-
-def effect_on_a_snapshot(verdict: Verdict, stored: Stored) -> Effect | None:
-    """Take the stored entry as the state before the change. Give None if there is no entry."""
-    if stored.entry is None:
-        return None
-    is_wrong = bool(verdict.failures) and verdict.failures[0].kind is not SourceError
-    if stored.is_right and (is_wrong or verdict.objection is Objection.NO_LONGER_RIGHT):
-        return Effect.BROKEN
-    is_right = verdict.entry.is_right and verdict.is_checked and not verdict.failures
-    if is_right and not stored.is_right:
+    if base.text is not None and change.text is None and change.is_wrong and not base.symptoms:
+        return Effect.BROKEN  # An unverified check has no run to go by, but it imported.
+    if base.is_wrong and is_right - was_right:
         return Effect.FIXED
-    return Effect.NONE if verdict.agrees and verdict.entry.ir == stored.entry.ir else Effect.CHANGED
+    is_same_program = base.text == change.text and base.lowered == change.lowered
+    is_same_result = was_right == is_right and list(base.symptoms) == list(change.symptoms)
+    return Effect.NONE if is_same_program and is_same_result else Effect.CHANGED
+
+
+def targets_lowered_otherwise(base: Observation | None, change: Observation) -> list[str]:
+    """Name the targets for which the same IR is lowered to another."""
+    if base is None or base.text != change.text:
+        return []
+    return [name for name, new in change.lowered.items() if base.lowered.get(name, new) != new]
+
+
+def first_changed_pass(base: Observation, change: Observation, target: str) -> ChangedPass | None:
+    """Find the pass after which the two sides part. Each has only the passes that did something."""
+    old, new = (list(side.passes.get(target, ())) for side in (base, change))
+    previous = base.text or ""
+    while old and new and old[0].text == new[0].text:
+        previous = old.pop(0).text
+        new.pop(0)
+    if old and new and old[0].name == new[0].name:
+        return ChangedPass(new[0].name, target, old[0].text, new[0].text)
+    if old and not _has(new, old[0].name):  # That pass is gone, or does nothing now.
+        return ChangedPass(old[0].name, target, old[0].text, previous)
+    return ChangedPass(new[0].name, target, previous, new[0].text) if new else None
 
 
 def gravest(effects: Iterable[Effect | None]) -> Effect | None:
     return min(filter(None, effects), key=list(Effect).index, default=None)
+
+
+def _has(texts: Sequence[LoweredBy], name: str) -> bool:
+    return any(text.name == name for text in texts)

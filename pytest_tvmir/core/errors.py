@@ -67,6 +67,10 @@ class UsageError(Classified, ValueError):
     """The check cannot be made as asked. It is no CheckError, so no known bug excuses it."""
 
 
+class Misfit(UsageError):
+    """A checkout's Python asks for something that the installed TVM lacks."""
+
+
 class Unavailable(Classified):
     """This TVM, or the plugin, lacks what a check or a target needs. The test is skipped."""
 

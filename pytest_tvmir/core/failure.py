@@ -128,6 +128,8 @@ class Culprit:
     blame: Blame
     name: str | None = None
     """The op or the pass. For drift, it is the narrow dtype that the passes chose."""
+    converter: str | None = None
+    """Names the importer's function for the op."""
     alone: Mismatch | None = None
     """How the op's result differs on the operands that TVM had."""
     drops_a_write: bool = False
@@ -135,6 +137,10 @@ class Culprit:
     """For drift, the least `atol` under which the check would pass."""
     stopped_by: Failure | None = None
     """Why the search itself failed."""
+
+    @property
+    def full_name(self) -> str | None:
+        return f"{self.name}, {self.converter}" if self.converter else self.name
 
 
 @dataclass(frozen=True)
@@ -176,6 +182,8 @@ class Failure:
     """The targets on which the same IR matched."""
     inputs: tuple[str, ...] = ()
     """Arguments of `check`, in Python, that give a generated sample again."""
+    changed_code: tuple[str, ...] = ()
+    """The edits of a patch that the failing case ran."""
     sweep_sample: str | None = None
     audited_call: str | None = None
     """Which of a test's calls an audit found it in."""
@@ -197,7 +205,7 @@ class Failure:
         return self.culprit is not None and self.culprit.blame is blame
 
     def culprit_name(self, *blames: Blame) -> str | None:
-        return self.culprit.name if self.culprit and self.culprit.blame in blames else None
+        return self.culprit.full_name if self.culprit and self.culprit.blame in blames else None
 
 
 class Failed(Classified):

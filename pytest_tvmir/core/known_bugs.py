@@ -49,16 +49,16 @@ class KnownBug:
     def shows_as(self, failures: Iterable[Failure]) -> str | None:
         """The same on every machine: no value, path, line number, signal or target."""
         own = [failure for failure in failures if self.explains(failure)]
-        symptoms = (_symptom(failure) for failure in own if failure.target == own[0].target)
+        symptoms = (symptom(failure) for failure in own if failure.target == own[0].target)
         return one_line("; ".join(symptoms)) or None
 
     def shows_alike(self, then: str, now: str) -> bool:
-        kinds = {AT_RUN_TIME.get(symptom.partition(" ")[0]) for symptom in (then, now)}
+        kinds = {AT_RUN_TIME.get(words.partition(" ")[0]) for words in (then, now)}
         may_alternate = all(kind and issubclass(kind, self.kinds) for kind in kinds)
         return then == now or (len(kinds) == 2 and may_alternate)
 
 
-def _symptom(failure: Failure) -> str:
+def symptom(failure: Failure) -> str:
     words = [failure.kind.__name__]
     if failure.missing_ops:
         words.append(f"for lack of a converter for {', '.join(failure.missing_ops)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.status import Status
@@ -20,6 +20,15 @@ class Result:
     """TVM's names of the operators called, in order."""
     outputs: list[Any] | None
     """The outputs for the first inputs as flat numpy arrays, or None if nothing ran."""
+
+
+class LoweredBy(NamedTuple):
+    """The IR as one pass of a build has left it."""
+
+    name: str
+    text: str
+    has_failed: bool = False
+    """If so, the text only names the error."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ class Outcome:
     """The function that the inputs are for."""
     functions_not_run: Mapping[str, Reason] = field(default_factory=dict)
     """The other public functions that are new or changed, and did not run."""
+    lowered: Mapping[str, tuple[LoweredBy, ...]] = field(default_factory=dict)
+    """What `Settings.lowering` asks for, by target."""
     framework_version: str | None = None
     """The IR depends on this as well as on TVM. An example is "torch 2.13"."""
     notes: tuple[str, ...] = ()
@@ -47,16 +58,3 @@ class Outcome:
     def text(self) -> str | None:
         """The snapshot without its header lines."""
         return None if self.ir is None else self.preamble + self.ir
-
-
-@dataclass(frozen=True)
-class Pair:
-    """One case through the base's importer and through the change's."""
-
-    base: Outcome
-    change: Outcome
-    is_alike: bool = False
-    """Whether both gave the same text or error, so that neither ran."""
-    reached: tuple[str, ...] = ()
-    has_base: bool = True
-    """False for a model that only the change can import."""

@@ -19,7 +19,9 @@ class Versions:
     is_main: bool
     """Whether TVM is a build of its main branch rather than a release."""
     overlay: str | None = None
-    """The checkout whose frontends are in use."""
+    """The checkout whose Python is in use."""
+    is_whole_overlay: bool = False
+    """Whether that is all of its Python, and not only the frontends."""
 
     @property
     def exact_release(self) -> tuple[int, int] | None:
@@ -63,7 +65,20 @@ class CheckRecord:
     after: str | None = None
     """The numeric verdicts that the effect lies between."""
     reached: Sequence[str] = ()
-    """The changed functions of the frontends that it called."""
+    """The changed files, edits and new lines that it reached."""
+    first_changed_pass: str | None = None
+    lowered_for: str | None = None
+    """The target in whose build that pass runs."""
+    call: str | None = None
+    result_before: str | None = None
+    result_after: str | None = None
+    typical_diff: Sequence[str] = ()
+    """These four are for one typical case among those that have the effect."""
+    cases: int = 0
+    """How many cases were compared with the base. The next three count some of them."""
+    still_wrong: int = 0
+    lowered_alike: int = 0
+    unaffected: int = 0
     notes: Sequence[str] = ()
     files: Sequence[str] = ()
     """The snapshots that the check owns, relative to their folder."""
@@ -83,13 +98,29 @@ class CheckRecord:
 
 
 @dataclass(frozen=True)
+class Compared:
+    """What --tvm-against compares, and what it has missed."""
+
+    base: str
+    change: str
+    files: Sequence[str]
+    """The files that differ."""
+    has_other_libraries: bool = False
+    unreached: Sequence[str] = ()
+    """The edits that no case reached."""
+    unreached_lines: Sequence[str] = ()
+    """In each of the other edits, the first new line that no case ran."""
+    not_compared: Mapping[str, str] = field(default_factory=dict)
+    """The changed source files that took no part, each with what to do about it."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.files or self.has_other_libraries)
+
+
+@dataclass(frozen=True)
 class RunRecord:
     checks: Sequence[CheckRecord]
     versions: Versions | None
     is_cut_short: bool = False
-    against: str | None = None
-    """The revision that --tvm-against names."""
-    unreached: Sequence[str] = ()
-    """The changed functions of the frontends that no check called."""
-    unreached_lines: Sequence[str] = ()
-    """In each of the others, the first changed line that no check ran."""
+    against: Compared | None = None

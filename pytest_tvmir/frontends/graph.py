@@ -49,7 +49,8 @@ class Graph(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def describe(self, op: int) -> str: ...
+    def describe(self, op: int) -> tuple[str, str]:
+        """Name an op, and say which of the importer's functions converts it."""
 
     @abstractmethod
     def convert(self, count: int) -> tuple[Any, list[str]]:

@@ -146,9 +146,6 @@ class Frontend(ABC):
         """Whether what TVM was given still stands for the model on these inputs."""
         return True
 
-    def share_work(self) -> None:  # noqa: B027
-        """`convert` is about to be called for two versions of the importer."""
-
     def warm_up(self) -> None:  # noqa: B027
         """Do the framework's share of `convert` that is done once, before a child repeats it."""
 

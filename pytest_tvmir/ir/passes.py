@@ -6,7 +6,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
@@ -203,6 +203,44 @@ def following(
 
     with _context_with(Follow()):
         yield found
+
+
+@dataclass
+class BuildLog:
+    changes: list[tuple[str, Any]] = field(default_factory=list)
+    """The name and the result of each pass of the pipelines that changed its module."""
+    results: list[tuple[str, Any]] = field(default_factory=list)
+    """The modules that no later pass took as its input. They are what code is generated from."""
+    under_way: str | None = None
+
+
+@contextmanager
+def watching_a_build(each_pass: bool) -> Iterator[BuildLog]:
+    """`changes` is filled only with `each_pass`. Call this in a child process, as `following`."""
+    log, stack = BuildLog(), list[tuple[str, Any]]()
+
+    def is_in_a_pass() -> bool:
+        return not all(is_wrapper(name) for name, _ in stack)
+
+    @tvm.instrument.pass_instrument
+    class Watch:
+        def run_before_pass(self, module: Any, info: Any) -> None:
+            name, is_member = str(info.name), not (is_in_a_pass() or is_wrapper(str(info.name)))
+            if not stack:
+                log.results[:] = (each for each in log.results if not each[1].same_as(module))
+            log.under_way = name if is_member else log.under_way
+            stack.append((name, module.clone() if each_pass and is_member else None))
+
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            name, before = stack.pop()
+            if before is not None and not releases.structural_equal(before, module):
+                log.changes.append((name, module.clone()))
+            if not stack:
+                log.results.append((name, module))
+            log.under_way = log.under_way if is_in_a_pass() else None
+
+    with _context_with(Watch()):
+        yield log
 
 
 def member(application: Application, name: str) -> Application:

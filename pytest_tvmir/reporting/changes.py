@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_tvmir.core.records import CheckRecord
-from pytest_tvmir.reporting.summary import EFFECTS
+from pytest_tvmir.reporting.words import EFFECTS
 
 _SHAPE = re.compile(r"((?:\b(?:[iufc]|bf)\d+\w*|bool|Shape|Tensor|R\.shape\()\[)[^\]]*\]")
+_ELEMENT = re.compile(r"\w+\[[^\[\]]*\]")  # In TIR, the indices follow the rank.
 _WEIGHT = re.compile(r'(weight\(|sha256=)"[^"]*"')
 # A word is a value's name unless it is part of a call, a keyword or a type.
 _NAME = re.compile(r'"[^"]*"|(?<![\w.])[A-Za-z_][\w@]*(?![\w@.(\[=])')
@@ -42,11 +43,15 @@ def shared_hunks(records: Iterable[CheckRecord]) -> list[Change]:
 
 
 def alike(records: Iterable[CheckRecord]) -> list[list[CheckRecord]]:
-    """Those whose verdicts and whole diffs are the same apart from shapes and names."""
+    """Group the checks whose verdicts and diffs are the same apart from shapes and names."""
     groups: dict[Any, list[CheckRecord]] = defaultdict(list)
     for record in records:
         if record.diff and not record.is_new:
-            groups[record.effect, record.transition, _outline(record.diff)].append(record)
+            # A sweep's operator has a diff for each sample, of which one stands for all.
+            diff = [line for line in record.typical_diff if line[0] in "+-"] or record.diff
+            if record.first_changed_pass:
+                diff = [_ELEMENT.sub("element", line[0] + line[1:].strip()) for line in diff]
+            groups[record.effect, record.transition, _outline(diff)].append(record)
 
     def rank(group: list[CheckRecord]) -> tuple[int, int]:
         return (*EFFECTS, group[0].effect).index(group[0].effect), -len(group)

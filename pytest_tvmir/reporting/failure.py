@@ -20,7 +20,7 @@ from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Origin, SampleId
 
-_STDERR_LINES = 20
+_STDERR_LINES, _EDITS = 20, 8
 _PYTHON_FRAME = re.compile(r'\s*File "(.*)", line')
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 _LIKELY_CAUSES = {
@@ -87,6 +87,9 @@ def lines_of(failure: Failure) -> list[str]:
         lines += ["To keep this input in the test:", *(f"  {line}" for line in failure.inputs)]
     if failure.culprit:
         lines += _culprit_lines(failure.culprit)
+    lines += (f"changed code that it ran: {label}" for label in failure.changed_code[:_EDITS])
+    if len(failure.changed_code) > _EDITS:
+        lines.append(f"and {len(failure.changed_code) - _EDITS} more edits")
     if failure.right_on:
         right = ", ".join(target.name for target in failure.right_on)
         lines.append(f"{right} is right, so the IR is: look at this target's schedule and code")
@@ -158,7 +161,7 @@ def _culprit_lines(culprit: Culprit) -> list[str]:
         advice = "No tolerance covers it; change the inputs."
     else:
         advice = f"It passes with atol={culprit.passing_atol:g}."
-    name = headline(culprit.stopped_by) if culprit.stopped_by else culprit.name
+    name = headline(culprit.stopped_by) if culprit.stopped_by else culprit.full_name
     line = _BLAME[culprit.blame].format(name=name, advice=advice)
     if culprit.blame is Blame.DRIFT and culprit.name:
         line = f"The error is small enough to be rounding in {culprit.name} that adds up. {advice}"

@@ -18,6 +18,7 @@ _JSON_FIELDS = (
     *("test", "name", "snapshot", "verdict", "written", "is_new", "error", "message", "reason"),
     *("targets", "first_wrong_op", "first_wrong_pass", "repro", "diff", "bless"),
     *("sweep", "samples", "is_audit", "dialect", "effect", "before", "after"),
+    "first_changed_pass",
 )
 
 
@@ -58,7 +59,8 @@ def write_report(path: Path, run: RunRecord) -> None:
 
 
 def _as_json(run: RunRecord) -> dict[str, object]:
-    checks = [c if run.against else c.but(effect=None, before=None, after=None) for c in run.checks]
+    against = run.against
+    checks = [c if against else c.but(effect=None, before=None, after=None) for c in run.checks]
     return {
         "version": JSON_VERSION,
         "tvm": run.versions and run.versions.tvm,
@@ -66,8 +68,9 @@ def _as_json(run: RunRecord) -> dict[str, object]:
         "is_cut_short": run.is_cut_short,
         "counts": Counter(check.verdict for check in run.checks),
         "changes": [asdict(change) for change in shared_hunks(run.checks)],
-        "against": run.against,
-        "unreached": list(run.unreached),
-        "unreached_lines": list(run.unreached_lines),
+        "against": against.base if against else None,
+        "unreached": list(against.unreached if against else ()),
+        "unreached_lines": list(against.unreached_lines if against else ()),
+        "not_compared": list(against.not_compared if against else ()),
         "checks": [{name: getattr(check, name) for name in _JSON_FIELDS} for check in checks],
     }

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 import jinja2
 
 from pytest_tvmir.core.records import RunRecord
+from pytest_tvmir.reporting import against
 from pytest_tvmir.reporting.changes import alike
-from pytest_tvmir.reporting.summary import EFFECTS, operator_name, operator_verdict, sweep_rank
+from pytest_tvmir.reporting.summary import operator_name, operator_verdict, sweep_rank
+from pytest_tvmir.reporting.words import EFFECTS
 
 _WORD = re.compile(r"\w+|\s+|.")
 _MOST_ROWS, _MOST_WORDS = 400, 600
@@ -50,6 +52,8 @@ def page(run: RunRecord) -> str:
             sweeps[check.sweep][operator_verdict(check)].append((number, operator_name(check)))
     return environment.get_template("report.html").render(
         run=run,
+        totals=against.totals(run) if run.against else [],
+        still_wrong=against.still_wrong(run),
         checks=checks,
         counts=Counter(check.verdict for check in checks),
         written=sum(check.written for check in checks),

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_tvmir.core.records import CheckRecord, RunRecord
+from pytest_tvmir.reporting import against
 from pytest_tvmir.reporting.changes import alike
-from pytest_tvmir.reporting.summary import EFFECTS, not_compared, plural
+from pytest_tvmir.reporting.words import EFFECTS, plural
 
 LIMIT = 60_000  # Bytes. GitHub refuses a comment of more than 65,536 characters.
 _LINES, _LINE_LENGTH, _TESTS, _ROWS = 200, 400, 50, 30
@@ -16,7 +17,7 @@ _OPEN_LINES, _OPEN_TESTS = 24, 5  # More than these are folded.
 
 
 def comment(run: RunRecord) -> str:
-    text, left_out = _head(run) + _table(run.checks) + _unreached(run), Counter[str]()
+    text, left_out = _head(run) + _table(run.checks) + _left_out(run), Counter[str]()
     sections = {
         "change": ("Changes to the IR", _changes(run.checks)),
         "failure": ("Failures", _failures(run.checks)),
@@ -44,13 +45,9 @@ def comment(run: RunRecord) -> str:
 def _head(run: RunRecord) -> str:
     text, checks = "## TVM IR checks\n\n", plural(len(run.checks), "check")
     if run.against:
-        counts = Counter(check.effect for check in run.checks)
-        parts = [
-            *(f"{counts[effect]} {effect}" for effect in EFFECTS),
-            f"{counts['none']} with no effect",
-        ]
-        text += f"{checks} against {_code(run.against)}: {', '.join(parts)}."
-        text += "".join(f" {_code(line)}." for line in not_compared(run))
+        headline, *facts = against.totals(run)
+        text += f"{checks} against {_code(run.against.base)}: {headline}."
+        text += "".join(f" {fact[0].upper()}{fact[1:]}." for fact in facts)
     else:
         verdicts = Counter(check.verdict for check in run.checks)
         parts = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
@@ -72,32 +69,54 @@ def _table(checks: Sequence[CheckRecord]) -> str:
     return "\n".join([*head, *rows, ""]) if rows else ""
 
 
-def _unreached(run: RunRecord) -> str:
-    kinds = {
-        "Changed, and reached by no case": run.unreached,
-        "Called, but no case ran the new line": run.unreached_lines,
+def _left_out(run: RunRecord) -> str:
+    if run.against is None:
+        return ""
+    not_compared = [f"{path}: {why}" for path, why in run.against.not_compared.items()]
+    compared = run.against
+    lists = {
+        "**Not compared.** These files took no part": not_compared,
+        "**Still wrong**, as on the base": against.still_wrong(run),
+        "**Changed, and reached by no case.** These may need a test": compared.unreached,
+        "**Called, but no case ran the new line.** These may need a test": compared.unreached_lines,
     }
     return "".join(
-        f"\n**{title}.** These may need a test:\n\n{_list(items)}"
-        for title, items in kinds.items()
-        if items
+        f"\n{title}:\n\n{_list(items, _ROWS)}" for title, items in lists.items() if items
     )
 
 
 def _changes(checks: Sequence[CheckRecord]) -> Iterator[str]:
+    """Give each diff once, under one typical check. Each further operator gets its own results."""
     for first, *others in alike(checks):
         verdict = f"{first.effect}: {first.transition}" if first.effect else first.verdict
         text = f"\n#### {_code(first.label)}\n\n{verdict[0].upper()}{verdict[1:]}.\n\n"
-        text += _folded(first.diff, "diff", "The diff")
+        text += _results(first) + "\n" * bool(first.result_before)
+        if first.first_changed_pass:
+            text += f"{_code(against.changed_pass_line(first))}\n\n"
+        text += _folded(first.typical_diff or first.diff, "diff", "The diff")
         if first.error not in (None, "SnapshotError"):
-            text += "\n" + _folded(_error_lines(first), "text", str(first.error))
+            text += "\n" + _folded(
+                _error_lines(first), "text", str(first.error), first.call is not None
+            )
         if others:
             intro = f"The same apart from shapes and names in {plural(len(others), 'more check')}"
-            names = _list([check.label for check in others])
-            text += (
-                _details(intro, names) if len(others) > _OPEN_TESTS else f"\n{intro}:\n\n{names}"
-            )
+            by_operator = {_operator(check): check for check in reversed(others) if check.call}
+            by_operator.pop(_operator(first), None)
+            body = _list([check.label for check in others])
+            body += "".join(f"\n{_results(c)}" for c in list(by_operator.values())[-_ROWS:][::-1])
+            text += _details(intro, body) if len(others) > _OPEN_TESTS else f"\n{intro}:\n\n{body}"
         yield text
+
+
+def _operator(check: CheckRecord) -> str:
+    return (check.call or "").partition("(")[0]
+
+
+def _results(check: CheckRecord) -> str:
+    if check.result_before is None or check.result_after is None:
+        return ""
+    call = f"{_code(check.call)}\n\n" if check.call else ""
+    return f"{call}- Before: {_code(check.result_before)}\n- After: {_code(check.result_after)}\n"
 
 
 def _failures(checks: Sequence[CheckRecord]) -> Iterator[str]:
@@ -134,6 +153,7 @@ def _fence(texts: Iterable[str], least: int) -> str:
 
 def _code(text: str) -> str:
     line = " ".join(text.split())
+    line = line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]} ..."
     fence = _fence([line], 1)
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
 
@@ -145,14 +165,14 @@ def _cell(text: str) -> str:
     return f"<code>{''.join(c if c.isalnum() else f'&#{ord(c)};' for c in text)}</code>"
 
 
-def _list(items: Sequence[str]) -> str:
-    lines = [f"- {_code(item)}\n" for item in items[:_TESTS]]
-    return "".join(lines) + f"- and {len(items) - _TESTS} more, cut here\n" * (len(items) > _TESTS)
+def _list(items: Sequence[str], most: int = _TESTS) -> str:
+    lines = [f"- {_code(item)}\n" for item in items[:most]]
+    return "".join(lines) + f"- and {len(items) - most} more, cut here\n" * (len(items) > most)
 
 
-def _folded(lines: Sequence[str], language: str, title: str) -> str:
-    block = _block(lines, language)
-    return _details(f"{title}, {len(lines)} lines", block) if len(lines) > _OPEN_LINES else block
+def _folded(lines: Sequence[str], language: str, title: str, always: bool = False) -> str:
+    block, is_long = _block(lines, language), len(lines) > _OPEN_LINES
+    return _details(f"{title}, {len(lines)} lines", block) if always or is_long else block
 
 
 def _details(title: str, body: str) -> str:

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 
 from pytest_tvmir.core.errors import PluginError
 from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
+from pytest_tvmir.reporting import against
+from pytest_tvmir.reporting.words import listed, plural
 
-EFFECTS = ("broken", "fixed", "changed")
-_LISTED = 20
 _SWEEP_ORDER = ("right", "unsupported", "not judged")
 
 
 def summary_lines(run: RunRecord, versions: Versions, verbose: bool = False) -> Iterator[str]:
     records = [record for record in run.checks if not (run.against and record.effect)]
     if run.against:
-        yield from _effect_lines(run, verbose)
+        yield from against.summary_lines(run, verbose)
     if checks := [record for record in records if not record.is_audit]:
         yield from _check_lines(checks, verbose)
     for suite in sorted({record.sweep for record in records if record.sweep}):
@@ -28,32 +28,10 @@ def summary_lines(run: RunRecord, versions: Versions, verbose: bool = False) -> 
     for dialect in sorted({record.dialect for record in records if record.dialect}):
         yield from _pass_lines(dialect, [r for r in records if r.dialect == dialect], verbose)
     yield from sorted({note for record in run.checks for note in record.notes})
-    overlay = f", with the frontends of {versions.overlay}" if versions.overlay else ""
+    part = "Python" if versions.is_whole_overlay else "frontends"
+    overlay = f", with the {part} of {versions.overlay}" if versions.overlay else ""
     yield f"TVM {versions.tvm} at {versions.tvm_path}{overlay}"
     yield f"torch {versions.torch} at {versions.torch_path}"
-
-
-def _effect_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
-    counts = Counter(check.effect for check in run.checks)
-    yield (
-        f"against {run.against}: {counts['fixed']} fixed, {counts['broken']} broken, "
-        f"{counts['changed']} changed, {counts['none']} with no effect"
-    )
-    for effect in EFFECTS:
-        checks = (check for check in run.checks if check.effect == effect)
-        names = [f"{check.label} ({check.transition})" for check in checks]
-        yield from listed(f"{effect}:", names, verbose or effect != "changed")
-    yield from not_compared(run)
-    yield from listed("changed, and reached by no case:", run.unreached, verbose=True)
-    yield from listed("called, but no case ran its new line:", run.unreached_lines, verbose=True)
-
-
-def not_compared(run: RunRecord) -> list[str]:
-    reasons = Counter(c.reason for c in run.checks if c.effect == "none" and c.reason)
-    return [
-        f"{plural(count, 'check')} with no effect did not run: {why}"
-        for why, count in reasons.items()
-    ]
 
 
 def _check_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]:
@@ -127,14 +105,3 @@ def _audit_counts(records: Sequence[CheckRecord], noun: str) -> str:
         f"{plural(len(records), noun)}, {verdicts['passed']} verified, "
         f"{verdicts['failed'] + verdicts['known bug']} wrong, {verdicts['not judged']} not judged"
     )
-
-
-def listed(label: str, items: Sequence[str], verbose: bool) -> Iterator[str]:
-    shown = items if verbose else items[:_LISTED]
-    yield from (f"{label} {item}" for item in shown)
-    if len(shown) < len(items):
-        yield f"... and {len(items) - len(shown)} more; -v lists them all"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -110,6 +110,18 @@ def numeric_verdict(outcomes: Iterable[Outcome]) -> str:
     return ", ".join(dict.fromkeys(map(words, outcomes)))
 
 
+def one_line_result(status: Status) -> str:
+    """Say what was expected and what TVM gave."""
+    if status.failures:
+        first = status.failures[0]
+        where = f" on {first.target.name}" if first.target else ""
+        mismatch = first.mismatch if first.kind is NumericsError else None
+        return f"{mismatch.details[0]}{where}" if mismatch else headline(first)
+    if status.matched:
+        return f"it matches the reference on {', '.join(t.name for t in status.matched)}"
+    return status.reason.value if status.reason else "it changes nothing"
+
+
 def stored_verdict(entries: Iterable[Entry]) -> str:
     words = ("right" if e.is_right else "known bug" if e.bugs else "unverified" for e in entries)
     return ", ".join(dict.fromkeys(words))

@@ -10,8 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.decision import State, decide, is_expected
-from pytest_tvmir.core.effects import effect_on_a_snapshot
+from pytest_tvmir.core.decision import State, decide, effect_on_a_snapshot, is_expected
 from pytest_tvmir.core.errors import UsageError, WeakCheckWarning
 from pytest_tvmir.core.outcome import Outcome, Result
 from pytest_tvmir.core.reasons import Reason

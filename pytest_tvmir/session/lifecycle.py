@@ -35,6 +35,10 @@ def pending_test(item: pytest.Item, seeds: bool = True) -> PendingTest:
     return item.stash[_PENDING]
 
 
+def existing_test(item: pytest.Item) -> PendingTest | None:
+    return item.stash.get(_PENDING, None)
+
+
 # After the skip markers have had their say, and before the fixtures, which may make models.
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if _makes_checks(item):

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -17,6 +18,7 @@ from pytest_tvmir.core.decision import Update
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.records import Versions
 from pytest_tvmir.core.targets import Target
+from pytest_tvmir.ir.overlay import Overlay, of_checkout
 from pytest_tvmir.session.comparison import Comparison
 from pytest_tvmir.session.flags import DEFAULT_TIMEOUT
 
@@ -29,16 +31,18 @@ def blaming(option: str) -> Iterator[None]:
         raise pytest.UsageError(f"{option}: {error}") from None
 
 
-def install_overlay(config: pytest.Config) -> None:
-    """Put --tvm-overlay into effect. Works before the command line is fully parsed."""
-    checkout = getattr(config.known_args_namespace, "tvm_overlay", None)
-    if (checkout := getattr(config.option, "tvm_overlay", None) or checkout) is not None:
-        from pytest_tvmir.ir import overlay
+def early_option(config: pytest.Config, name: str) -> Any:
+    """Read an option, even before the command line has been fully parsed."""
+    value = getattr(config.option, name, None)
+    return getattr(config.known_args_namespace, name, None) if value is None else value
 
-        with blaming("--tvm-overlay"):
-            overlay.install(
-                Path(config.invocation_params.dir, Path(checkout).expanduser()).resolve()
-            )
+
+def overlay_flag(config: pytest.Config) -> Overlay | None:
+    if (checkout := early_option(config, "tvm_overlay")) is None:
+        return None
+    with blaming("--tvm-overlay"):
+        folder = Path(config.invocation_params.dir, Path(checkout).expanduser())
+        return of_checkout(folder.resolve())
 
 
 class Options:

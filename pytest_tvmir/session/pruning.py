@@ -11,7 +11,7 @@ import pytest
 
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import RunRecord
-from pytest_tvmir.reporting.summary import listed
+from pytest_tvmir.reporting.words import listed
 from pytest_tvmir.session.inventory import Inventory
 from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.session.owners import Owner, Owners, modules_for

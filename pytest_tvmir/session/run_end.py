@@ -76,11 +76,15 @@ class RunEnd:
         for amend in self._config.stash.get(AMENDMENTS, []):
             run = amend(run)
         self._run = run
-        if exitstatus == pytest.ExitCode.OK and self._inventory.has_passes:
+        is_green = exitstatus == pytest.ExitCode.OK and self._inventory.has_passes
+        # Under --tvm-against the patch may need no test, or may have files that no test can reach.
+        if run.against and not self._config.getoption("collectonly"):
+            is_green = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if is_green:
             objections = self._config.stash.get(OBJECTIONS, [])
             self._closing += (line for objection in objections for line in objection(run))
-            if self._closing:
-                session.exitstatus = exitstatus = pytest.ExitCode.TESTS_FAILED
+            exitstatus = pytest.ExitCode.TESTS_FAILED if self._closing else pytest.ExitCode.OK
+            session.exitstatus = exitstatus
         if (self._versions and not run.against) or self._config.getoption("tvm_prune"):
             from pytest_tvmir.session.pruning import Pruner
 
@@ -98,11 +102,11 @@ class RunEnd:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = self._closing
-        if self._versions is not None:
+        if versions := self._run.versions:
             from pytest_tvmir.reporting.summary import summary_lines
 
             verbose = self._config.get_verbosity() > 0
-            lines = [*summary_lines(self._run, self._versions, verbose), *lines]
+            lines = [*summary_lines(self._run, versions, verbose), *lines]
         if lines:
             terminalreporter.section("tvmir", sep="-")
         for line in lines:

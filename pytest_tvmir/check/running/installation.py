@@ -20,7 +20,7 @@ def load_tvm() -> Versions:
     # Before TVM: Triton, which CUDA builds of torch load, can clash with an LLVM loaded earlier.
     import torch
 
-    if checkout := overlay.checkout():
+    if overlaid := overlay.current():
         overlay.load()
     try:
         import tvm
@@ -30,7 +30,7 @@ def load_tvm() -> Versions:
         raise UsageError(f"TVM cannot be imported: {type(error).__name__}: {error}") from None
 
     version = str(getattr(tvm, "__version__", "of unknown version"))
-    path = str(Path(tvm.__file__).parent if tvm.__file__ else next(iter(tvm.__path__)))
+    path = str((overlaid and overlaid.built) or next(iter(tvm.__path__)))
     release = re.match(r"(\d+)\.(\d+)", version)
     try:
         relax = importlib.import_module("tvm.relax")
@@ -51,5 +51,6 @@ def load_tvm() -> Versions:
         torch_path=str(Path(torch.__file__).parent),
         release=(int(release[1]), int(release[2])),
         is_main="dev" in version,
-        overlay=str(checkout) if checkout else None,
+        overlay=str(overlaid.checkout) if overlaid else None,
+        is_whole_overlay=bool(overlaid and overlaid.built),
     )

@@ -126,7 +126,7 @@ class OnnxGraph(Graph):
             ]
         )
 
-    def describe(self, op: int) -> str:
+    def describe(self, op: int) -> tuple[str, str]:
         node = self._nodes[op]
         place = f"node {node.name!r}" if node.name else f"node {op}, which makes {node.output[0]!r}"
         converter = in_frontend("onnx.onnx_frontend._get_convert_map")().get(node.op_type)
@@ -135,7 +135,7 @@ class OnnxGraph(Graph):
             converter = converter.get_converter(
                 self._options.get("opset") or max(versions, default=1)
             )
-        return f"{node.op_type}, from {place}, {converted_by(converter)}"
+        return f"{node.op_type}, from {place}", converted_by(converter)
 
     @functools.cached_property
     def _static(self) -> set[str]:

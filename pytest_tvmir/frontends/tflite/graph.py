@@ -99,11 +99,11 @@ class TfliteGraph(Graph):
             leaf for place, index in places for leaf in observed.get(str(index), [whole[place]])
         ]
 
-    def describe(self, op: int) -> str:
+    def describe(self, op: int) -> tuple[str, str]:
         model = self._model
         made = "".join(f", which makes {model.name(index)!r}" for index in model.results(op)[:1])
         converter = converters(model, self._importer, self._options).get(model.kind(op))
-        return f"{model.kind(op)}, from op {op}{made}, {converted_by(converter)}"
+        return f"{model.kind(op)}, from op {op}{made}", converted_by(converter)
 
     @functools.cached_property
     def _static(self) -> set[int]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,6 @@ from pytest_tvmir.frontends.torch.internals import (
     forget_example_inputs,
     recording_user_lines,
     warm_up_decompositions,
-    with_own_graph,
     with_own_weights,
 )
 from pytest_tvmir.frontends.values import weights_of
@@ -46,7 +44,6 @@ class TorchExport(TorchFrontend, Diagnosable):
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self._decompose: Callable[[], Any] | None = None
         if isinstance(self.model, str | os.PathLike):
             self.model = _load(self.model, by_suffix=case.frontend is None)
         if isinstance(self.model, ExportedProgram):
@@ -102,8 +99,6 @@ class TorchExport(TorchFrontend, Diagnosable):
 
     def convert(self) -> Any:
         self._importers_copy = with_own_weights(self.exported)
-        if self._decompose:
-            self._importers_copy.run_decompositions = self._decomposed_once
         try:
             return in_frontend("torch.from_exported_program")(self._importers_copy, **self.options)
         except Exception as error:
@@ -114,12 +109,6 @@ class TorchExport(TorchFrontend, Diagnosable):
                 with failing_as(SourceError, "torch cannot decompose the exported program"):
                     raise
             raise
-
-    def _decomposed_once(self, *arguments: Any, **keywords: Any) -> Any:
-        if arguments or keywords or not self._decompose:
-            return ExportedProgram.run_decompositions(self._importers_copy, *arguments, **keywords)
-        self._importers_copy = with_own_weights(self._decompose())
-        return with_own_graph(self._importers_copy)
 
     def weights(self) -> dict[str, Array]:
         """One that the importer has written to is no longer the model's, and loses its name."""
@@ -142,11 +131,6 @@ class TorchExport(TorchFrontend, Diagnosable):
     def warm_up(self) -> None:
         in_frontend("torch")
         warm_up_decompositions()
-
-    def share_work(self) -> None:
-        self._decompose = functools.cache(
-            lambda: with_own_weights(self.exported).run_decompositions()
-        )
 
     def graph_module(self) -> Any:
         return self.exported.graph_module

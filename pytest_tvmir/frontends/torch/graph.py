@@ -188,7 +188,7 @@ class FxGraph(Graph):
             writers += [node] * (versions != [tensor._version for tensor in tensors])
         return values.flat_outputs(fx.map_arg(self.results(), known.__getitem__)), writers
 
-    def describe(self, op: int) -> str:
+    def describe(self, op: int) -> tuple[str, str]:
         node = self._ops[op]
         name = self._name(node)
         origins = [str(source.target) for source in node.meta.get("from_node", ())]
@@ -198,7 +198,7 @@ class FxGraph(Graph):
         places = [
             f"from {short_path(file)}:{line}" for file, line in frames if is_of_interest(file)
         ]
-        return ", ".join([name, *places[-1:], converted_by(self.converter(node))])
+        return ", ".join([name, *places[-1:]]), converted_by(self.converter(node))
 
     def _name(self, node: fx.Node) -> str:
         if node.op == "call_module":

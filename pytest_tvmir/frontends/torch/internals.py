@@ -50,14 +50,6 @@ def forget_example_inputs(exported: ExportedProgram) -> None:
     exported._example_inputs = None  # The property of torch 2.6 refuses None.
 
 
-def with_own_graph(exported: ExportedProgram) -> ExportedProgram:
-    graph = copy.deepcopy(exported.graph)
-    for node, original in zip(graph.nodes, exported.graph.nodes, strict=True):
-        node.name = original.name  # fx renames `input`, and the signature has not.
-    exported._graph_module = fx.GraphModule(exported.graph_module, graph)
-    return exported
-
-
 def with_own_weights(exported: ExportedProgram) -> ExportedProgram:
     """For an importer, which may write to them. The copies are dense and aligned, and stay tied."""
     copies: dict[Any, Any] = {}

@@ -14,7 +14,7 @@ from tvm import te
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
-from pytest_tvmir.ir import releases
+from pytest_tvmir.ir import overlay, releases
 from pytest_tvmir.ir.programs.tir import TirProgram
 from pytest_tvmir.ir.targets import cuda_driver, cuda_toolkit, emulator
 
@@ -103,7 +103,7 @@ def _why_not_runnable(target: Any) -> str | None:
         return f"TVM finds no {kind} device"
     if not cuda_driver.has_driver():
         return "there is no CUDA device (no NVIDIA driver, libcuda.so.1, is installed)"
-    if cause := cuda_driver.load_runtime(Path(tvm.__file__).parent):
+    if cause := cuda_driver.load_runtime(overlay.installed_package() or Path()):
         return f"TVM's CUDA runtime does not load: {cause} (the extra [cuda] has what it needs)"
     if not tvm.runtime.enabled("cuda"):
         return "this TVM was built without CUDA"

@@ -25,8 +25,8 @@ from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.passes import PassStep, Recorder
 from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.modes.audit.base import Audit
-from pytest_tvmir.modes.audit.callers import is_called_by_a_test, is_inside_raises
 from pytest_tvmir.reporting.failure import message
+from pytest_tvmir.session.callers import is_called_by_a_test, is_inside_raises
 from pytest_tvmir.session.pending import PendingTest
 
 __tracebackhide__ = True

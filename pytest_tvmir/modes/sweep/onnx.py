@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from pytest_tvmir.core.case import Case
+from pytest_tvmir.ir.text.syntax import short_dtype
 from pytest_tvmir.modes.sweep.samples import SuiteSample
 
 
@@ -32,7 +35,36 @@ def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SuiteSample]:
         case = Case(
             test.model, tuple(inputs), reference=reference, rtol=test.rtol if is_wide else None
         )
-        yield SuiteSample(str(index), case)
+        yield SuiteSample(str(index), replace(case, call=call_of(test.model)))
+
+
+def call_of(model: Any) -> str:
+    """Write a model as in `Softmax(x: f32[3, 4], axis=0), opset 13`."""
+    graph = model.graph
+    shown = [f"{value.name}: {_type(value.type)}" for value in graph.input]
+    name = f"a graph of {len(graph.node)} nodes"
+    if len(graph.node) == 1:
+        name = graph.node[0].op_type
+        shown += (f"{a.name}={_attribute(a)}" for a in graph.node[0].attribute)
+    versions = [f", opset {o.version}" for o in model.opset_import if o.domain in ("", "ai.onnx")]
+    return f"{name}({', '.join(shown)}){''.join(versions)}"
+
+
+def _type(kind: Any) -> str:
+    if not kind.HasField("tensor_type"):
+        return str(kind.WhichOneof("value")).removesuffix("_type")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type).name
+    sizes = (size.dim_param or str(size.dim_value) for size in kind.tensor_type.shape.dim)
+    return f"{short_dtype(dtype)}[{', '.join(sizes)}]"
+
+
+def _attribute(attribute: Any) -> str:
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, bytes):
+        return repr(value.decode(errors="replace"))
+    return "..." if hasattr(value, "SerializeToString") else textwrap.shorten(repr(value), 60)
 
 
 def _array(value: Any) -> Any:

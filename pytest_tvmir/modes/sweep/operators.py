@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from pytest_tvmir.check.evaluate import evaluate
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.decision import SWEEP, Update, decide, decide_samples
-from pytest_tvmir.core.effects import effect_on_a_snapshot
+from pytest_tvmir.core.decision import SWEEP, Update, decide, decide_samples, effect_on_a_snapshot
 from pytest_tvmir.core.entries import Stored, one_line
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.outcome import Outcome

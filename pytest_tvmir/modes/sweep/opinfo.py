@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -59,8 +59,21 @@ def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[Suit
     for index in (*indices, *_with_nonfinite_values(offered, indices)):
         args, kwargs = (offered[index].input, *offered[index].args), offered[index].kwargs
         shown = [*map(_show, args), *(f"{name}={_show(value)}" for name, value in kwargs.items())]
-        case = Case(model, args, kwargs, frontend=operator.frontend)
+        case = Case(model, args, kwargs, operator.frontend, call=_call(op.name, args, kwargs))
         yield SuiteSample(f"{index}: {', '.join(shown)}", case, is_extra=index not in indices)
+
+
+def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """Write a sample as in `torch.select(x: f32[2, 3], 1, -1)`."""
+    variables = iter("xyzuvw")
+
+    def argument(value: Any) -> str:
+        variable = next(variables, "t") if isinstance(value, torch.Tensor) else None
+        return f"{variable}: {_show(value)}" if variable else _show(value)
+
+    owner = "torch" if hasattr(torch, name.partition(".")[0]) else "torch.Tensor"
+    shown = [*map(argument, args), *(f"{key}={_show(value)}" for key, value in kwargs.items())]
+    return f"{owner}.{name}({', '.join(shown)})"
 
 
 def _with_nonfinite_values(samples: Sequence[Any], taken: Sequence[int]) -> list[int]:

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import tvm
-
+from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.targets.emulator import compiler
 from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate
 
@@ -61,7 +60,7 @@ def _tvm_include_folders() -> list[Path]:
         ffi = importlib.import_module("tvm_ffi.libinfo")
     except ImportError:
         raise CannotEmulate("the emulator needs a TVM that is built on tvm-ffi") from None
-    package = Path(tvm.__file__).resolve().parent
+    package = (overlay.installed_package() or Path()).resolve()
     for root in (package, package.parent.parent):  # A wheel, or python/tvm in a checkout.
         if (root / "include/tvm/runtime/device_api.h").exists():
             folders = root / "include", ffi.find_include_path(), ffi.find_dlpack_include_path()

@@ -1,0 +1,35 @@
+"""What one TVM made of one case, as plain data that can cross processes and be cached."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pytest_tvmir.core.outcome import LoweredBy
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str | None = None
+    """The IR that the importer or the test's passes made, or None if they failed."""
+    matched: Sequence[str] = ()
+    """The names of the targets on which it was right."""
+    symptoms: Sequence[str] = ()
+    """How each failure showed, with no value, path or message in it."""
+    is_wrong: bool = False
+    """Whether those failures are TVM's fault."""
+    lowered: Mapping[str, str] = field(default_factory=dict)
+    """A digest of the lowered IR, by target."""
+    passes: Mapping[str, Sequence[LoweredBy]] = field(default_factory=dict)
+    """The IR after each pass of the build, by target, if that was asked for."""
+    is_lowered: bool = False
+    """Whether the build got to its end for at least one target."""
+    verdict: str = "not run"
+    """For reports: right, unsupported, an error's class, not judged or not run."""
+    detail: str = ""
+    """For reports: what was expected and what TVM gave, in one line."""
+
+
+def digest(texts: Sequence[LoweredBy]) -> str:
+    return hashlib.sha256("\n".join(each.text for each in texts).encode()).hexdigest()

@@ -1,0 +1,55 @@
+"""Evaluate a case and reduce its Outcome to an Observation. Both sides do this in the same way."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pytest_tvmir.core.case import Lowering, Settings
+from pytest_tvmir.core.decision import SWEEP
+from pytest_tvmir.core.known_bugs import AT_RUN_TIME, symptom
+from pytest_tvmir.core.observation import Observation, digest
+from pytest_tvmir.core.outcome import Outcome
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.reporting.failure import message
+from pytest_tvmir.reporting.verdicts import numeric_verdict, one_line_result, why_not_judged
+from pytest_tvmir.session.callers import is_inside_raises
+from pytest_tvmir.session.pending import PendingTest
+
+__tracebackhide__ = True
+
+
+def with_lowering(settings: Settings, lowering: Lowering, on_a_gpu: bool = False) -> Settings:
+    """With `on_a_gpu`, the case also runs on a CUDA device, or else on the emulator."""
+    from pytest_tvmir.check.running.targets import gpu_target
+
+    targets = (*settings.targets, gpu_target(settings.targets)) if on_a_gpu else settings.targets
+    return replace(settings, targets=tuple(dict.fromkeys(targets)), lowering=lowering)
+
+
+def observation_of(outcome: Outcome, lowering: Lowering) -> Observation:
+    status = outcome.status
+    return Observation(
+        outcome.text,
+        matched=[target.name for target in status.matched],
+        # A read outside a buffer is a crash in one run and a wrong value in the next.
+        symptoms=[
+            "wrong at run time" if failure.kind in AT_RUN_TIME.values() else symptom(failure)
+            for failure in status.failures
+        ],
+        is_wrong=bool(status.failures) and status.reason not in SWEEP.excused,
+        lowered={target: digest(texts) for target, texts in outcome.lowered.items()},
+        passes=outcome.lowered if lowering is Lowering.EACH_PASS else {},
+        is_lowered=any(texts and not texts[-1].has_failed for texts in outcome.lowered.values()),
+        verdict=numeric_verdict([outcome]),
+        detail=one_line_result(status),
+    )
+
+
+def as_the_test_expects(test: PendingTest, outcome: Outcome) -> Outcome:
+    """A wrong check raises only inside `pytest.raises`, so that later checks are compared too."""
+    status = outcome.status
+    if status.reason is Reason.UNAVAILABLE:
+        test.skip_check(why_not_judged(status))
+    if status.failures and is_inside_raises():
+        raise status.failures[0].kind(message(status.failures))
+    return outcome

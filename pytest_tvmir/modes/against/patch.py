@@ -1,0 +1,240 @@
+"""Work out which two TVMs are compared, which files differ, and how each side is to be loaded."""
+
+from __future__ import annotations
+
+import filecmp
+import runpy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.ir import overlay
+from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER, PACKAGE_FOLDER, Overlay
+from pytest_tvmir.modes.against.git import Repository
+
+_SOURCE_FOLDERS = ("3rdparty", "CMakeLists.txt", "cmake", "include", "jvm", "python", "src", "web")
+_NOT_SOURCE = (".md", ".pyi", ".rst", ".gitignore")
+# Of the files that git does not track, only these can be a part of the patch.
+_NEW_SOURCE = (".c", ".cc", ".cmake", ".cpp", ".cu", ".cuh", ".h", ".mm", ".py")
+_BUILD_BOTH = (
+    "both sides run on the same libraries. Build the change, and pass a build of the base as "
+    "--tvm-against=FOLDER"
+)
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str
+    folder: Path
+    """The checkout that has `commit`, or else the base's own folder `tvm`."""
+    commit: str | None = None
+    built: Path | None = None
+    """The folder `tvm` that has its libraries. If it is None, only the frontends are the base's."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    base: Base
+    change_name: str
+    change: Overlay | None
+    """None if the change is the installed TVM as it is."""
+    package: Path
+    """The change's folder `tvm`."""
+    files: Sequence[str]
+    """Every file that differs, by its path in a checkout."""
+    python: Mapping[str, tuple[bytes | None, bytes | None]]
+    """The old and the new source of each module that differs, by its path in the package."""
+    not_compared: Mapping[str, str]
+    """The source files that differ and cannot take part, each with the reason."""
+    has_other_libraries: bool = False
+
+    @property
+    def is_in_frontends(self) -> bool:
+        return not self.has_other_libraries and all(map(is_frontend, self.python))
+
+
+def is_frontend(path: str) -> bool:
+    return PurePosixPath(path).is_relative_to(FRONTENDS_FOLDER.as_posix())
+
+
+def checkout_around(folder: Path) -> Path | None:
+    places = (folder, *folder.parents)
+    return next((p for p in places if (p / PACKAGE_FOLDER / FRONTENDS_FOLDER).is_dir()), None)
+
+
+def find_patch(argument: str, checkout: Path | None, here: Path) -> Patch:
+    """A revision comes before a folder of the same name."""
+    installed = overlay.installed_package()
+    if checkout is None and installed and installed.match(PACKAGE_FOLDER.as_posix()):
+        checkout = checkout_around(installed)
+    repository = Repository(checkout) if checkout else None
+    revision = argument.removesuffix("HEAD").removesuffix("...") if "..." in argument else argument
+    if repository and repository.exists() and (commit := repository.commit(revision)):
+        return _since_the_merge_base(repository, revision, commit, installed)
+    folder = (here / Path(argument).expanduser()).resolve()
+    for package in (folder / PACKAGE_FOLDER, folder / "tvm", folder):
+        if argument and package.name == "tvm" and (package / "__init__.py").is_file():
+            return _between_folders(package, checkout, installed)
+    if repository is None:
+        raise UsageError(
+            f"there is no TVM in the folder {folder}. For a revision, run pytest in a TVM "
+            "checkout, or name one with --tvm-overlay"
+        )
+    if not repository.exists():
+        raise UsageError(f"{checkout} is no git checkout, and there is no TVM in {folder}")
+    hint = ". The change is always the working tree" if ".." in argument else ""
+    raise UsageError(
+        f"{checkout} has no revision {argument!r}, and there is no TVM in {folder}{hint}"
+    )
+
+
+def _since_the_merge_base(
+    repository: Repository, revision: str, commit: str, installed: Path | None
+) -> Patch:
+    checkout, package = repository.checkout, repository.checkout / PACKAGE_FOLDER
+    if (base := repository.merge_base(commit)) is None:
+        raise UsageError(
+            f"{revision} and HEAD have no common ancestor. In a shallow clone, "
+            "`git fetch --unshallow` brings it"
+        )
+    name = base if commit.startswith(revision[:7]) else f"{revision} ({base})"
+    if base != commit:
+        name = f"{base}, the merge base of {revision} ({commit})"
+    files = _differing_files(repository, base)
+    python = {
+        inside: (repository.read(base, path), _content(checkout / path))
+        for path in files
+        if (inside := _module_path(path))
+    }
+    not_compared = {p: _BUILD_BOTH for p in files if _is_source(p) and not _module_path(p)}
+    built = None
+    if not (installed and all(map(is_frontend, python))):
+        built = _require_libraries(installed or package, package)
+    return Patch(
+        Base(name, checkout, base, built),
+        f"the working tree of {checkout}, at {repository.commit('HEAD')}",
+        Overlay(package, built),
+        package,
+        files,
+        python,
+        not_compared,
+    )
+
+
+def _between_folders(base: Path, checkout: Path | None, installed: Path | None) -> Patch:
+    package = checkout / PACKAGE_FOLDER if checkout else installed
+    if package is None:
+        raise UsageError("TVM is not installed, and this is no checkout, so there is no change")
+    built, base_built = (
+        _require_libraries(own if overlay.library_folder(own) else installed or own, own)
+        for own in (package, base)
+    )
+    old, new = (_libraries(folder) for folder in (base_built, built))
+    has_other_libraries = old.keys() != new.keys() or not all(
+        filecmp.cmp(old[name], new[name], shallow=False) for name in old
+    )
+    modules = {path.relative_to(p).as_posix() for p in (base, package) for path in p.rglob("*.py")}
+    sources = {name: (_content(base / name), _content(package / name)) for name in sorted(modules)}
+    python = {name: pair for name, pair in sources.items() if pair[0] != pair[1]}
+    python.pop("_version.py", None)
+    others = _other_sources(checkout, base, built) if checkout else []
+    not_compared = {}
+    for path in others:
+        if not has_other_libraries:
+            not_compared[path] = "both sides have the same libraries. Build each side"
+        elif why := _why_not_built(path, package, built) or _why_not_built(path, base, base_built):
+            not_compared[path] = why
+    return Patch(
+        Base(_describe(base), base, built=base_built),
+        _describe(package) + ("" if built == package else f", on the libraries of {built}"),
+        Overlay(package, built) if checkout else None,
+        package,
+        sorted([*(f"{PACKAGE_FOLDER.as_posix()}/{name}" for name in python), *others]),
+        python,
+        not_compared,
+        has_other_libraries,
+    )
+
+
+def _other_sources(checkout: Path, base: Path, built: Path) -> list[str]:
+    """Find the source files, other than Python, that differ from the base's as far as is known."""
+    repository = Repository(checkout)
+    if base.match(PACKAGE_FOLDER.as_posix()):
+        roots = checkout, base.parents[1]
+        paths = {path for root in roots for path in _source_files(root)}
+        differing = (p for p in sorted(paths) if _content(roots[0] / p) != _content(roots[1] / p))
+        return [path for path in differing if _is_source(path) and not _module_path(path)]
+    if not repository.exists():
+        return []
+    # A wheel has no such sources, but it names the commit that it was built from.
+    origin = _version_field(base if built.is_relative_to(checkout) else built, "commit_id")
+    commit = repository.commit(origin.removeprefix("g")) or "HEAD"
+    return [
+        p for p in _differing_files(repository, commit) if _is_source(p) and not _module_path(p)
+    ]
+
+
+def _why_not_built(path: str, package: Path, built: Path) -> str | None:
+    """Say why one side's libraries were not made from its own version of a file."""
+    if not package.match(PACKAGE_FOLDER.as_posix()):
+        return None
+    root, source = package.parents[1], package.parents[1] / path
+    if built != package:
+        return f"{root} is not built, and runs on the installed libraries. Build it"
+    built_at = max(library.stat().st_mtime for library in _libraries(built).values())
+    if source.is_file() and source.stat().st_mtime > built_at:
+        return f"it is newer than the libraries of {root}. Build that again"
+    return None
+
+
+def _require_libraries(built: Path, package: Path) -> Path:
+    if not (package / "__init__.py").is_file():
+        raise UsageError(f"all of TVM's Python is needed, and {package} has only a part of it")
+    if overlay.library_folder(built) is None:
+        raise UsageError(
+            f"there are no TVM libraries for {package}. Build it, or pip install the release of "
+            "apache-tvm that is nearest to it"
+        )
+    return built
+
+
+def _libraries(built: Path) -> dict[str, Path]:
+    folder = overlay.library_folder(built)
+    return {path.name: path for path in overlay.libraries_in(folder)} if folder else {}
+
+
+def _differing_files(repository: Repository, commit: str) -> list[str]:
+    new = (p for p in repository.untracked_files() if _is_source(p) and p.endswith(_NEW_SOURCE))
+    return sorted({*repository.files_changed_since(commit), *new})
+
+
+def _source_files(root: Path) -> Iterable[str]:
+    paths = (path for name in _SOURCE_FOLDERS for path in (root / name, *(root / name).rglob("*")))
+    suffixes = (*_NEW_SOURCE, "CMakeLists.txt")
+    return (path.relative_to(root).as_posix() for path in paths if path.name.endswith(suffixes))
+
+
+def _is_source(path: str) -> bool:
+    return path.partition("/")[0] in _SOURCE_FOLDERS and not path.endswith(_NOT_SOURCE)
+
+
+def _module_path(path: str) -> str | None:
+    prefix = f"{PACKAGE_FOLDER.as_posix()}/"
+    return path.removeprefix(prefix) if path.startswith(prefix) and path.endswith(".py") else None
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+def _version_field(package: Path, name: str) -> str:
+    file = package / "_version.py"
+    return str(runpy.run_path(str(file)).get(name) or "") if file.is_file() else ""
+
+
+def _describe(package: Path) -> str:
+    root = Overlay(package).checkout
+    commit = Repository(root).commit("HEAD") if (root / ".git").exists() else None
+    version = commit or _version_field(package, "version")
+    return f"{root} ({version})" if version else str(root)

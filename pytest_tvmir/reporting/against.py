@@ -1,0 +1,175 @@
+"""The words for a comparison with a base: for one check, and for the start and end of a run."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from pytest_tvmir.core.effects import Effect, Pair, gravest
+from pytest_tvmir.core.entries import one_line
+from pytest_tvmir.core.observation import Observation
+from pytest_tvmir.core.records import CheckRecord, Compared, RunRecord
+from pytest_tvmir.reporting.diff import diff_lines
+from pytest_tvmir.reporting.style import Style
+from pytest_tvmir.reporting.words import EFFECTS, listed, plural
+
+_NO_BASE = Observation(detail="the base did not get to this check")
+_SUMMARY_DIFF_LINES = 30
+
+
+def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
+    """Fill in a record from its cases: one for a check, or the samples of a sweep's operator."""
+    effect = gravest(pair.effect for pair in pairs) or Effect.NONE
+    is_sweep = record.sweep is not None
+    wrong = [pair for pair in pairs if _is_still_wrong(pair, is_sweep)]
+    record = record.but(
+        effect=effect.value,
+        cases=len(pairs),
+        still_wrong=len(wrong),
+        lowered_alike=sum(pair.is_lowered_alike for pair in pairs),
+        unaffected=sum(pair.outcome is None for pair in pairs),
+    )
+    telling = wrong if effect is Effect.NONE else [pair for pair in pairs if pair.effect is effect]
+    if not telling:
+        return record
+    record = record.but(
+        before=", ".join(dict.fromkeys((pair.base or _NO_BASE).verdict for pair in telling)),
+        after=", ".join(dict.fromkeys(pair.change.verdict for pair in telling)),
+    )
+    if effect is Effect.NONE:
+        return record
+    typical = telling[0]
+    old, new = (
+        "".join(f"# sample {pair.label}\n" * is_sweep + _texts(pair)[side] for pair in pairs)
+        for side in (0, 1)
+    )
+    changed_pass = typical.changed_pass
+    return record.but(
+        diff=diff_lines(old, new),
+        call=typical.call,
+        result_before=(typical.base or _NO_BASE).detail,
+        result_after=typical.change.detail,
+        typical_diff=diff_lines(*_texts(typical)),
+        first_changed_pass=changed_pass and changed_pass.name,
+        lowered_for=changed_pass and changed_pass.target,
+    )
+
+
+def _is_still_wrong(pair: Pair, is_sweep: bool) -> bool:
+    """A test's own check counts if it would fail. A sweep's counts if TVM gets it wrong."""
+    if pair.base is None or pair.effect in (Effect.BROKEN, Effect.FIXED):
+        return False
+    sides = pair.base, pair.change
+    if is_sweep:
+        return all(side.is_wrong and side.verdict != "unsupported" for side in sides)
+    return all(side.symptoms for side in sides)
+
+
+def _texts(pair: Pair) -> tuple[str, str]:
+    """An import that fails has its error in place of IR."""
+    if pair.changed_pass:
+        return pair.changed_pass.old_text, pair.changed_pass.new_text
+    old, new = (
+        f"# {side.verdict}: {one_line(side.detail)}\n" if side.text is None else side.text
+        for side in (pair.base or _NO_BASE, pair.change)
+    )
+    return old, new
+
+
+def changed_pass_line(record: CheckRecord) -> str:
+    return f"first changed pass: {record.first_changed_pass}, in the build for {record.lowered_for}"
+
+
+def closing_lines(record: CheckRecord, others: Sequence[Pair], style: Style) -> list[str]:
+    """End the message of a broken check. `others` are its further broken cases."""
+    if record.reason:
+        heading = [f"There is nothing to compare it with: {record.reason}. The IR:"]
+    elif record.first_changed_pass:
+        heading = ["The base is right, and imports the same IR.", changed_pass_line(record)]
+    elif record.typical_diff:
+        heading = ["The base is right. The change from it:"]
+    else:
+        heading = ["The base is right with the same IR, so look at code generation or the runtime."]
+    also = (f"Also broken: {pair.call or pair.label}" for pair in others)
+    return [*heading, *style.diff(record.typical_diff), *also]
+
+
+def opening_lines(compared: Compared, sweeps: Sequence[str], verbose: bool) -> Iterator[str]:
+    yield f"tvmir: the base is {compared.base}"
+    yield f"tvmir: the change is {compared.change}"
+    if compared.has_other_libraries:
+        yield "tvmir: their libraries differ"
+    yield from listed("tvmir: differs:", compared.files, verbose)
+    if compared.is_empty:
+        yield f"tvmir: {_SAME_FILES}"
+    elif sweeps:
+        yield f"tvmir: sweeps: {', '.join(sweeps)}. The first run on a base also fills its cache"
+
+
+_SAME_FILES = "nothing changed: the base and the change are the same files"
+
+
+def totals(run: RunRecord) -> list[str]:
+    """Give the counts of the effects, and then each fact that bears on how to read them."""
+    compared, checks = run.against, [check for check in run.checks if check.effect]
+    assert compared is not None
+    counts = Counter(check.effect for check in checks)
+    lines = [
+        f"{counts['fixed']} fixed, {counts['broken']} broken, {counts['changed']} changed, "
+        f"{counts['none']} with no effect"
+    ]
+    if compared.is_empty:
+        lines.append(_SAME_FILES)
+    if count := len(compared.not_compared):
+        lines.append(f"these totals leave out {plural(count, 'changed file')} of TVM")
+    if count := len(compared.unreached) + len(compared.unreached_lines):
+        lines.append(
+            f"no case reached {plural(count, 'edit')}, so this does not show that it is safe"
+        )
+    if count := sum(check.still_wrong for check in checks):
+        lines.append(f"wrong on both sides: {plural(count, 'case')}")
+    if count := sum(check.lowered_alike for check in checks):
+        lines.append(f"the lowered IR is identical for {plural(count, 'case')}")
+    if count := sum(check.unaffected for check in checks):
+        total = plural(sum(check.cases for check in checks), "case")
+        lines.append(f"not run again, as they reach no changed code: {count} of {total}")
+    return lines
+
+
+def still_wrong(run: RunRecord) -> list[str]:
+    """Name the user's own checks that are wrong on both sides."""
+    own = (check for check in run.checks if check.still_wrong and not check.sweep)
+    return [f"{check.label} ({check.transition})" for check in own]
+
+
+def summary_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
+    compared = run.against
+    assert compared is not None
+    headline, *facts = totals(run)
+    yield f"against {compared.base}: {headline}"
+    yield from facts
+    for effect in EFFECTS:
+        names = [f"{c.label} ({c.transition})" for c in run.checks if c.effect == effect]
+        yield from listed(f"{effect}:", names, verbose or effect != "changed")
+    yield from listed("still wrong:", still_wrong(run), verbose=True)
+    yield from _changed_passes(run.checks)
+    # Two releases differ in thousands of places.
+    lists_all = verbose or not compared.has_other_libraries
+    yield from listed("changed, and reached by no case:", compared.unreached, lists_all)
+    yield from listed("called, but no case ran its new line:", compared.unreached_lines, lists_all)
+    files = [f"{path}: {why}" for path, why in compared.not_compared.items()]
+    yield from listed("not compared:", files, verbose)
+
+
+def _changed_passes(checks: Sequence[CheckRecord]) -> Iterator[str]:
+    """A broken check has shown its own diff. Each other pass gets its shortest."""
+    groups = defaultdict(list)
+    for check in checks:
+        if check.first_changed_pass and check.effect != Effect.BROKEN.value:
+            groups[changed_pass_line(check)].append(check)
+    for line, group in groups.items():
+        example = min(group, key=lambda check: len(check.typical_diff))
+        yield f"{line}, in {plural(len(group), 'check')}. For {example.call or example.label}:"
+        yield from (f"  {each}" for each in example.typical_diff[:_SUMMARY_DIFF_LINES])
+        if len(example.typical_diff) > _SUMMARY_DIFF_LINES:
+            yield "  ... and more, which --tvm-report shows"
