@@ -1,4 +1,4 @@
-"""A sweep under --tvm-against, for an edit to one converter, against the whole sweep.
+"""The first and a later run of --tvm-against, for a one-line edit, against one plain sweep.
 
 usage: against.py onnx|opinfo [PYTEST_ARGUMENT...]
 """
@@ -12,40 +12,43 @@ from pathlib import Path
 import tvm
 from measuring import finish, report, run_pytest
 
-EDITS = {
+# Each edit is a file, a text and its replacement. None of them makes a result wrong.
+CONVERTERS = {
     "onnx": (
-        "onnx/onnx_frontend.py",
+        "relax/frontend/onnx/onnx_frontend.py",
         "relax.op.tanh(inputs[0])",
         "-relax.op.tanh(-inputs[0])",
-        0.3,
     ),
     "opinfo": (
-        "torch/exported_program_translator.py",
-        "self._unary_op(relax.op.tanh)",
-        "self._unary_op(lambda x: -relax.op.tanh(-x))",
-        0.5,
+        "relax/frontend/torch/base_fx_graph_translator.py",
+        "relax.op.nn.softmax(x, dim)",
+        "relax.op.nn.softmax(x + relax.const(0, x.ty.dtype), dim)",
     ),
 }
+LEGALIZER = (
+    "relax/transform/legalize_ops/nn.py",
+    "bb.call_te(topi.nn.softmax, call.args[0], call.attrs.axis)",
+    "bb.call_te(topi.nn.softmax, call.args[0], axis=call.attrs.axis)",
+)
+NOT_PYTHON = ("__pycache__", "_version.py", "3rdparty", "include", "lib", "lib64", "src", "web")
 
 suite, *arguments = sys.argv[1:]
-name, old, new, target = EDITS[suite]
+sweep = [f"--tvm-sweep={suite}", "-n", "2", *arguments]
 with tempfile.TemporaryDirectory() as folder:
-    frontend = Path(folder, "python/tvm/relax/frontend")
-    shutil.copytree(
-        Path(tvm.__file__).parent / "relax/frontend",
-        frontend,
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
+    package = Path(folder, "python/tvm")
+    shutil.copytree(Path(tvm.__file__).parent, package, ignore=shutil.ignore_patterns(*NOT_PYTHON))
     git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "base"]):
         subprocess.run([*git, *command], cwd=folder, check=True)
-    source = (frontend / name).read_text()
-    assert old in source
-    (frontend / name).write_text(source.replace(old, new))
-    sweep = [f"--tvm-sweep={suite}", "--tvm-overlay=.", "-n", "2", *arguments]
-    against = run_pytest(folder, *sweep, "--tvm-against=HEAD")
-    whole = run_pytest(folder, *sweep, "--snapshot-update")
-for run in (against, whole):
-    print(run.output.partition("- tvmir -")[2].partition("\n")[2], f"{run.seconds:.0f} s")
-report("--tvm-against / the whole sweep", against.seconds / whole.seconds, target)
+    plain = run_pytest(folder, *sweep, "--snapshot-update").seconds
+    report("a plain sweep", plain, unit=" s")
+    for kind, (name, old, new) in {"converter": CONVERTERS[suite], "legalizer": LEGALIZER}.items():
+        source = (package / name).read_text()
+        assert old in source
+        (package / name).write_text(source.replace(old, new, 1))
+        for which, target in (("first", 1.2), ("later", 0.1)):
+            run = run_pytest(folder, *sweep, "--tvm-against=HEAD")
+            report(f"a {kind}, the {which} run / a plain sweep", run.seconds / plain, target)
+        print(run.output.partition("- tvmir -")[2].partition("\n")[2])
+        (package / name).write_text(source)
 finish()

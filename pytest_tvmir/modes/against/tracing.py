@@ -42,7 +42,7 @@ class Tracer:
     @contextmanager
     def tracing(self) -> Iterator[None]:
         earlier = sys.gettrace(), threading.gettrace()
-        with tempfile.TemporaryFile("a+b", buffering=0) as self._log:
+        with tempfile.TemporaryFile(buffering=0) as self._log:
             self._seen = {}
             threading.settrace(self._on_call)  # A fork does its work on a new thread.
             sys.settrace(self._on_call)
@@ -63,7 +63,8 @@ class Tracer:
                     trace.calls.add(Call(*entry))
                 else:
                     trace.lines.add(tuple(entry))
-            self._log.truncate(0)
+            self._log.seek(0)
+            self._log.truncate()
         return trace
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
@@ -73,9 +74,8 @@ class Tracer:
         key = code.co_filename, code.co_firstlineno, code.co_name
         if key not in self._seen:
             root = next(filter(code.co_filename.startswith, self._roots))
-            path = self._paths[code.co_filename] = code.co_filename[len(root) :].replace(
-                os.sep, "/"
-            )
+            path = code.co_filename.removeprefix(root).replace(os.sep, "/")
+            self._paths[code.co_filename] = path
             self._write(call := Call(path, *key[1:]))
             self._seen[key] = self._on_line if call in self._by_line else None
         return self._seen[key]

@@ -118,7 +118,6 @@ def test_a_sweep_under_xdist_with_an_importer_that_crashes(project, checkout):
 
 
 def test_two_releases_as_folders(project):
-
     project.test("""
         def test_split(tvmir): tvmir.check(lambda x: x.split(6), torch.arange(10.0), frontend="fx")
         def test_neg(tvmir): tvmir.check(torch.neg, x, frontend="fx")

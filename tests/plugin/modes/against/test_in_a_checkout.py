@@ -77,12 +77,12 @@ def test_the_bare_command_runs_the_sweep_that_reaches_the_edit_and_caches_the_ba
     checkout.replace(translator, "def _sqrt(self, node: fx.Node) -> relax.Var:\n", "def _sqrt(self, node: fx.Node) -> relax.Var:\n        return self._unary_op(relax.op.exp)(node)\n")  # fmt: skip
     chosen = "-k", "(sqrt and not rsqrt) or acosh or test_of_tvm"
 
-    def run(**environment):
-        project.run(*AGAINST, *chosen, env=environment, fresh=True).expect(
+    def run():
+        project.run(*AGAINST, *chosen, fresh=True).expect(
             "tvmir: the base is main (",
             f"tvmir: differs: python/tvm/{translator}",
             "broken: sweep-opinfo-fx::sqrt (right -> NumericsError)",
-            "torch.sqrt(x: f32[20])",
+            "torch.sqrt(x: f32[20, 20])",
             "not run again, as they reach no changed code",
             failed=1,
             passed=1,
