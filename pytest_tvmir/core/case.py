@@ -39,7 +39,7 @@ class Case:
     call: str | None = None
     """How a person would write a sweep's sample, for reports."""
     verified_text: str | None = None
-    """Text that is known to be right, so that IR which prints as it need not run."""
+    """This text is known to be right, so IR that prints the same need not run."""
     is_expected: Callable[[Failure], bool] = lambda failure: False
     """Says which failures need no diagnosis."""
     is_generated: bool = False

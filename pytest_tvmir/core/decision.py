@@ -43,7 +43,7 @@ class Policy:
     needs_every_target: bool = True
     """Whether a target with no device keeps the test from passing."""
     update: Update | None = None
-    """None if the entry is not to be compared with the stored one."""
+    """It is None if the entry is not to be compared with the stored one."""
 
 
 # Each of these has a state of its own.

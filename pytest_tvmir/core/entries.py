@@ -28,7 +28,7 @@ def not_run_line(function: str, reason: Reason, entry: str | None) -> str:
 class BugLine(NamedTuple):
     description: str
     shows_as: str | None = None
-    """None in a sweep, in format 1, and until a run has seen the bug."""
+    """It is None in a sweep, in format 1, and until a run has seen the bug."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Stored:
     problem: str | None = None
     """Why the file cannot be used."""
     is_another_releases: bool = False
-    """Whether an update would leave it, and write a variant for this release."""
+    """If so, an update leaves the file alone, and writes a variant for this release."""
     is_format_1: bool = False
     framework_version: str | None = None
     is_format_2: bool = False

@@ -24,7 +24,7 @@ from pytest_tvmir.core.targets import Target
 
 class Stage(Enum):
     SOURCE = auto()
-    """Capturing the model, or running its reference."""
+    """The check is capturing the model, or running its reference."""
     IMPORT = auto()
     PASS = auto()
     WELL_FORMED = auto()
@@ -62,7 +62,7 @@ class Death:
     """TVM's process ended, or was stopped, before it had an answer."""
 
     exit_code: int | None
-    """Negative for a signal, and None at the time limit."""
+    """It is negative for a signal, and None at the time limit."""
     time_limit: float | None
     stderr: str = ""
     frames: tuple[Frame, ...] = ()
@@ -87,7 +87,7 @@ class Aspect(Enum):
 @dataclass(frozen=True)
 class Mismatch:
     wrong: tuple[tuple[int, Aspect], ...]
-    """Each output that differs, and in what. Empty if their number does."""
+    """This says how each wrong output differs. It is empty if the number of outputs is wrong."""
     details: tuple[str, ...]
     picture: tuple[str, ...] = ()
     """Where the wrong values lie, if only values are wrong: rows of # and dots."""
@@ -127,14 +127,14 @@ class Blame(Enum):
 class Culprit:
     blame: Blame
     name: str | None = None
-    """The op or the pass. For drift, it is the narrow dtype that the passes chose."""
+    """It names the op or the pass, or for rounding error the narrow dtype that the passes chose."""
     converter: str | None = None
     """Names the importer's function for the op."""
     alone: Mismatch | None = None
     """How the op's result differs on the operands that TVM had."""
     drops_a_write: bool = False
     passing_atol: float | None = None
-    """For drift, the least `atol` under which the check would pass."""
+    """If rounding error has added up, this is the least `atol` under which the check passes."""
     stopped_by: Failure | None = None
     """Why the search itself failed."""
 

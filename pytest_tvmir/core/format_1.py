@@ -12,7 +12,7 @@ WEIGHT_NAMES = re.compile(r'(?<=weight\()"(?:[^"\\]|\\.)*"(?: \| "(?:[^"\\]|\\.)
 
 
 def as_format_1_had_it(entry: Entry, old: Entry) -> Entry:
-    """`entry`, less the differences from `old` that are due to the format alone."""
+    """Give `entry` without the differences from `old` that are due to the format alone."""
     ir = old.ir if _differs_in_weight_names_alone(old.ir, entry.ir) else entry.ir
     entry = replace(entry, ir=ir, not_run=())
     # Sweeps did not judge ties, and took drift for a bug.

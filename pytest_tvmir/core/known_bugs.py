@@ -42,12 +42,13 @@ class KnownBug:
         return (
             issubclass(failure.kind, self.kinds)
             and failure.kind is not SourceError
-            and not failure.is_from_probe  # Or the snapshot's header would depend on --tvm-probe.
+            # Otherwise the snapshot's header would depend on --tvm-probe.
+            and not failure.is_from_probe
             and self.is_on(failure.target)
         )
 
     def shows_as(self, failures: Iterable[Failure]) -> str | None:
-        """The same on every machine: no value, path, line number, signal or target."""
+        """Describe a failure with no value, path, line, signal or target, so machines agree."""
         own = [failure for failure in failures if self.explains(failure)]
         symptoms = (symptom(failure) for failure in own if failure.target == own[0].target)
         return one_line("; ".join(symptoms)) or None

@@ -26,7 +26,7 @@ class Frame(NamedTuple):
 
 
 def frames_of(error: BaseException) -> tuple[Frame, ...]:
-    """The innermost frames that are the user's code or TVM's Python."""
+    """Give the innermost frames that are the user's code or TVM's Python."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_of_interest(f.filename)]
     return tuple(Frame(f.filename, f.lineno, f.name) for f in frames[-_FRAMES:])
 
@@ -54,6 +54,6 @@ def is_of_interest(filename: str) -> bool:
 
 
 def short_path(path: str | Path) -> str:
-    """Relative to the working directory if it lies inside it."""
+    """Make a path relative to the working directory, if it lies inside it."""
     absolute = Path(os.path.abspath(path))
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else path)

@@ -25,13 +25,13 @@ class Versions:
 
     @property
     def exact_release(self) -> tuple[int, int] | None:
-        """None for a source tree or an overlay, whose version says nothing of its commit."""
+        """Give None for a source tree or an overlay, whose version says nothing of its commit."""
         return None if self.is_main or self.overlay else (self.release[0], self.release[1])
 
 
 @dataclass(frozen=True)
 class CheckRecord:
-    """What the end of the run needs to know of one check. Crosses xdist as JSON.
+    """The end of the run needs to know this of each check. It crosses xdist as JSON.
 
     docs/reports.md describes the fields that the JSON report has.
     """
@@ -58,12 +58,12 @@ class CheckRecord:
     samples: Sequence[str] = ()
     is_audit: bool = False
     dialect: str | None = None
-    """Of a pass or a schedule that the audit saw: Relax, Relay or TIR."""
+    """For a pass or a schedule that the audit saw, it is Relax, Relay or TIR."""
     effect: str | None = None
-    """Against the base if there is one, and else against the snapshot."""
+    """It is relative to the base if there is one, and else to the snapshot."""
     before: str | None = None
     after: str | None = None
-    """The numeric verdicts that the effect lies between."""
+    """These two are the numeric verdicts before and after the change."""
     reached: Sequence[str] = ()
     """The changed files, edits and new lines that it reached."""
     first_changed_pass: str | None = None
@@ -83,7 +83,7 @@ class CheckRecord:
     files: Sequence[str] = ()
     """The snapshots that the check owns, relative to their folder."""
     spare_variant: str | None = None
-    """One of them that only repeats the base file."""
+    """This is one of those files, if it only repeats the base file."""
 
     @property
     def label(self) -> str:

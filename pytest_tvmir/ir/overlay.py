@@ -27,7 +27,7 @@ _ADVICE = (
 
 
 class _UncachedLoader(importlib.machinery.SourceFileLoader):
-    """Leaves no bytecode in the checkout, and cannot miss an edit within one second."""
+    """It leaves no bytecode in the checkout, and cannot miss an edit within one second."""
 
     def get_code(self, fullname: str) -> Any:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)

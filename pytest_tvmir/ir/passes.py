@@ -17,7 +17,7 @@ from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.ir import releases
 
-# Plumbing that every pipeline has, and that computes nothing.
+# Every pipeline has these passes, and they compute nothing.
 _NEVER_UNDER_TEST = {"sequential", "InferType"}
 # For Relax and for TIR: the passes that end a pipeline, and some that come before them.
 _CLOSING_PASSES = (
@@ -39,9 +39,9 @@ class PassStep:
     skipped: str | None = None
     """Why the Sequential around it does not run it."""
     needs_types: bool = True
-    """False inside a Sequential, which infers types only for passes that ask."""
+    """It is False inside a Sequential, which infers types only for passes that ask."""
     group: str | None = None
-    """The name of the Sequential around it. Some of TVM's own passes are such."""
+    """It names the Sequential around the pass. Some of TVM's own passes are Sequentials."""
     place: str = ""
     """Where it stands in the list that the user wrote."""
 
@@ -58,7 +58,7 @@ class Application:
     apply: Any
     before: Any
     after: Any
-    """None if it failed."""
+    """It is None if the pass failed."""
 
 
 def numbered_steps(passes: Any) -> list[PassStep]:
@@ -129,7 +129,7 @@ def intercepting(around: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterat
 
     def intercepted(self: Any, module: Any) -> Any:
         __tracebackhide__ = True
-        if _builds_under_way():  # As constant folding makes.
+        if _builds_under_way():  # Constant folding makes such calls.
             return call(self, module)
         return around(self, module, lambda: call(self, module))
 
@@ -145,7 +145,7 @@ class Recorder:
         self.applications: list[Application] = []
         """The outermost calls."""
         self.names: set[str] = set()
-        """Of the passes that did any work, less those that only call others."""
+        """These are the names of the passes that did any work, less those that only call others."""
         self.failed_in: list[str] = []
         """The passes that were under way when the last call failed, the outermost first."""
         self._depth, self._calls = 0, 0
@@ -244,7 +244,7 @@ def watching_a_build(each_pass: bool) -> Iterator[BuildLog]:
 
 
 def member(application: Application, name: str) -> Application:
-    """The first pass of that name inside a pipeline, with the module that it gets."""
+    """Find the first pass of that name inside a pipeline, and the module that it gets."""
     found = []
 
     @tvm.instrument.pass_instrument
@@ -259,7 +259,7 @@ def member(application: Application, name: str) -> Application:
 
 
 def is_wrapper(name: str) -> bool:
-    """Whether it is what TVM calls a mere list of passes."""
+    """Say whether a pass is only a list of other passes."""
     return name == "sequential" or name.endswith("_pipeline")
 
 
@@ -272,7 +272,7 @@ def _builds_under_way() -> int:
 
 
 def context_without(is_left_out: LeftOut) -> Any:
-    """The ambient PassContext less some passes, even where a build calls one directly."""
+    """Make a PassContext that leaves out some passes, even where a build calls one directly."""
 
     @tvm.instrument.pass_instrument
     class Veto:
@@ -294,7 +294,7 @@ def _context_with(instrument: Any, is_left_out: LeftOut = lambda name: False) ->
 
 
 def is_a_whole_pipeline(names: Collection[str]) -> bool:
-    """Whether passes lower a module to its end. A few steps may be missing by mistake."""
+    """Say whether passes lower a module to its end. A few steps may be missing by mistake."""
     return any(
         bool(last & {*names}) and len((last | earlier) & {*names}) >= 3
         for last, earlier in _CLOSING_PASSES

@@ -1,4 +1,4 @@
-"""Run a function in a child process, and bring back its result or its last words."""
+"""Run a function in a child process, and bring back its result or how it died."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pytest_tvmir.isolation.forking import flush_streams, fork_and_wait
 from pytest_tvmir.isolation.mailbox import Mailbox, scratch_file
 
 Report = Callable[[str, Any], None]
-"""Takes a topic and its new value."""
+"""A child calls this with a topic and its new value."""
 
 _ANSWER = "answer"
 
@@ -22,7 +22,7 @@ class ChildDied(Exception):
     """The child ended without an answer."""
 
     exit_code: int | None
-    """Negative for a signal, None if it was killed at the deadline."""
+    """It is negative for a signal, and None if the child was killed at the deadline."""
     stderr: str
 
 
@@ -38,7 +38,7 @@ def run_in_child(
         exit_code = fork_and_wait(lambda: _answer(work, mailbox), (stdout, stderr), deadline)
         reports = mailbox.read()
         printed, complaints = _text_of(stdout), _text_of(stderr)
-    if not quiet:  # Through Python's streams, where pytest's capsys sees it.
+    if not quiet:  # pytest's capsys sees only what goes through Python's streams.
         sys.stdout.write(printed)
     answer = reports.pop(_ANSWER, None)
     for topic, value in reports.items():

@@ -36,7 +36,7 @@ class Worker:
     def call(
         self, function: Callable[..., Any], arguments: Sequence[Any], deadline: float | None
     ) -> tuple[Any, Raised | None]:
-        """The result, or what was raised. All of it crosses by pickle. Raises ChildDied."""
+        """Give the result, or what was raised. All of it is pickled. A crash raises ChildDied."""
         process, is_overdue = self._running(), threading.Event()
         assert process.stdin
         assert process.stdout
@@ -71,7 +71,7 @@ class Worker:
             self._process = None
             _kill(process)
             with suppress(OSError), self._output, process:
-                pass  # Closes the pipes, and waits.
+                pass  # This closes the pipes, and waits.
 
     def _running(self) -> subprocess.Popen[bytes]:
         if self._process and self._owner == os.getpid() and self._process.poll() is not None:
@@ -107,7 +107,7 @@ atexit.register(WORKER.stop)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    if process.returncode is None:  # Not `process.kill`, which does nothing in a fork.
+    if process.returncode is None:  # `process.kill` would do nothing in a fork.
         with suppress(OSError):
             os.kill(process.pid, _KILL)
 

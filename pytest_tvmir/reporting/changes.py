@@ -23,7 +23,7 @@ _NO_NAME = re.compile(r'"|([iufc]|bf)\d+$|(True|False|None|bool|inf|nan)$')
 @dataclass
 class Change:
     lines: tuple[str, ...]
-    """Removed and added lines, with no context: that differs from test to test."""
+    """These are the removed and added lines. Their context differs from test to test."""
     tests: list[str] = field(default_factory=list)
 
 
@@ -34,7 +34,7 @@ def hunks(diff: Sequence[str]) -> Iterator[tuple[str, ...]]:
 
 
 def shared_hunks(records: Iterable[CheckRecord]) -> list[Change]:
-    """The most widely shared first. A new snapshot has nothing to differ from, and is left out."""
+    """List the hunks, the most widely shared first. A new snapshot has none."""
     changes: dict[tuple[str, ...], Change] = {}
     for record in records:
         for hunk in dict.fromkeys(hunks(() if record.is_new else record.diff)):

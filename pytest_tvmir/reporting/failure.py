@@ -174,7 +174,7 @@ def _death_lines(death: Death, doing: str) -> list[str]:
     if death.exit_code is None:
         limit = f"the time limit of {death.time_limit:g} s (--tvm-timeout)"
         lines = [f"TVM timed out while {doing}: it ran past {limit}"]
-    elif death.exit_code == 0:  # Or unknown.
+    elif death.exit_code == 0:  # It may also be unknown.
         lines = [f"TVM's process ended while {doing}"]
     elif death.exit_code > 0:
         lines = [f"TVM exited with status {death.exit_code} while {doing}"]

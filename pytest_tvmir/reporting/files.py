@@ -28,7 +28,7 @@ def _is_step_summary(path: Path) -> bool:
 
 
 def require_writable(path: Path) -> None:
-    """Leaves an existing report as it is."""
+    """Raise if the report cannot be written. An existing report is left as it is."""
     if path.suffix.lower() not in _SUFFIXES and not _is_step_summary(path):
         raise UsageError(f"{path} does not end in {', '.join(_SUFFIXES)}")
     try:

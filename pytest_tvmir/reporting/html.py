@@ -21,13 +21,13 @@ _WORD = re.compile(r"\w+|\s+|.")
 _MOST_ROWS, _MOST_WORDS = 400, 600
 
 Words = list[tuple[str, bool]]
-"""Pieces of a line, each with whether it changed."""
+"""Each piece of a line comes with whether it has changed."""
 
 
 @dataclass(frozen=True)
 class Row:
     kind: str
-    """One of: same, changed, gap."""
+    """It is "same", "changed" or "gap"."""
     old: Words | None = None
     new: Words | None = None
 

@@ -11,7 +11,7 @@ from pytest_tvmir.reporting import against
 from pytest_tvmir.reporting.changes import alike
 from pytest_tvmir.reporting.words import EFFECTS, plural
 
-LIMIT = 60_000  # Bytes. GitHub refuses a comment of more than 65,536 characters.
+LIMIT = 60_000  # This counts bytes. GitHub refuses a comment of more than 65,536 characters.
 _LINES, _LINE_LENGTH, _TESTS, _ROWS = 200, 400, 50, 30
 _OPEN_LINES, _OPEN_TESTS = 24, 5  # More than these are folded.
 
@@ -147,7 +147,7 @@ def _size(text: str) -> int:
 
 
 def _fence(texts: Iterable[str], least: int) -> str:
-    """Longer than any run of backticks in the text, which can then not end it."""
+    """Make a fence longer than any run of backticks in the text, so that none ends it."""
     return "`" * max([least, *(len(run) + 1 for text in texts for run in re.findall("`+", text))])
 
 

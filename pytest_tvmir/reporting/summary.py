@@ -77,7 +77,7 @@ def sweep_rank(verdict: str) -> tuple[int, str]:
 
 
 def operator_verdict(record: CheckRecord) -> str:
-    """The worst among its samples. One that is right outweighs one that was not judged."""
+    """Give the worst verdict of its samples. A right one outweighs one that was not judged."""
     judged = [verdict for verdict in record.samples if verdict != "not judged"]
     return max(judged, key=sweep_rank, default="not judged")
 

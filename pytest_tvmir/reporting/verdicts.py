@@ -27,7 +27,7 @@ class Context:
     written: str
     """The path that an update writes."""
     diff: Sequence[str] | None
-    """As the terminal shows it. None if there is no IR."""
+    """It is formatted for the terminal, and None if there is no IR."""
     bless_command: str
     versions: Versions
     known_bugs: Sequence[KnownBug]
@@ -86,7 +86,7 @@ def why_not_judged(status: Status) -> str:
 
 
 def sweep_row(verdict: Verdict) -> str:
-    """Where a sample counts in the closing table."""
+    """Name the row of the closing table in which a sample counts."""
     if verdict.entry.is_right:
         return "right"
     if verdict.entry.bugs:
@@ -95,7 +95,7 @@ def sweep_row(verdict: Verdict) -> str:
 
 
 def numeric_verdict(outcomes: Iterable[Outcome]) -> str:
-    """In a word or two: right, unsupported, an error's class, or why there is none."""
+    """Give "right", "unsupported", an error's class, or why there is no verdict."""
 
     def words(outcome: Outcome) -> str:
         status = outcome.status

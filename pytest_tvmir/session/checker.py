@@ -122,7 +122,7 @@ class Checker:
         return self._run(case, name)
 
     def portable(self, *model_or_sizes: Any, dtype: Any = None) -> Any:
-        """Values that are the same on every machine, and new with each call in a test.
+        """Make values that are the same on every machine, and new with each call in a test.
 
         `portable(2, 3)` makes a tensor. `portable(model)` gives a model such weights, all
         different from one another, and returns it.
@@ -133,7 +133,8 @@ class Checker:
         try:
             return self._evaluate(case, name)
         except UsageError as error:
-            raise error.with_traceback(None) from None  # Its frames are all ours.
+            # The traceback would show only the plugin's own frames.
+            raise error.with_traceback(None) from None
 
     def _evaluate(self, case: Case, name: str | None) -> Result:
         _validate(case)

@@ -1,4 +1,4 @@
-"""These compare the text of IR and do not run it."""
+"""Print IR for syrupy and other snapshot tools. Nothing here runs it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,8 @@ class EqualityPatch:
     def during_body(self, nodeid: str) -> Iterator[None]:
         with ExitStack() as self._undo:
             try:
-                if self._requested_in == f"{nodeid} (setup)":  # One of its fixtures has asked.
+                # One of the test's fixtures has selected the extension.
+                if self._requested_in == f"{nodeid} (setup)":
                     self.request()
                 yield
             finally:

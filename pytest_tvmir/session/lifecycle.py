@@ -19,8 +19,8 @@ __tracebackhide__ = True
 
 _PENDING: pytest.StashKey[PendingTest] = pytest.StashKey()
 _SEEDED = pytest.StashKey[ExitStack]()
-_IS_SEEDING = pytest.StashKey[bool]()  # While a test that makes checks is running.
-_FIXTURES = pytest.StashKey[set[str]]()  # The names of those that such tests use.
+_IS_SEEDING = pytest.StashKey[bool]()  # This is set while a test that makes checks is running.
+_FIXTURES = pytest.StashKey[set[str]]()  # These are the names of the fixtures that such tests use.
 
 
 def pending_test(item: pytest.Item, seeds: bool = True) -> PendingTest:
@@ -39,7 +39,7 @@ def existing_test(item: pytest.Item) -> PendingTest | None:
     return item.stash.get(_PENDING, None)
 
 
-# After the skip markers have had their say, and before the fixtures, which may make models.
+# This runs after the skip markers, and before the fixtures, which may make models.
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if _makes_checks(item):
         pending_test(item)
@@ -121,7 +121,7 @@ def _for_the_extension(item: pytest.Item) -> AbstractContextManager[None]:
     return EQUALITY_PATCH.during_body(item.nodeid)
 
 
-# Outermost, to see each phase's outcome as xfail markers and other plugins have left it.
+# The outermost wrapper sees each phase's outcome as xfail markers and other plugins left it.
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]

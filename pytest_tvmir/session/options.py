@@ -1,4 +1,4 @@
-"""What the flags mean for this run. Imports nothing heavy until a setting needs it."""
+"""Read the plugin's flags. Nothing heavy is imported until a setting needs it."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Options:
         self.comparison: Comparison | None = None
         """It is set under --tvm-against."""
         self.timeout: float | None = config.getoption("tvm_timeout")
-        """None if the flag is not given."""
+        """It is None if the flag is not given."""
 
     def check_early(self) -> None:
         """Reject bad options before any test starts."""
@@ -136,7 +136,7 @@ class Options:
 
 
 def _update(config: pytest.Config) -> Update:
-    """From syrupy's flags. The first is missing from its older versions."""
+    """Read syrupy's flags. Its older versions lack the first."""
     if config.getoption("update_new_snapshots_only", False):
         return Update.NEW
     return Update.ALL if config.getoption("update_snapshots", False) else Update.NONE

@@ -43,7 +43,7 @@ class PendingCheck:
     change: tuple[str, ...] = ()
     """The diff from the stored snapshot, ready to show."""
     other_framework: str | None = None
-    """Says so, if the snapshot was made with another version of the source framework."""
+    """This is a note if the snapshot was made with another version of the source framework."""
 
     def update(self, **changes: Any) -> None:
         self.record = self.record.but(**changes)
@@ -80,7 +80,7 @@ class PendingTest:
 
     @cached_property
     def frontends(self) -> list[type[Frontend]]:
-        _ = self.options.versions  # Says what is wrong, if TVM cannot be imported.
+        _ = self.options.versions  # This raises a clear error if TVM cannot be imported.
         return frontends_for(self.item)
 
     def seed(self, purpose: str) -> str:
@@ -185,5 +185,5 @@ def terminal_style(config: pytest.Config) -> Style:
 
 
 def _skipped(reason: str) -> BaseException:
-    # As a skip marker does, so that the reason points at the test and not at this file.
+    # A skip marker does the same, so that the reason points at the test and not at this file.
     return pytest.skip.Exception(reason, _use_item_location=True)

@@ -24,16 +24,16 @@ class UnusableSnapshot(ValueError):
 @dataclass(frozen=True)
 class Document:
     text: str
-    """What is compared."""
+    """This part is compared."""
     comments: tuple[str, ...] = ()
     """The lines above the format line, such as a licence header."""
     framework_version: str | None = None
     format: int | None = FORMAT
-    """None for a file with no format line."""
+    """It is None for a file with no format line."""
 
 
 def header(prefix: str, reason: str) -> str:
-    """A header line. The reason stays on it, whatever it holds."""
+    """Make a header line. A reason with line breaks is put on one line."""
     return f"{prefix}{one_line(reason)}\n"
 
 
@@ -71,7 +71,7 @@ def encode(document: Document) -> bytes:
 
 
 def decode(data: bytes) -> Document:
-    """Rid of whatever editors and git do to line ends."""
+    """Decode a file, whatever an editor or git has done to its line ends."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_wide else "utf-8-sig")

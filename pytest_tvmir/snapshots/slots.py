@@ -57,7 +57,7 @@ class Slot:
 def writes_variant(
     versions: Versions, base_release: tuple[int, int] | None, has_reason: bool
 ) -> bool:
-    """`has_reason`: the check has a variant already, or a known bug of some releases."""
+    """With `has_reason`, the check has a variant already, or a known bug of some releases."""
     if versions.exact_release is None:
         return False
     return has_reason if base_release is None else versions.release < base_release

@@ -1,1 +1,1 @@
-"""From a failure to the op or the pass that is at fault, and to a script that shows it."""
+"""Find the op or the pass that caused a failure, and write a script that shows it."""

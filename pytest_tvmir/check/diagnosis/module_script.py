@@ -48,11 +48,11 @@ class _ModuleStart(ScriptStart):
 
 @dataclass(frozen=True)
 class ModuleScript:
-    """What a script is to show of a module."""
+    """This is what a repro script is to show of a module."""
 
     program: Program
     target: Target | None = None
-    """None if it failed before a build."""
+    """It is None if the check failed before a build."""
     arguments: Sequence[Any] = ()
     expected: Sequence[Any] = ()
     keeps_dtypes: bool = True

@@ -55,7 +55,7 @@ class Diagnosis:
         return self._with_script(found) if self._subject.starts_from_ir else found.failure
 
     def with_wrong_op(self, found: Counterexample) -> Counterexample:
-        """Name the op once for all targets. A search is also the only way to recognise drift."""
+        """Name the op once for all targets. The search also detects accumulated rounding."""
         failure, source = found.failure, self._subject.source_graph
         if source is None or failure.kind is SourceError or self._supervisor.is_overdue:
             return found

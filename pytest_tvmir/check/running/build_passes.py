@@ -15,7 +15,7 @@ from pytest_tvmir.ir.programs.base import Program
 
 class BuildPasses(NamedTuple):
     names: list[str]
-    """The passes that change the module, and the one that fails."""
+    """These are the passes that change the module, and the one that fails."""
     failing: str | None
 
 

@@ -30,7 +30,7 @@ from pytest_tvmir.isolation.junk_memory import JUNK, junk_in_new_memory
 
 @dataclass(frozen=True)
 class Execution:
-    """What came of one target: outputs, a failure, or the reason that nothing ran."""
+    """One target gives outputs, a failure, or the reason that nothing ran."""
 
     target: Target
     outputs: Mapping[SampleId, list[Any]] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Execution:
 
 Run = Callable[[SampleId, Sequence[Any]], list[Any]]
 Afterwards = Callable[[Run, Execution], None]
-"""More work for the loaded module. It runs in the process that has loaded it."""
+"""This is further work for the module. It runs in the process that has loaded it."""
 
 
 def execute(

@@ -40,7 +40,7 @@ class Where(Enum):
     FORK_ONLY = auto()
     """The emulator replaces TVM's cuda device for good, so it must never run here."""
     WORKER = auto()
-    """A process that was started afresh. The work and its result must be picklable."""
+    """The worker is a new process, so the work and its result must be picklable."""
 
 
 class Checkpoint(Generic[T]):

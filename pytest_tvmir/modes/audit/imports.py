@@ -37,7 +37,7 @@ def _with_inputs(case: Case) -> Iterator[Case]:
     if any(f.name == case.frontend and f.parameters_follow_options for f in case.frontends):
         yield case
         return
-    # From the IR's signature, which has the shapes that the test gave to the importer.
+    # The IR's signature has the shapes that the test gave to the importer.
     program = program_for(case.imported)
     ops = normal_form(program.module).ops or ("none",)
     for sample in candidate_samples(program.parameters(), ops, program.size_bounds()):

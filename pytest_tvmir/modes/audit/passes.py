@@ -120,7 +120,8 @@ def _evaluate_step(case: Case, settings: Settings) -> Outcome:
         text = normal_form(after).text
         if normal_form(before).text == text:
             return Outcome(Right(), text)
-    with tvm.transform.PassContext():  # The test's own is for its passes, and not for our builds.
+    # The test's PassContext is meant for its passes, and not for our builds.
+    with tvm.transform.PassContext():
         return evaluate(case, settings)
 
 

@@ -20,7 +20,7 @@ from pytest_tvmir.modes.sweep.samples import SuiteSample
 _DTYPES = (torch.float32, torch.int64, torch.bool, torch.complex64)
 _OTHER_DTYPES = (torch.float16, torch.int64, torch.bool)
 _CONSIDERED = 300
-_LARGE = 20_000  # Elements.
+_LARGE = 20_000  # This counts elements.
 
 
 class Operator(NamedTuple):
@@ -28,7 +28,7 @@ class Operator(NamedTuple):
     dtype: torch.dtype
     frontend: str = "export"
     share: int = 1
-    """Into how many dtypes the number of samples is split."""
+    """The number of samples is split among this many dtypes."""
 
 
 def operators(suite: str) -> dict[str, Operator]:
@@ -77,7 +77,7 @@ def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
 
 
 def _with_nonfinite_values(samples: Sequence[Any], taken: Sequence[int]) -> list[int]:
-    """Up to two that have NaN, or else infinities, in other operands than those taken."""
+    """Give up to two more samples that have NaN, or else infinities, in other operands."""
     for test in (torch.isnan, torch.isinf):
         by_operands: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for index, sample in enumerate(samples):
@@ -96,7 +96,7 @@ def _floats(sample: Any) -> list[torch.Tensor]:
 
 
 def chosen(samples: Sequence[Any], most: int) -> list[int]:
-    """Greedily, the samples that show the most features not yet shown; plain tensors first."""
+    """Pick the samples that add the most new features, one at a time. Plain tensors go first."""
     features = [set(_features(sample)) for sample in samples]
     oddities = [_oddity(sample) for sample in samples]
     picked: list[int] = []
@@ -118,7 +118,7 @@ def chosen(samples: Sequence[Any], most: int) -> list[int]:
 
 
 def _features(sample: Any) -> Iterator[Any]:
-    """Each argument, with the kind of value that it has."""
+    """List each argument with the kind of value that it has."""
     for name, value in (*enumerate((sample.input, *sample.args)), *sample.kwargs.items()):
         yield name
         for leaf in pytree.tree_leaves(value):

@@ -56,7 +56,7 @@ class Operator(GeneratedItem):
         test.require_targets()
         is_probing = test.options.settings.probe is not None
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of the suite's own operators, by the hundred.
+            warnings.simplefilter("ignore")  # The suite's own operators warn by the hundred.
             samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
             check_operator(test, self.suite, lambda: list(samples))
 
@@ -77,7 +77,8 @@ class Sweeps:
         for suite in self._suites:
             load_suite(suite)
 
-    @pytest.hookimpl(tryfirst=True)  # Before -k and other plugins choose among the items.
+    # This must run before -k and other plugins choose among the items.
+    @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
