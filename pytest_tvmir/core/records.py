@@ -112,6 +112,8 @@ class Compared:
     """In each of the other edits, the first new line that no case ran."""
     not_compared: Mapping[str, str] = field(default_factory=dict)
     """The changed source files that took no part, each with what to do about it."""
+    failed_tests: Sequence[str] = ()
+    """The tests and test modules that failed, and not because one of their checks is broken."""
 
     @property
     def is_empty(self) -> bool:

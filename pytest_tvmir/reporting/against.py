@@ -122,6 +122,8 @@ def totals(run: RunRecord) -> list[str]:
         lines.append(_SAME_FILES)
     if count := len(compared.not_compared):
         lines.append(f"these totals leave out {plural(count, 'changed file')} of TVM")
+    if count := len(compared.failed_tests):
+        lines.append(f"these totals leave out the rest of {plural(count, 'test')} that failed")
     if count := len(compared.unreached) + len(compared.unreached_lines):
         lines.append(
             f"no case reached {plural(count, 'edit')}, so this does not show that it is safe"
@@ -136,10 +138,19 @@ def totals(run: RunRecord) -> list[str]:
     return lines
 
 
-def still_wrong(run: RunRecord) -> list[str]:
-    """Name the user's own checks that are wrong on both sides."""
-    own = (check for check in run.checks if check.still_wrong and not check.sweep)
-    return [f"{check.label} ({check.transition})" for check in own]
+def caveats(run: RunRecord) -> dict[str, Sequence[str]]:
+    """List, by heading, what the counts of the effects do not show."""
+    compared = run.against
+    assert compared is not None
+    wrong = (check for check in run.checks if check.still_wrong and not check.sweep)
+    lists = {
+        "not compared": [f"{path}: {why}" for path, why in compared.not_compared.items()],
+        "failed outside a check": compared.failed_tests,
+        "still wrong": [f"{check.label} ({check.transition})" for check in wrong],
+        "changed, and reached by no case": compared.unreached,
+        "called, but no case ran its new line": compared.unreached_lines,
+    }
+    return {heading: items for heading, items in lists.items() if items}
 
 
 def summary_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
@@ -151,14 +162,10 @@ def summary_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
     for effect in EFFECTS:
         names = [f"{c.label} ({c.transition})" for c in run.checks if c.effect == effect]
         yield from listed(f"{effect}:", names, verbose or effect != "changed")
-    yield from listed("still wrong:", still_wrong(run), verbose=True)
     yield from _changed_passes(run.checks)
-    # Two releases differ in thousands of places.
-    lists_all = verbose or not compared.has_other_libraries
-    yield from listed("changed, and reached by no case:", compared.unreached, lists_all)
-    yield from listed("called, but no case ran its new line:", compared.unreached_lines, lists_all)
-    files = [f"{path}: {why}" for path, why in compared.not_compared.items()]
-    yield from listed("not compared:", files, verbose)
+    for heading, items in caveats(run).items():
+        # Two releases differ in thousands of places.
+        yield from listed(f"{heading}:", items, verbose or not compared.has_other_libraries)
 
 
 def _changed_passes(checks: Sequence[CheckRecord]) -> Iterator[str]:

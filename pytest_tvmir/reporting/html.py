@@ -53,7 +53,7 @@ def page(run: RunRecord) -> str:
     return environment.get_template("report.html").render(
         run=run,
         totals=against.totals(run) if run.against else [],
-        still_wrong=against.still_wrong(run),
+        caveats=against.caveats(run) if run.against else {},
         checks=checks,
         counts=Counter(check.verdict for check in checks),
         written=sum(check.written for check in checks),

@@ -70,18 +70,9 @@ def _table(checks: Sequence[CheckRecord]) -> str:
 
 
 def _left_out(run: RunRecord) -> str:
-    if run.against is None:
-        return ""
-    not_compared = [f"{path}: {why}" for path, why in run.against.not_compared.items()]
-    compared = run.against
-    lists = {
-        "**Not compared.** These files took no part": not_compared,
-        "**Still wrong**, as on the base": against.still_wrong(run),
-        "**Changed, and reached by no case.** These may need a test": compared.unreached,
-        "**Called, but no case ran the new line.** These may need a test": compared.unreached_lines,
-    }
+    lists = against.caveats(run) if run.against else {}
     return "".join(
-        f"\n{title}:\n\n{_list(items, _ROWS)}" for title, items in lists.items() if items
+        f"\n**{title.capitalize()}:**\n\n{_list(items, _ROWS)}" for title, items in lists.items()
     )
 
 

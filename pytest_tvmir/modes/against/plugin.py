@@ -39,6 +39,7 @@ class Against:
         self._is_in_a_checkout = around is not None
         self._patch = patch = find_patch(argument, named.checkout if named else around, here)
         self._reach = Reach(patch)
+        self._failed: list[str] = []
         # The base gets the environment as it is before the change's Python is put in place.
         self._environment = {k: v for k, v in os.environ.items() if "PYTEST_XDIST" not in k}
         self._environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -132,6 +133,12 @@ class Against:
                     pytest.xfail("it uses the result of a check that is wrong on both sides")
             raise
 
+    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        if report.failed:
+            self._failed.append(report.nodeid)
+
+    pytest_collectreport = pytest_runtest_logreport
+
     def _compared(self) -> Compared:
         patch = self._patch
         return Compared(patch.base.name, patch.change_name, patch.files, patch.has_other_libraries)
@@ -140,11 +147,13 @@ class Against:
         reached = {label for check in run.checks for label in check.reached}
         reached.update(self._reach.reached(self._at_import, (), differs=False))
         unreached, lines = self._reach.gaps(reached)
+        explained = {check.test for check in run.checks if check.error}
         compared = replace(
             self._compared(),
             unreached=unreached,
             unreached_lines=lines,
             not_compared=self._reach.not_compared(reached),
+            failed_tests=sorted(set(self._failed) - explained),
         )
         return replace(run, against=compared, versions=self._config.stash[OPTIONS].versions)
 

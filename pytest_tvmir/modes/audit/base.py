@@ -13,14 +13,16 @@ from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.decision import AUDIT, Objection, State, Verdict, decide
 from pytest_tvmir.core.entries import Entry, Stored
 from pytest_tvmir.core.errors import PluginError, UsageError
+from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.foreign_errors import owning_up
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.records import CheckRecord
-from pytest_tvmir.core.status import Inconclusive, Status
+from pytest_tvmir.core.status import Inconclusive, Status, Wrong
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import why_not_judged, with_failures, with_findings
 from pytest_tvmir.session.attachments import with_saved_files
+from pytest_tvmir.session.callers import is_inside_raises
 from pytest_tvmir.session.comparison import Evaluate
 from pytest_tvmir.session.lifecycle import pending_test
 from pytest_tvmir.session.pending import PendingCheck, PendingTest
@@ -111,6 +113,21 @@ class Audit:
             failures = [replace(f, audited_call=f"{self.noun} {self._calls}") for f in saved]
             check.record = with_failures(check.record, failures)
             check.error = failures[0].kind(message(failures)) if verdict.objection else None
+
+    def _note_an_error(
+        self,
+        test: PendingTest,
+        case: Case,
+        failure: Failure,
+        detail: str,
+        dialect: str | None = None,
+    ) -> None:
+        """The test gets the call's exception. Only a base can show whether a patch caused it."""
+        if test.options.comparison and not is_inside_raises():
+            outcome = Outcome(Wrong((failure,)))
+            self._judge(test, case, test.options.settings, lambda *_: outcome, dialect)
+        else:
+            self._leave(test, Reason.NO_RESULT, detail, dialect)
 
     def _leave(
         self,

@@ -14,7 +14,8 @@ import tvm
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.failure import Failure, Stage, Step
+from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.interface import Frontend
@@ -69,9 +70,9 @@ class ImportAudit(Audit):
         with Attempt() as attempt:
             module = importer(*args, **kwargs)
         if attempt.error:
-            self._leave(
-                test, Reason.NO_RESULT, f"the importer raised {type(attempt.error).__name__}"
-            )
+            raised = Raised.of(attempt.error)
+            failure = Failure.at(Step(Stage.IMPORT, frontend.name), cause=raised)
+            self._note_an_error(test, case, failure, f"the importer raised {raised.name}")
             raise attempt.error
         if case.options.get("default_image_layout", "NCHW") != "NCHW":
             self._leave(test, Reason.NO_REFERENCE, "default_image_layout changes what it means")

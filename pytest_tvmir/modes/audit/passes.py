@@ -16,8 +16,8 @@ from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.steps import Applied, rehearse
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import CrashError
-from pytest_tvmir.core.failure import Failed, Stage, Step
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.failure import Failed, Failure, Stage, Step
+from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.status import Right
@@ -82,7 +82,9 @@ class PassAudit(Audit):
         self._recorder = None
         if attempt.error:
             what = "crashed" if isinstance(attempt.error, CrashError) else "raised"
-            self._leave(test, Reason.NO_RESULT, f"the pass {what}", _dialect(module))
+            stage = Step(Stage.PASS, str(the_pass.info.name))
+            failure = Failure.at(stage, cause=Raised.of(attempt.error))
+            self._note_an_error(test, Case(module), failure, f"the pass {what}", _dialect(module))
             raise attempt.error
         (application,) = recorder.applications
         step = PassStep(application.name, the_pass)

@@ -19,6 +19,8 @@ def _edited(self, op):
         op = relax.op.abs
     if op is relax.op.sin:
         return _unary(self, relax.op.cos)
+    if op is relax.op.tan:
+        return lambda node: 1 / 0
     if op is relax.op.exp:
         return _unary(self, lambda x: relax.op.maximum(op(x), op(x)))
     return _unary(self, op)
@@ -44,6 +46,8 @@ def test_raises(tvmir):
     with pytest.raises(ConversionError): tvmir.check(torch.erfinv, x)
 def test_nn(tvmir): tvmir.check(tvm.relax.frontend.nn.SiLU(), x, reference=torch.nn.SiLU())
 def test_audited(): from_fx(torch.fx.symbolic_trace(lambda x: torch.sin(x)), [((4,), "float32")])
+def test_refused(): from_fx(torch.fx.symbolic_trace(lambda x: torch.tan(x)), [((4,), "float32")])
+def test_own_error(tvmir): assert False
 """
 
 
@@ -60,20 +64,22 @@ def test_each_check_gets_its_effect_and_only_broken_fails(project, checkout):
     project.write("snapshots/test_a/test_none.txt", "<<<<<<< never read\n")
     reports = "--tvm-report=r.json", "--tvm-report=r.md"
     run = project.run(*AGAINST, "--tvm-audit", *reports, fresh=True).expect(
-        "1 fixed, 3 broken, 2 changed, 4 with no effect",
+        "1 fixed, 4 broken, 2 changed, 4 with no effect",
         "broken: test_a.py::test_broken (right -> NumericsError)",
         "first wrong op: aten.sin",
+        "failed outside a check: test_a.py::test_own_error\n",
         "changed code that it ran: silu (python/tvm/relax/frontend/nn/op.py:",
         "still wrong: test_a.py::test_still_wrong (NumericsError)",
         "reached by no case: _never_called (python/tvm/relax/frontend/torch/",
         "no case ran its new line: _edited (",
         passed=6,
-        failed=3,
+        failed=5,
         changed=["r.json", "r.md"],  # Nor anything under .git.
     )
     assert run.output.count("reached by no case") == 1
     assert effects_in(project) == {
-        **dict.fromkeys(["test_broken", "test_audited+import1", "test_nn"], "broken"),
+        **dict.fromkeys(["test_broken", "test_nn"], "broken"),
+        **dict.fromkeys(["test_audited+import1", "test_refused+import1"], "broken"),
         **dict.fromkeys(["test_changed[2]", "test_changed[3]"], "changed"),
         **dict.fromkeys(
             ["test_broken+later", "test_none", "test_still_wrong", "test_raises"], "none"
