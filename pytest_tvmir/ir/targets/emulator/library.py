@@ -24,16 +24,17 @@ _FLAGS = ("-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-fno-semantic-int
 def cached_runtime(deadline: float | None) -> Path:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-tvmir")
     library = folder.absolute() / f"cuda-emulator-{_fingerprint()}.so"
-    if library.exists():
+    if _is_whole(library):
         return library
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(library.with_suffix(".lock"), deadline):
-            if not library.exists():
+            if not _is_whole(library):
                 unfinished = library.with_suffix(f".{os.getpid()}.part")
                 unfinished.touch()
                 try:
                     compile_runtime(unfinished, deadline)
+                    unfinished.write_bytes(_sealed(unfinished.read_bytes()))
                     unfinished.replace(library)
                 finally:
                     unfinished.unlink(missing_ok=True)
@@ -54,6 +55,20 @@ def compile_runtime(output: Path, deadline: float | None, *more_flags: str) -> N
         compiler.compile_library(code, arguments, deadline)
     except compiler.Rejected as error:
         raise CannotEmulate(f"the emulator does not compile against this TVM: {error}") from None
+
+
+def _sealed(content: bytes) -> bytes:
+    """The loader ignores what follows a library, so its digest can go there."""
+    return content + hashlib.sha256(content).digest()
+
+
+def _is_whole(library: Path) -> bool:
+    """A full disk or a restored cache can damage it, and loading it then fails or crashes."""
+    try:
+        content = library.read_bytes()
+    except OSError:
+        return False
+    return content == _sealed(content[: -hashlib.sha256().digest_size])
 
 
 def _tvm_include_folders() -> list[Path]:

@@ -85,8 +85,6 @@ def _statement(text: str, line: int, function: Kernel) -> str:
     mark = f"emulator::at_line({line})"
     if array := _ARRAY.fullmatch(text):
         return f"{mark}; {_declaration(array, line, function)}"
-    if text == "return;":
-        return f"{mark}; emulator::return_early(); return;"
     if _LOOP_CONDITION.match(text):
         return _LOOP_CONDITION.sub(rf"\1 {mark},", _expressions(text))
     return f"{mark}; {_expressions(text)}" if _CALL_OR_ACCESS.search(text) else _expressions(text)

@@ -96,14 +96,17 @@ KERNELS = {
         FaultKind.LOCKSTEP_RACE,
         "s",
     ),
-    "a barrier that some threads skip": (
+    "a read by threads that skip the barrier": (
         """
-        if (t < 40) {
-          __syncthreads(); // here
+        __shared__ int s[64];
+        if (t < 32) {
+          s[t] = t;
+          __syncthreads();
         }
+        out[t] = s[t % 32]; // here
         """,
-        FaultKind.BARRIER_DIVERGENCE,
-        None,
+        FaultKind.RACE,
+        "s",
     ),
     "a barrier in each branch": (
         """
@@ -179,6 +182,7 @@ def test_dynamic_shared_memory_ends_where_the_launch_says():
         ("", {"block": (1, 1, 65)}, "blockDim.z is 65, and the limit is 64"),
         ("", {"grid": (1, 65536)}, "gridDim.y is 65536, and the limit is 65535"),
         ("__shared__ int s[12289];", {}, "is 49156, and the limit is 49152"),
+        ("__shared__ int s[8192];", {"dynamic_shared": 32768}, "is 65536, and the limit is 49152"),
         ("", {"dynamic_shared": 102400, "arch": "sm_86"}, "is 102400, and the limit is 101376"),
     ],
 )

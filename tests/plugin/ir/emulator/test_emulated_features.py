@@ -49,6 +49,14 @@ KERNELS = {
         """,
         np.where(T < 40, 20, 0),
     ),
+    "a barrier under the opposite condition, which gives the same PTX": (
+        """
+        if (t < 40) {
+          out[t] = __syncthreads_count(t % 2);
+        }
+        """,
+        np.where(T < 40, 20, 0),
+    ),
     "syncwarp": (
         """
         __shared__ int s[64];

@@ -56,6 +56,16 @@ def test_callers_that_race_compile_the_runtime_once(tmp_path, monkeypatch):
     assert sorted(file.suffix for file in path.parent.iterdir()) == [".lock", ".so"]
 
 
+def test_a_cached_runtime_that_is_cut_short_is_built_again(tmp_path, monkeypatch):
+    whole = library.cached_runtime(None)
+    cut = tmp_path / "pytest-tvmir" / whole.name
+    cut.parent.mkdir()
+    cut.write_bytes(whole.read_bytes()[:4096])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert emulated(lambda: "loaded") == "loaded"
+    assert cut.stat().st_size > 4096
+
+
 def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))

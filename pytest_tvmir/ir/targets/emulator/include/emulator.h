@@ -53,7 +53,6 @@ Index grid_size();
 int lane();
 
 void at_line(int line);
-void return_early();
 [[noreturn]] void inline_ptx();
 
 // The memory of an array that the source declares on that line.

@@ -74,10 +74,10 @@ bool open_barrier() {
   if (first == threads.end()) return false;
   int votes = 0;
   for (const Thread& thread : threads) {
-    if (thread.returned_early) continue;
+    // A device does not wait for a thread that has ended, by `return` or by skipping the barrier.
+    if (thread.state == State::kFinished) continue;
     if (!waits(thread) || thread.line != first->line) {
-      stop(found(Kind::kBarrierDivergence, "one thread waits at a barrier, and another %s",
-                 waits(thread) ? "at a different one" : "ended without reaching it")
+      stop(found(Kind::kBarrierDivergence, "one thread waits at a barrier, and another elsewhere")
                .by(place_of(*first))
                .by(place_of(thread)));
     }
@@ -113,10 +113,7 @@ void run_block(uint64_t block) {
   current_block = block;
   current_block_index = unflatten(block, grid_size());
   block_clock.last_barrier = ++block_clock.now;
-  for (Thread& thread : threads) {
-    thread.state = State::kReady;
-    thread.returned_early = false;
-  }
+  for (Thread& thread : threads) thread.state = State::kReady;
   do {
     for (size_t first = 0; first < threads.size(); first += kWarpSize) {
       run_warp({&threads[first], std::min<int>(kWarpSize, threads.size() - first)});
@@ -145,8 +142,6 @@ void at_line(int line) {
   running->line = line;
   note_step();
 }
-
-void return_early() { running->returned_early = true; }
 
 int barrier(bool predicate) {
   running->predicate = predicate;

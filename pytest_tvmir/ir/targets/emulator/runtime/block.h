@@ -24,7 +24,6 @@ struct Thread {
   Index index;
   State state;
   int line;
-  bool returned_early;
   Fiber* fiber;  // Null before the thread's first turn, and after its last.
   bool predicate;
   WarpCall call;

@@ -17,6 +17,8 @@
 namespace emulator {
 namespace {
 
+constexpr int64_t kUsualSharedBytes = 48 << 10;
+
 const Launch* active_launch;
 jmp_buf end_of_launch;
 std::optional<Finding> deferred;
@@ -39,10 +41,12 @@ void check_limits(const Launch& launch) {
   require_at_most("the number of threads in a block", count(block_size()), 1024);
   require_at_most("the number of threads under __launch_bounds__", count(block_size()),
                   launch.max_threads);
-  require_at_most("static shared memory in bytes", launch.static_shared_bytes, 48 << 10);
+  require_at_most("static shared memory in bytes", launch.static_shared_bytes, kUsualSharedBytes);
+  // TVM's launcher asks the device for more only if the dynamic part alone is that large.
+  const bool asks_for_more = launch.dynamic_shared_bytes >= kUsualSharedBytes;
   require_at_most("shared memory in bytes",
                   launch.static_shared_bytes + launch.dynamic_shared_bytes,
-                  launch.max_shared_bytes);
+                  asks_for_more ? launch.max_shared_bytes : kUsualSharedBytes);
 }
 
 void run_grid() {
