@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -17,6 +18,7 @@ from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.samples import SampleId
 from pytest_tvmir.core.targets import LLVM, Target
 from pytest_tvmir.ir import passes
+from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.passes import LeftOut
 from pytest_tvmir.ir.programs.base import Program
 
@@ -30,8 +32,12 @@ class Harness:
 
     @cached_property
     def judge(self) -> Judge:
-        probes_nonfinite = self.supervisor.settings.probe == "nonfinite"
-        return Judge(self.oracle, self.subject.precision, probes_nonfinite)
+        return Judge(self.oracle, self.subject.precision, self.dictionary, self.supervisor)
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        program = self.subject.program
+        return Dictionary(program, self.subject.frontend.program or program)
 
     def targets(self) -> list[Target]:
         if self.subject.case.kernels:
@@ -44,19 +50,26 @@ class Harness:
         return targets_for(program, [failure.target if failure.target and is_asked else LLVM])[0]
 
     def execute(
-        self, program: Program, target: Target, afterwards: Afterwards | None = None
+        self,
+        program: Program,
+        target: Target,
+        afterwards: Afterwards | None = None,
+        before: SampleId | None = None,
     ) -> Execution:
+        """Run all the samples, or only those that come before one of them."""
+        pairs = itertools.takewhile(lambda pair: pair[0] != before, self.inputs.arguments().items())
         program = self.oracle.observed(program)
-        return execute(program, target, self.inputs.arguments(), self.supervisor, afterwards)
+        return execute(program, target, dict(pairs), self.supervisor, afterwards, on_budget=True)
 
     def counterexamples(
         self, execution: Execution, expected: Mapping[SampleId, Outputs] | None = None
     ) -> Iterator[Counterexample]:
         samples, expected = self.inputs.samples, expected or self.inputs.expected
         for key, actual in execution.outputs.items():
-            if found := self.judge.counterexample(
+            found = self.judge.counterexample(
                 execution.target, key, samples[key], actual, expected[key]
-            ):
+            )
+            if found and self.inputs.is_valid(key):
                 yield found
 
     def without_outputs(self, failure: Failure, expected: Outputs) -> Counterexample:

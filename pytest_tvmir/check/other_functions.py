@@ -27,7 +27,7 @@ def verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -
 
     is_right = not status.failures and status.outputs
     if is_right and (opinion := subject.second_opinion(inputs, status.outputs or [])):
-        failures = [f for f in verified(opinion).failures if f.kind is not SourceError]
+        failures = list(filter(None, map(opinion.subject.counts, verified(opinion).failures)))
         status = _joined(subject, status, failures, {})
 
     ran, reasons = _functions_that_ran(subject), {}

@@ -37,6 +37,7 @@ from pytest_tvmir.tensors.comparison import as_array
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 _QUICK_SECONDS = 1.0  # An audit runs a slower module on its first inputs only.
+_MOST_UNSURE_SAMPLES = 8  # Finding that a mismatch proves nothing takes a build each time.
 
 _Results = list[tuple[Execution, Counterexample | None]]
 
@@ -106,7 +107,14 @@ class _Verification:
             outputs=outputs and list(map(as_array, self._oracle.own_outputs(outputs))),
         )
         # An oracle's own fault is the same on every target, and is given once.
-        if found := list({f.failure: f for _, f in results if f}.values()):
+        found = list({f.failure: f for _, f in results if f}.values())
+        # A race shows in the values only by chance, so it is looked for whatever they are.
+        if all(each.failure.is_in_values for each in found):
+            ran_on = [e.target for e, _ in results if e.outputs]
+            if race := subject.race(inputs, ran_on):
+                return status_of(subject.case, [race], replace(runs, matched=()))
+        if found:
+            inputs.keep({each.failure.sample for each in found}.__contains__)
             first = self._diagnosis.after_the_runs(found[0].but(right_on=runs.matched))
             others = (replace(other.failure, right_on=runs.matched) for other in found[1:])
             return status_of(subject.case, [first, *others], runs)
@@ -125,7 +133,8 @@ class _Verification:
         # After passes that narrow the floats, large inputs would only show what that costs.
         if subject.precision.narrowed_to is None and not is_too_slow:
             has_kernels = bool(subject.case.kernels) or is_for_a_gpu(subject.program.module)
-            add_generated_samples(self._inputs, subject.printed, has_kernels)
+            dictionary = self._harness.dictionary
+            add_generated_samples(self._inputs, subject.printed, dictionary, has_kernels)
 
     def _run_targets(self) -> _Results:
         return list(map(self._run, self._harness.targets()))
@@ -138,10 +147,13 @@ class _Verification:
                 prober.search(run)
 
         execution = harness.execute(subject.program, target, probe)
+        if execution.failure and not self._inputs.is_valid(execution.failure.sample):
+            self._inputs.keep(self._inputs.is_valid)
+            execution = harness.execute(subject.program, target, probe)
         if prober and (probed := prober.counterexample(execution.failure)):
             found = self._first_that_counts([probed])
         elif execution.failure:
-            found = self._of_an_error(execution.failure)
+            found = self._before_an_error(execution) or self._of_an_error(execution.failure)
         else:
             found = self._first_that_counts(harness.counterexamples(execution))
         return execution, self._described(found) if found else None
@@ -160,6 +172,16 @@ class _Verification:
             harness.supervisor,
         )
 
+    def _before_an_error(self, execution: Execution) -> Counterexample | None:
+        """An error on a generated sample must not hide a mismatch on an earlier one."""
+        harness, error = self._harness, execution.failure
+        if not error or error.sample.origin is not Origin.MADE or harness.supervisor.is_overdue:
+            return None
+        if self._subject.case.is_expected(error):
+            return None
+        earlier = harness.execute(self._subject.program, execution.target, before=error.sample)
+        return self._first_that_counts(harness.counterexamples(earlier))
+
     def _of_an_error(self, failure: Failure) -> Counterexample:
         found = self._harness.without_outputs(failure, self._inputs.expected[failure.sample])
         # An importer that calls a function which TVM lacks is at fault. A test's IR is not.
@@ -170,6 +192,7 @@ class _Verification:
     def _first_that_counts(self, candidates: Iterable[Counterexample]) -> Counterexample | None:
         """A sample that the test did not give counts only if TVM is surely wrong."""
         remaining = filter(None, map(self._beyond_ties, candidates))
+        unsure = 0
         for found in remaining:
             origin = found.failure.sample.origin
             if origin is Origin.GIVEN and found.failure.kind is NumericsError:
@@ -182,6 +205,8 @@ class _Verification:
             is_unsure = found.failure.kind is SourceError or found.failure.is_blamed_on(Blame.DRIFT)
             if origin is Origin.GIVEN or not is_unsure:
                 return found
+            if (unsure := unsure + 1) >= _MOST_UNSURE_SAMPLES:
+                break
         return None
 
     def _beyond_ties(self, found: Counterexample) -> Counterexample | None:
@@ -195,7 +220,7 @@ class _Verification:
 
     def _described(self, found: Counterexample) -> Counterexample:
         failure = found.failure
-        found = found.but(caveat=self._subject.frontend.caveat_on(failure))
+        found = found.but(caveat=self._subject.frontend.caveat_on(failure) or failure.caveat)
         if failure.mismatch and failure.mismatch.wrong and not failure.is_from_probe:
             found = found.but(buffer=self._buffer_name(failure.mismatch.wrong[0][0]))
         if failure.sample.origin is not Origin.GIVEN:

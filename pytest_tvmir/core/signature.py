@@ -74,6 +74,21 @@ def leaves(parameters: Iterable[Parameter]) -> list[Parameter]:
     return [leaf for p in parameters for leaf in (leaves(p.fields) if p.kind == "tuple" else [p])]
 
 
+def symbol_values(parameters: Iterable[Parameter], arguments: Iterable[Any]) -> dict[Symbol, int]:
+    """Read off the symbols that stand alone as a size of some argument."""
+    known: dict[Symbol, int] = {}
+    for parameter, argument in zip(parameters, arguments, strict=False):
+        if parameter.kind == "tuple":
+            known |= symbol_values(parameter.fields, argument)
+        elif argument is not None and parameter.sizes:
+            given = (
+                [argument] if parameter.kind == "scalar" else getattr(argument, "shape", argument)
+            )
+            pairs = zip(parameter.sizes, given, strict=False)
+            known |= {size: value for size, value in pairs if isinstance(size, Symbol)}
+    return known
+
+
 def described(parameter: Parameter) -> str:
     if parameter.kind == "tuple":
         return f"({', '.join(map(described, parameter.fields))})"

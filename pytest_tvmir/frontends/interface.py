@@ -130,6 +130,26 @@ class Frontend(ABC):
         """As `run`, with the model widened as the inputs are. It may raise."""
         return self.run(*inputs, **keywords)
 
+    @property
+    def other_framework(self) -> str | None:
+        """What messages call a second implementation, which is asked after a mismatch."""
+        return None
+
+    def run_in_other_framework(self, /, *inputs: Any, **keywords: Any) -> Any:
+        """Do as `run` does, on `other_framework`. It may raise."""
+        raise NotImplementedError
+
+    def run_with_undefined_casts(self, result: int, sample: Sample) -> Any:
+        """Do as `run` does, with `result` for each float that is cast to too small an integer.
+
+        It gives None if there is no such cast, and it may raise.
+        """
+        return None
+
+    def unrounded(self, sample: Sample) -> Sequence[Array] | None:
+        """Give the outputs of a quantized model as they would be if no op rounded its result."""
+        return None
+
     def why_unspecified(self) -> Reason | None:
         """Before `capture`: whether the result is random, or memory that nothing has written."""
         return None

@@ -25,6 +25,8 @@ _TOLERANCES = {
     "complex128": (1e-7, 1e-9),
     "complex64": (1e-4, 1e-5),
 }
+FULL_FLOAT64_RTOL = 1e-11
+"""This is for a float64 result that may have been through float32, which the usual one hides."""
 _EIGHT_BIT_TOLERANCE = (0.125, 2e-3)
 # At its own scale, an output may differ by this share of its largest value.
 _OWN_SCALE = {"float64": 1e-6, "float32": 2e-3, "float16": 2e-2, "bfloat16": 0.1}
@@ -50,6 +52,20 @@ class Loose(np.ndarray[Any, Any]):
         return loosened, (np.asarray(self), self.slack)
 
 
+class Steps(np.ndarray[Any, Any]):
+    """Slack for a quantized value that may have been rounded the other way. `atol=0` ends it."""
+
+
+def as_steps(slack: Any) -> Steps:
+    return np.asarray(slack, "float64").view(Steps)
+
+
+def step_of(expected: Any) -> float:
+    """Give the step by which every element of an output may be off, or else 0."""
+    slack = slack_of(expected)
+    return float(slack) if isinstance(slack, Steps) and not slack.ndim and slack < np.inf else 0
+
+
 def loosened(expected: Any, slack: Any) -> Any:
     if not np.any(slack):
         return expected
@@ -60,6 +76,13 @@ def loosened(expected: Any, slack: Any) -> Any:
 
 def slack_of(expected: Any) -> Any:
     return expected.slack if isinstance(expected, Loose) else 0
+
+
+def _slack_under(tolerance: Tolerance, expected: Any) -> Any:
+    slack = slack_of(expected)
+    if not isinstance(slack, Steps):
+        return slack
+    return np.where(np.isinf(slack) | (tolerance.atol != 0), np.asarray(slack), 0)
 
 
 @dataclass(frozen=True)
@@ -176,6 +199,7 @@ def passing_atol(
         return compare(actual, expected, Tolerance(tolerance.rtol, atol)) is None
 
     atols = [float(f"{digit}e{exponent}") for exponent in range(-16, 39) for digit in (1, 2, 5)]
+    atols = [atol for atol in atols if atol >= max(map(step_of, expected), default=0)]
     place = bisect.bisect_left(atols, True, key=passes)
     return atols[place] if place < len(atols) else None
 
@@ -189,6 +213,13 @@ def weakness(
     if arrays and not judged:
         return "every value is random or unspecified, so only shapes and dtypes were compared"
     arrays = judged
+    for index, array in arrays.items():
+        step = step_of(expected[index]) * (tolerance.atol != 0)
+        if step and array.size > 1 and np.ptp(_widened(array)) <= 2 * step:
+            return (
+                f"output {index} varies by no more than it may be off, so a constant would pass; "
+                "choose inputs that move it, or pass atol=0"
+            )
     inexact = {i: a for i, a in arrays.items() if is_inexact(a.dtype)}
     if arrays and len(inexact) == len(arrays) and all(np.isnan(a).all() for a in inexact.values()):
         return "every output of the reference is NaN; choose inputs in the model's domain"
@@ -253,7 +284,7 @@ def _widened(array: Array) -> Array:
 
 def _wrong(actual: Any, expected: Any, tolerance: Tolerance) -> Array:
     got, wanted = np.asarray(as_array(actual)), np.asarray(as_array(expected))
-    wrong, slack = _beyond_tolerance(got, wanted, tolerance), slack_of(expected)
+    wrong, slack = _beyond_tolerance(got, wanted, tolerance), _slack_under(tolerance, expected)
     if not (np.any(slack) and wrong.any()):
         return wrong
     if is_inexact(got.dtype):
@@ -298,7 +329,7 @@ def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> dict[Asp
         rule = f"rtol {_short(rtol)}, atol {_short(float(f'{atol:.3g}'))}"
     else:
         rtol, atol, rule = 0.0, 1.0, f"{got.dtype.name} must match exactly"
-    if slack := largest_value(np.asarray(slack_of(expected))):
+    if slack := largest_value(np.asarray(_slack_under(tolerance, expected))):
         allowed = f"it may differ by {max(slack, tolerance.atol or 0):g}"
         rule = f"{rule}, plus {slack:.3g}" if is_inexact(got.dtype) else allowed
     worst, most = 0, -1.0

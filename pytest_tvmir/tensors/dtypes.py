@@ -26,3 +26,23 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
 def is_inexact(dtype: np.dtype[Any]) -> bool:
     # By name, because the dtypes that ml_dtypes adds are outside numpy's hierarchy.
     return "float" in dtype.name or "complex" in dtype.name
+
+
+def largest_of(dtype: np.dtype[Any]) -> Any:
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(dtype).max) if is_inexact(dtype) else int(np.iinfo(dtype).max)
+
+
+def epsilon_of(dtype: np.dtype[Any]) -> float:
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def limits_of(name: str) -> list[Any]:
+    """Give the magnitudes past which a dtype loses values: by overflow, or by lack of digits."""
+    dtype = numpy_dtype(name) if name else None
+    if dtype is None or dtype.kind in "bc" or not (is_inexact(dtype) or dtype.kind in "iu"):
+        return []
+    return [largest_of(dtype), *([int(2 / epsilon_of(dtype))] if is_inexact(dtype) else [])]

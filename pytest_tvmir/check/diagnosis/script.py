@@ -74,6 +74,8 @@ for got, wanted{amount} in zip(actual, expected{amounts}):
 _SLACK = """
     is_near = (abs(got - wanted) <= amount * 1.001) | np.isinf(amount)
     got = np.where(is_near, wanted, got)"""
+_UNJUDGED = """
+    got = np.where(np.isinf(amount), wanted, got)"""
 
 
 def write(start: ScriptStart, failure: Failure, tolerance: Tolerance) -> Script:
@@ -117,7 +119,7 @@ def _comparison(start: ScriptStart, tolerance: Tolerance) -> str:
         amount=", amount" * start.has_slack,
         amounts=", slack" * start.has_slack,
         dtypes=" and got.dtype == wanted.dtype" if has_dtypes and start.keeps_dtypes else "",
-        slack=_SLACK if start.has_slack else "",
+        slack=(_SLACK if tolerance.atol != 0 else _UNJUDGED) if start.has_slack else "",
         rtol=rtol,
         atol=atol,
     )

@@ -100,6 +100,11 @@ class OpSearch:
             for replayed in replays:
                 if _is_wrong(replayed, tolerance, with_dtype):
                     return replayed
+        if found.tolerance.rtol == comparison.FULL_FLOAT64_RTOL:
+            wrong = (
+                r for r in replays if comparison.compare(r.actual, r.expected, found.tolerance)
+            )
+            return next(wrong, None)
         is_at_own_scale = found.tolerance.atol is not None and not comparison.compare(
             found.actual, found.expected, Tolerance(found.tolerance.rtol)
         )

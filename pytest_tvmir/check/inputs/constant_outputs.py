@@ -17,7 +17,7 @@ from pytest_tvmir.check.judging.oracle import Outputs
 from pytest_tvmir.core.samples import FIRST, Sample
 from pytest_tvmir.core.signature import InputUses
 from pytest_tvmir.frontends import values
-from pytest_tvmir.tensors.comparison import Array, differ_in_type
+from pytest_tvmir.tensors.comparison import Array, differ_in_type, step_of
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 _MOST_CANDIDATES, _AT_ONCE = 48, 8
@@ -54,14 +54,22 @@ def constant_outputs(samples: Sequence[Outputs]) -> dict[int, Any]:
         value = arrays[0].flat[0]
         # One number is no less telling than many, unless it is a flag or zero.
         is_telling = arrays[0].size == 1 and arrays[0].dtype.kind != "b" and value != 0
-        if not is_telling and all(
-            (array.flat[:_GLANCE] == value).all() and (array == value).all() for array in arrays
-        ):
+        if is_telling:
+            continue
+        if step_of(arrays[0]):
+            is_constant = not any(_varies(array, value) for array in arrays)
+        else:
+            is_constant = all(
+                (array.flat[:_GLANCE] == value).all() and (array == value).all() for array in arrays
+            )
+        if is_constant:
             found[index] = value
     return found
 
 
 def _varies(output: Array, value: Any) -> bool:
+    if step := step_of(output):  # A constant would be within a step of all the nearer values.
+        return bool((abs(np.asarray(output, "float64") - float(value)) > 2 * step).any())
     return bool((np.isfinite(output) & (output != value)).any())
 
 
@@ -84,6 +92,8 @@ def _candidates(given: Arrays, constants: Sequence[float]) -> Iterator[Arrays]:
         if array.size >= other.size > 0 and array.dtype == other.dtype:
             for equal in (_half(array, other), np.resize(other, array.shape)):
                 yield edges.with_one(given, place, equal)
+    if any(map(_may_be_quantized, given)):
+        yield [_with_one_peak(array) if _may_be_quantized(array) else array for array in given]
     changes: list[Callable[[Array], Any]] = [np.zeros_like, np.ones_like]
     changes += [lambda a: a * -1.0, lambda a: a * float(_LARGE), lambda a: a / _LARGE]
     for number in edges.usable_constants(constants):
@@ -102,3 +112,14 @@ def _half(array: Array, source: Any) -> Array:
     mixed = array.copy()
     mixed.flat[::2] = np.resize(np.asarray(source), array.size)[::2].astype(array.dtype)
     return mixed
+
+
+def _may_be_quantized(array: Array) -> bool:
+    return array.dtype.kind in "iu" and array.itemsize <= 2
+
+
+def _with_one_peak(array: Array) -> Array:
+    """This moves an output that shares a total among many elements, as a softmax does."""
+    peaked = np.full_like(array, np.iinfo(array.dtype).min)
+    peaked.flat[array.size // 2 : array.size // 2 + 1] = np.iinfo(array.dtype).max
+    return peaked

@@ -1,64 +1,224 @@
-"""Add the samples that every check runs, beyond those that its test gave."""
+"""Add the samples that every check runs, beyond those that its test gave.
+
+Made inputs are varied in their scale, their sizes and their values. A test's own inputs are varied
+only in their sizes, since its model may need values such as it chose.
+"""
 
 from __future__ import annotations
 
-import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from pytest_tvmir.check.inputs import numbers, sizes
 from pytest_tvmir.check.inputs.constant_outputs import constant_outputs, varying_samples
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.inputs.search import accepted
+from pytest_tvmir.check.running.budget import elements_in
 from pytest_tvmir.core.samples import FIRST, Sample
-from pytest_tvmir.core.signature import InputUses, Parameter
+from pytest_tvmir.core.signature import InputUses, Parameter, leaves
+from pytest_tvmir.frontends import values
+from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.input_uses import input_uses
+from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.tir import with_outputs
 from pytest_tvmir.ir.text import NormalForm
+from pytest_tvmir.tensors import further_inputs
+from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
 from pytest_tvmir.tensors.dtypes import is_inexact
-from pytest_tvmir.tensors.further_inputs import further_samples, junk
+from pytest_tvmir.tensors.further_inputs import Fill, Lengths, Resizer
+
+# Each has the scales of floats, the largest integer, the sign of a tie, and the growth of sizes.
+_SCALES = (((8,), 9, 1, 10), ((1 / 32, 32), 100, -1, 15), ((1, 512), 1000, 1, 3))
+_MOST_SIZES = 64
+_MOST_ELEMENTS, _MOST_ELEMENTS_IN_ALL = 2**20, 2**23
 
 
-def add_generated_samples(inputs: Inputs, printed: NormalForm, is_for_a_gpu: bool) -> None:
-    oracle, frontend, first = inputs.oracle, inputs.frontend, inputs.samples[FIRST]
-    program = frontend.program
-    if program is None or not oracle.takes_any_inputs:
+def add_generated_samples(
+    inputs: Inputs, printed: NormalForm, dictionary: Dictionary, is_for_a_gpu: bool
+) -> None:
+    oracle, frontend = inputs.oracle, inputs.frontend
+    if frontend.program is None or not oracle.takes_any_inputs:
         return
-    parameters, candidates = frontend.parameters() or [], list[Sample]()
+    maker = _Maker(inputs, frontend.program, dictionary, is_for_a_gpu)
+    found = list(accepted(maker.candidates(), oracle, at_once=None, on_budget=True))
+    # A callable that returns what it has stored is a fixed value too.
+    first, exactly = inputs.expected[FIRST], Tolerance(0, 0)
+    is_fixed = maker.resizes_given and not any(compare(e, first, exactly) for _, e in found)
+    for sample, expected in [] if is_fixed else found:
+        inputs.add(sample, expected)
 
-    @functools.cache
-    def uses() -> InputUses:
-        found = input_uses(program.module, program.variables())
-        bound = {place for place, parameter in enumerate(parameters) if parameter.value is not None}
+    if constant := constant_outputs(list(map(oracle.own_outputs, inputs.expected.values()))):
+        constants = [*frontend.constants(), *filter(math.isfinite, printed.numbers)]
+        for sample, expected in list(varying_samples(inputs, constant, maker.uses, constants)):
+            inputs.add(sample, expected)
+
+
+class _Maker:
+    def __init__(
+        self, inputs: Inputs, program: Program, dictionary: Dictionary, is_for_a_gpu: bool
+    ) -> None:
+        self._inputs, self._frontend, self._first = inputs, inputs.frontend, inputs.samples[FIRST]
+        self._program, self._dictionary, self._is_for_a_gpu = program, dictionary, is_for_a_gpu
+        self._parameters = self._frontend.parameters() or []
+        self.resizes_given = not inputs.are_made and _has_dynamic_tensors(program.parameters())
+
+    @cached_property
+    def uses(self) -> InputUses:
+        found = input_uses(self._program.module, self._program.variables())
+        bound = {place for place, p in enumerate(self._parameters) if p.value is not None}
         return replace(
             found,
             narrow_integers=found.narrow_integers | bound,
             narrow_floats=found.narrow_floats | bound,
         )
 
-    if inputs.are_made and parameters:
-        candidates += further_samples(
-            parameters, first, uses(), program.size_bounds(), oracle.is_compiled, is_for_a_gpu
+    def candidates(self) -> Iterator[Sample]:
+        if self._inputs.are_made and self._parameters:
+            yield from self._at_each_scale()
+            yield from self._within_memory(self._with_telling_values(), self._at_other_sizes())
+            return
+        if self._inputs.oracle.is_compiled and any(p.is_optional for p in self._parameters):
+            yield self._with_junk()
+        if self.resizes_given:
+            yield from self._within_memory(self._at_other_sizes())
+
+    @cached_property
+    def _arguments(self) -> Sequence[Any]:
+        return self._first.args if self._inputs.are_made else self._frontend.arguments(self._first)
+
+    @cached_property
+    def _resizer(self) -> Resizer:
+        # An option of the importer may have fixed a size that the model leaves open.
+        parameters = self._parameters if self._inputs.are_made else self._program.parameters()
+        return Resizer(parameters, self._arguments, self._program.size_bounds())
+
+    def _at_each_scale(self) -> Iterator[Sample]:
+        for seed, (floats, integers, sign, growth) in enumerate(_SCALES, 1):
+            # A compiled oracle runs in a child, and so can reject a division by zero.
+            is_bold = self._inputs.oracle.is_compiled and seed > 1
+            uses = replace(self.uses, parts_of_divisors=frozenset()) if is_bold else self.uses
+            fill = further_inputs.at_scale(floats, integers, sign, seed)
+            yield self._sample(self._grown(growth), further_inputs.respecting(uses, fill, seed))
+
+    def _with_telling_values(self) -> Iterator[Sample]:
+        lengths, constants = self._grown(_SCALES[0][-1]), list(self._frontend.constants())
+        arrays = [array for array in _flat(self._arguments) if isinstance(array, np.ndarray)]
+        pools = {a.dtype: numbers.pools_for(a.dtype, self._dictionary, constants) for a in arrays}
+        longest = max((array.size for array in arrays), default=0)
+        for seed, row in enumerate(itertools.zip_longest(*pools.values()) if longest else ()):
+            chosen = {d: pool for d, pool in zip(pools, row, strict=True) if pool is not None}
+            for start in range(0, max(map(len, chosen.values())), longest):
+                fill = numbers.holding(chosen, start, _modest(seed), seed)
+                yield self._sample(lengths, further_inputs.respecting(self.uses, fill, seed))
+
+    def _at_other_sizes(self) -> Iterator[Sample]:
+        """The small ones come first, since the time of each foretells that of the next."""
+        resizer, ranges = self._resizer, self._ranges()
+        if not ranges:
+            return
+        are_made = self._inputs.are_made
+        keeps_order = self.uses.has_unchecked_sizes
+        most = max(_MOST_ELEMENTS, 2 * elements_in(self._arguments))
+        wanted = sizes.sizes_to_try(self._dictionary, ranges, self._is_for_a_gpu)
+        choices = (
+            lengths
+            for size in sizes.with_steps_between([size for size in wanted if size <= most])
+            for lengths in sizes.lengths_with(size, ranges, keeps_order)
+            if resizer.elements(lengths) <= most
         )
-    elif oracle.is_compiled and any(parameter.is_optional for parameter in parameters):
-        candidates.append(_with_junk(parameters, frontend.arguments(first), uses()))
-    for sample, expected in accepted(candidates, oracle, at_once=None):
-        inputs.add(sample, expected)
+        for seed, lengths in enumerate(
+            sorted(itertools.islice(choices, _MOST_SIZES), key=resizer.elements)
+        ):
+            if are_made:
+                fill = further_inputs.respecting(self.uses, _modest(seed), seed)
+            else:
+                fill = further_inputs.redrawn(self.uses, seed)
+            yield self._sample(lengths, fill)
 
-    if constant := constant_outputs(list(map(oracle.own_outputs, inputs.expected.values()))):
-        numbers = [*frontend.constants(), *filter(math.isfinite, printed.numbers)]
-        for sample, expected in list(varying_samples(inputs, constant, uses(), numbers)):
-            inputs.add(sample, expected)
+    def _ranges(self) -> sizes.Ranges:
+        """No size shrinks past an index that the inputs hold."""
+        uses = self.uses
+        indices = (
+            array
+            for place in uses.narrow_integers & set(range(len(self._arguments)))
+            for array in map(np.asarray, _flat([self._arguments[place]]))
+            if array.dtype.kind in "iu" and array.size
+        )
+        needed = max((max(int(a.max()) + 1, -int(a.min())) for a in indices), default=0)
+        ranges = self._resizer.ranges.items()
+        return {old: (max(low, min(old, needed)), high) for old, (low, high) in ranges}
+
+    def _grown(self, growth: int) -> Lengths:
+        ranges = self._resizer.ranges.items()
+        lengths = {old: int(min(old + growth, high)) for old, (_, high) in ranges}
+        return lengths if self._resizer.elements(lengths) <= _MOST_ELEMENTS else {}
+
+    def _within_memory(self, *sources: Iterable[Sample]) -> Iterator[Sample]:
+        """Leave out a sample for which a tensor inside the program is huge, or becomes empty."""
+        first = self._dictionary.varying_shapes(self._frontend.arguments(self._first))
+        most = max([_MOST_ELEMENTS, *(2 * math.prod(shape) for shape in first)])
+        for samples in sources:
+            total = 0
+            for sample in samples:
+                arguments = self._frontend.arguments(sample)
+                shapes = self._dictionary.varying_shapes(arguments)
+                largest = max(map(math.prod, shapes), default=0)
+                is_emptied = any(min(a) <= 0 < min(b) for a, b in zip(shapes, first, strict=True))
+                if largest <= most and not is_emptied:
+                    if total > _MOST_ELEMENTS_IN_ALL:
+                        break
+                    total += max(largest, elements_in(arguments))
+                    yield sample
+
+    def _sample(self, lengths: Lengths, fill: Fill) -> Sample:
+        arguments = self._resizer.arguments(lengths, fill)
+        if self._inputs.are_made:
+            return Sample(arguments)
+        # A frontend may pass the inputs in another order, so each is found by its content.
+        unused = list(zip(_flat(self._arguments), _flat(arguments), strict=True))
+
+        def new(array: Array) -> Array:
+            places = (n for n, (old, _) in enumerate(unused) if _are_identical(old, array))
+            return array if (place := next(places, None)) is None else unused.pop(place)[1]
+
+        return values.with_arrays(self._first, list(map(new, values.arrays_in(self._first))))
+
+    def _with_junk(self) -> Sample:
+        """Output buffers that start as zeros would hide a lost initialisation."""
+        filled = with_outputs(self._parameters, self._arguments)
+        for position, parameter in enumerate(self._parameters):
+            array = filled[position]
+            if parameter.is_optional and not self.uses.restricts(position, is_inexact(array.dtype)):
+                filled[position] = further_inputs.junk(parameter, array.shape, seed=position)
+        return Sample(tuple(filled))
 
 
-def _with_junk(
-    parameters: Sequence[Parameter], arguments: Sequence[Any], uses: InputUses
-) -> Sample:
-    """Output buffers that start as zeros would hide a lost initialisation."""
-    filled = with_outputs(parameters, arguments)
-    for position, parameter in enumerate(parameters):
-        array = filled[position]
-        if parameter.is_optional and not uses.restricts(position, is_inexact(array.dtype)):
-            filled[position] = junk(parameter, array.shape, seed=position)
-    return Sample(tuple(filled))
+def _has_dynamic_tensors(parameters: Sequence[Parameter]) -> bool:
+    """A scalar or a shape beside them may have to fit their sizes, in a way that no type says."""
+    found = leaves(parameters)
+    varies = any(not isinstance(size, int) for leaf in found for size in leaf.sizes or ())
+    is_free = (leaf.kind == "tensor" or "float" in str(leaf.dtype) for leaf in found)
+    return varies and all(is_free)
+
+
+def _modest(seed: int) -> Fill:
+    return further_inputs.at_scale((2,), 9, 1, seed)
+
+
+def _flat(arguments: Iterable[Any]) -> Iterator[Any]:
+    for argument in arguments:
+        if isinstance(argument, list | tuple):
+            yield from _flat(argument)
+        elif argument is not None:
+            yield argument
+
+
+def _are_identical(first: Any, second: Array) -> bool:
+    has_its_type = np.shape(first) == second.shape and getattr(first, "dtype", None) == second.dtype
+    return has_its_type and first.tobytes() == second.tobytes()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -54,8 +55,18 @@ class Inputs:
         return {key: self.frontend.arguments(sample) for key, sample in self.samples.items()}
 
     def add(self, sample: Sample, expected: Outputs) -> None:
-        key = SampleId(Origin.MADE, len(self.samples))
+        key = SampleId(Origin.MADE, max(key.number for key in self.samples) + 1)
         self.samples[key], self.expected[key] = sample, expected
+
+    def keep(self, is_wanted: Callable[[SampleId], bool]) -> None:
+        """Forget the other generated samples."""
+        for key in [k for k in self.samples if k.origin is Origin.MADE and not is_wanted(k)]:
+            del self.samples[key], self.expected[key]
+
+    def is_valid(self, key: SampleId) -> bool:
+        """Say whether what TVM was given stands for the model on a generated sample."""
+        is_made = key.origin is Origin.MADE
+        return not is_made or self.frontend.was_captured_for(self.samples[key], self.expected[key])
 
     @cached_property
     def _made_before_conversion(self) -> list[Sample] | None:

@@ -1,6 +1,6 @@
 """The one loop that tries candidate inputs on the oracle.
 
-The candidates come from three sources. generated.py makes them from the signature,
+The candidates come from three sources. generated.py makes them from the program,
 constant_outputs.py tries to vary an output that is constant, and probes.py takes edge values.
 """
 
@@ -14,7 +14,7 @@ from pytest_tvmir.core.samples import Sample
 
 
 def accepted(
-    candidates: Iterable[Sample], oracle: Oracle, at_once: int | None = 1
+    candidates: Iterable[Sample], oracle: Oracle, at_once: int | None = 1, on_budget: bool = False
 ) -> Iterator[tuple[Sample, Outputs]]:
     """Yield the candidates that the oracle takes, each with its expected outputs.
 
@@ -22,6 +22,6 @@ def accepted(
     """
     remaining = iter(candidates)
     while batch := list(itertools.islice(remaining, at_once)):
-        for sample, outputs in zip(batch, oracle.try_outputs(batch), strict=True):
+        for sample, outputs in zip(batch, oracle.try_outputs(batch, on_budget), strict=True):
             if outputs is not None:
                 yield sample, outputs

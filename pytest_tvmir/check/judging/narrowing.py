@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +13,13 @@ from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.core.failure import Blame, Culprit
 from pytest_tvmir.ir.walking import dtypes_in
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, largest_value, passing_atol
-from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
+from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact, numpy_dtype
 
 _LOOSEST_SHARE = 0.02  # Of an output's largest value, so that a small one is still judged.
 _DRIFT = 4
+_CHANGES_DTYPES = re.compile(
+    r"precision|quantiz|d(ata)?_?type|(float|[bf]p?f?)(4|8|16|32)|UpdateParam", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,18 @@ class Precision:
     casts_outputs: bool = False
     """Whether they changed the dtypes of inputs, which those of the outputs may follow."""
     adds_casts: bool = False
+    is_meant: bool = False
+    """Whether it is the job of one of them to change dtypes."""
+
+
+def is_meant_to_narrow(names: Collection[str]) -> bool:
+    return any(map(_CHANGES_DTYPES.search, names))
 
 
 def narrowest(before: Any, after: Any, names: Collection[str]) -> np.dtype[Any] | None:
-    import ml_dtypes
-
     def floats(module: Any) -> dict[np.dtype[Any], float]:
         dtypes = (numpy_dtype(name) for name in dtypes_in(module) if "float" in name)
-        return {dtype: float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes if dtype}
+        return {dtype: epsilon_of(dtype) for dtype in dtypes if dtype}
 
     old, new = floats(before), floats(after)
     finest = min(old.values(), default=np.inf)

@@ -44,8 +44,13 @@ class Oracle(ABC):
         """Raise SourceError if it cannot run one of the samples."""
 
     @abstractmethod
-    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
-        """Give None for each sample that it rejects. This is for inputs that no test gave."""
+    def try_outputs(
+        self, samples: Sequence[Sample], on_budget: bool = False
+    ) -> list[Outputs | None]:
+        """Give None for each sample that it rejects. This is for inputs that no test gave.
+
+        With `on_budget`, it also rejects those that would take too long.
+        """
 
     @abstractmethod
     def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
@@ -53,6 +58,10 @@ class Oracle(ABC):
 
     def in_float64(self, sample: Sample) -> Outputs | None:
         """Give the outputs with all floats widened, if that can be done."""
+        return None
+
+    def second_opinion(self, sample: Sample) -> tuple[str, Outputs] | None:
+        """Give the name and the outputs of another implementation, if there is one that runs."""
         return None
 
     def excuse(self, failure: Failure, sample: Sample) -> Failure | None:

@@ -99,7 +99,9 @@ class Differences(Oracle):
         """The inputs stand in for their gradients, whose shapes and dtypes they have."""
         return {FIRST: [*self._outputs, *(self._inputs[array] for array in self._arrays)]}
 
-    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
+    def try_outputs(
+        self, samples: Sequence[Sample], on_budget: bool = False
+    ) -> list[Outputs | None]:
         return [None] * len(samples)
 
     def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.judging.rounding import widened
+from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failure, Stage, failure_of
 from pytest_tvmir.core.foreign_errors import failing_as
@@ -35,11 +36,18 @@ class Function(Oracle):
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         return {key: self._run(self._function, sample) for key, sample in samples.items()}
 
-    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
-        return [self._try(self._function, sample) for sample in samples]
+    def try_outputs(
+        self, samples: Sequence[Sample], on_budget: bool = False
+    ) -> list[Outputs | None]:
+        places: Iterable[int] = range(len(samples))
+        if on_budget:
+            places = affordable(places, lambda place: values.arrays_in(samples[place]))
+        outputs = {place: self._try(self._function, samples[place]) for place in places}
+        return list(map(outputs.get, range(len(samples))))
 
     def in_float64(self, sample: Sample) -> Outputs | None:
-        return self._try(self._function_in_float64, widened(sample))
+        can_answer = self.takes_any_inputs
+        return self._try(self._function_in_float64, widened(sample)) if can_answer else None
 
     def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
         for _ in range(_RERUNS):
@@ -75,6 +83,11 @@ class Framework(Function):
         self.name, self._trouble = frontend.framework, f"{frontend.framework} cannot run the model"
         self._function_in_float64 = frontend.run_in_float64
         self._may_reuse_its_arrays = False
+
+    def second_opinion(self, sample: Sample) -> tuple[str, Outputs] | None:
+        name = self.frontend.other_framework
+        outputs = self._try(self.frontend.run_in_other_framework, sample) if name else None
+        return (name, outputs) if name and outputs else None
 
 
 class Values(Function):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.build_passes import follow_the_build
 from pytest_tvmir.check.running.execution import Execution, execute
 from pytest_tvmir.check.running.limits import limit_behind
@@ -25,6 +26,7 @@ from pytest_tvmir.tensors.comparison import compare
 
 _MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput", "TransformLayout", "UnsafeSetDType"}
 _OTHER_JUNK = 0x3C
+_MOST_BUILDS = 6
 _AUDITS_SHARE_OF_THE_TIME = 1 / 8  # The module after, and the diagnosis, need the rest.
 _CANNOT_RUN = "the module before the passes cannot run, which is the input's fault"
 _MEND_IT = 'Mend the module or its inputs, or pass unverified="reason".'
@@ -62,15 +64,21 @@ class ModuleBefore(Oracle):
             raise self._why_it_fails(samples, execution.failure)
         return dict(execution.outputs)
 
-    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
+    def try_outputs(
+        self, samples: Sequence[Sample], on_budget: bool = False
+    ) -> list[Outputs | None]:
         """Use one build, and one more after each sample that fails."""
         numbered = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
-        left = {key: sample for key, sample in numbered.items() if not self._undefined(sample)}
-        execution = Execution(LLVM)
+        keys = affordable(numbered, lambda key: ()) if on_budget else numbered
+        left = {key: numbered[key] for key in keys if not self._undefined(numbered[key])}
+        execution, builds = Execution(LLVM), 0
         while left:
-            execution = self._execute(left)
+            execution, builds = self._execute(left, on_budget=on_budget), builds + 1
             if execution.failure is None or left.pop(execution.failure.sample, None) is None:
                 break
+            if on_budget and builds >= _MOST_BUILDS:
+                last = execution.failure.sample.number
+                left = {key: sample for key, sample in left.items() if key.number < last}
         return [execution.outputs.get(key) for key in numbered]
 
     def rebuilt(self, samples: Mapping[SampleId, Sample]) -> Mapping[SampleId, Outputs]:
@@ -135,12 +143,18 @@ class ModuleBefore(Oracle):
         )
 
     def _execute(
-        self, samples: Mapping[SampleId, Sample], without: LeftOut | None = None, junk: int = JUNK
+        self,
+        samples: Mapping[SampleId, Sample],
+        without: LeftOut | None = None,
+        junk: int = JUNK,
+        on_budget: bool = False,
     ) -> Execution:
         arguments = {key: self.frontend.arguments(sample) for key, sample in samples.items()}
         program, started = self.observed(self._program), time.monotonic()
         (target,) = targets_for(program, [LLVM])
         with passes.context_without(without or self.left_out.__contains__):
-            execution = execute(program, target, arguments, self._supervisor, junk=junk)
+            execution = execute(
+                program, target, arguments, self._supervisor, junk=junk, on_budget=on_budget
+            )
         self.elapsed_seconds += time.monotonic() - started
         return execution

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_tvmir.check.running import in_worker
+from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.emulation import doing
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.core.errors import (
@@ -20,7 +21,7 @@ from pytest_tvmir.core.errors import (
 )
 from pytest_tvmir.core.failure import Failed, Failure, Stage, Step, failure_of
 from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.samples import FIRST, SampleId
+from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
@@ -50,8 +51,10 @@ def execute(
     supervisor: Supervisor,
     afterwards: Afterwards | None = None,
     junk: int = JUNK,
+    on_budget: bool = False,
 ) -> Execution:
-    job = _Job(program, target, arguments, supervisor, afterwards, junk)
+    """With `on_budget`, generated samples that would take too long are left out."""
+    job = _Job(program, target, arguments, supervisor, afterwards, junk, on_budget)
     try:
         with cuda_toolkit.headers_for(target):
             if supervisor.needs_worker(target):
@@ -75,6 +78,7 @@ class _Job:
     supervisor: Supervisor
     afterwards: Afterwards | None
     junk: int
+    on_budget: bool
 
     def in_one_process(self) -> Execution:
         target = self.target
@@ -139,7 +143,14 @@ class _Job:
 
     def _run_samples(self, run: Run) -> Execution:
         def work() -> Execution:
-            outputs = {key: run(key, values) for key, values in self.arguments.items()}
+            arguments = self.arguments
+            optional = [key for key in arguments if self.on_budget and key.origin is Origin.MADE]
+            outputs = {key: run(key, arguments[key]) for key in arguments if key not in optional}
+            outputs |= {
+                key: run(key, arguments[key]) for key in affordable(optional, arguments.get)
+            }
+            if len(outputs) < len(arguments):
+                self.supervisor.note("some slow programs ran out of time for all generated inputs")
             execution = Execution(self.target, outputs)
             if self.afterwards:
                 self.afterwards(run, execution)

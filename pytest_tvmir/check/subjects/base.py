@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.narrowing import Precision
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.check.subjects.caches import wrong_cache
 from pytest_tvmir.check.subjects.history import History
-from pytest_tvmir.core.failure import Failure
+from pytest_tvmir.core.errors import ExecutionError, SourceError
+from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends.graph import Diagnosable
 from pytest_tvmir.frontends.interface import Frontend
@@ -77,13 +81,33 @@ class Subject(ABC):
         """Name the passes that a build may leave out if it fails with them."""
         return ()
 
+    def race(self, inputs: Inputs, ran_on: Sequence[Target]) -> Failure | None:
+        """Look for iterations of a parallel loop that depend on one another."""
+        target = next((target for target in ran_on if target.kind == "llvm"), None)
+        if target is None or "parallel" not in self.printed.text:
+            return None
+        arguments = inputs.arguments()
+        is_sized = self.program.function_kind == "PrimFunc"
+        for key in affordable(arguments if is_sized else [FIRST], arguments.get):
+            if cause := self.program.race(arguments[key]):
+                failure = Failure(ExecutionError, Stage.RUN, "", target, key, cause)
+                return self._blamed_for_a_race(failure, arguments[key])
+        return None
+
+    def _blamed_for_a_race(self, failure: Failure, arguments: Sequence[Any]) -> Failure | None:
+        return failure
+
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
         """Look for a fault that leaves all outputs right."""
-        return None
+        return wrong_cache(self.program, inputs, matched, self.supervisor)
 
     def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:
         """Give the same function with another oracle, if that sees what the first cannot."""
         return None
+
+    def counts(self, failure: Failure) -> Failure | None:
+        """Give a failure as it counts for the subject that this is a second opinion on."""
+        return None if failure.kind is SourceError else failure
 
     def other_functions(self) -> Sequence[str]:
         """Name the other public functions that should run, or else be marked as not run."""

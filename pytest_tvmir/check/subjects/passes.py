@@ -8,17 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.check.inputs.samples import Inputs
-from pytest_tvmir.check.judging.narrowing import Precision, narrowest
+from pytest_tvmir.check.judging.narrowing import Precision, is_meant_to_narrow, narrowest
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.oracles import differences
 from pytest_tvmir.check.oracles.function import python_oracle
 from pytest_tvmir.check.oracles.module_before import ModuleBefore
+from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.execution import require_well_formed
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.base import Companion, Subject, Text
 from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.check.subjects.pairing import narrowed_for
 from pytest_tvmir.check.subjects.steps import Applied
+from pytest_tvmir.check.subjects.widened import Widened
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import (
     ConversionError,
@@ -115,12 +117,22 @@ class PassResult(Subject):
         self.precision = Precision(
             narrowest(history.before.module, history.after, history.under_test),
             casts_outputs=any(a.dtype != b.dtype for a, b in calling.pairs()) if calling else False,
+            is_meant=is_meant_to_narrow(history.under_test),
             adds_casts=any(new_ops.count(op) > old_ops.count(op) for op in _CASTS),
         )
         self._is_prepared = True
 
     def passes_not_to_repeat(self) -> Collection[str]:
         return self.history.under_test if self.history.is_lowering_tir else ()
+
+    def _blamed_for_a_race(self, failure: Failure, arguments: Sequence[Any]) -> Failure | None:
+        """A race that the module had before is not the passes' doing."""
+        before = self._before
+        if before.module is not self.history.after and before.race(arguments):
+            return None
+        stages = ((step.label, before.transformed(step.after)) for step in self.history.changes)
+        label = next((label for label, s in stages if s.has_entry() and s.race(arguments)), None)
+        return replace(failure, culprit=Culprit(Blame.PASS, label)) if label else failure
 
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
         """On the CPU, an access outside an argument may leave every value right."""
@@ -130,20 +142,25 @@ class PassResult(Subject):
             stage = before.transformed(applied.after)
             return stage.overrun_argument(arguments) if stage.has_entry() else None
 
-        for key, arguments in inputs.arguments().items() if LLVM in matched and changes else ():
+        samples = inputs.arguments() if LLVM in matched and changes else {}
+        for key, arguments in affordable(samples.items(), lambda pair: ()):
             if (name := overrun(changes[-1], arguments)) and not before.why_undefined(arguments):
                 label = next(applied.label for applied in changes if overrun(applied, arguments))
                 cause = f"the module after the passes goes outside the buffer {name}"
                 culprit = Culprit(Blame.PASS, label)
                 return Failure(ExecutionError, Stage.RUN, "", LLVM, key, cause, culprit=culprit)
-        return None
+        return super().hidden_fault(inputs, matched) if self.precision.narrowed_to is None else None
 
     def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:
         """`reference=` says nothing of what a PrimFunc reads from its outputs, or writes elsewhere.
 
-        The module before does, if it agrees with the reference.
+        The module before does, if it agrees with the reference. After passes that narrow the
+        floats, the second opinion is on the module with its floats widened again.
         """
         is_new = self._before.module is self.history.after
+        if (narrow := self.precision.narrowed_to) is not None and not is_new:
+            widened = Widened.of(self, narrow.name)
+            return Companion(widened, Inputs(inputs.oracle)) if widened else None
         if self.case.reference is None or is_new or not self.program.buffer_names():
             return None
         first = inputs.samples[FIRST]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import sys
 import traceback
@@ -22,6 +23,7 @@ from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import signatures, torch_reference, values
 from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
+from pytest_tvmir.frontends.nn.appends import with_appended_entries
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.nn.weights import bound, portable_weights
 from pytest_tvmir.ir import releases
@@ -115,7 +117,11 @@ class Nn(Frontend):
             raise attempt.error
         if fixed and (attempt.error or branches):
             module, self._method = self._export(fixed), fixed
-        return relax_program(module, self._function, self._weights)
+        program = relax_program(module, self._function, self._weights)
+        if isinstance(program, EffectsProgram):
+            export = functools.partial(self._export, self._method)
+            program.appended = functools.partial(with_appended_entries, self.model, export)
+        return program
 
     def _export(self, method: Method) -> Any:
         options = {**self.options, "allow_extern": True}

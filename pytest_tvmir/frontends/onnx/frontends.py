@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.signature import Parameter
@@ -19,7 +21,7 @@ from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
 from pytest_tvmir.frontends.interface import Frontend, check_options, require_relay
 from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.comparison import Array, as_steps
 from pytest_tvmir.tensors.made_inputs import candidate_samples
 
 
@@ -58,7 +60,37 @@ class _FromOnnx(Frontend):
     def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
         names = [parameter.name for parameter in self.parameters()]
         given = {**dict(zip(names, inputs, strict=False)), **keywords}
-        return self._onnx.widened().run({name: values.to_numpy(a) for name, a in given.items()})
+        return self._onnx.widened.run({name: values.to_numpy(a) for name, a in given.items()})
+
+    @property
+    def other_framework(self) -> str | None:
+        return self._onnx.reference.other_name if self.case.reference is None else None
+
+    def run_in_other_framework(self, /, *inputs: Any, **keywords: Any) -> Any:
+        return self._onnx.reference.run_on_the_evaluator(self._feeds(Sample(inputs, keywords)))
+
+    def run_with_undefined_casts(self, result: int, sample: Sample) -> Any:
+        from pytest_tvmir.frontends.onnx.open_results import with_undefined_casts
+        from pytest_tvmir.frontends.onnx.reference import OnnxReference
+
+        model = with_undefined_casts(self._onnx.proto, result)
+        return None if model is None else OnnxReference(model).run(self._feeds(sample))
+
+    def slack(self, sample: Sample, outputs: Sequence[Any]) -> dict[int, Any]:
+        """A value that lies between two steps may take either."""
+        from pytest_tvmir.frontends.onnx.open_results import spread
+
+        if not self._onnx.leaning:
+            return {}
+        with Attempt():
+            feeds = self._feeds(sample)
+            plain, *others = (r.run(feeds) for r in (self._onnx.reference, *self._onnx.leaning))
+            return {
+                place: as_steps(amount)
+                for place, amount in spread(plain, others).items()
+                if place < len(outputs) and amount.shape == np.shape(outputs[place])
+            }
+        return {}
 
     def weights(self) -> dict[str, Array]:
         return self._onnx.weights()

@@ -20,6 +20,7 @@ from onnx import helper, numpy_helper
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.signature import Parameter, Symbol
+from pytest_tvmir.frontends.onnx import open_results
 from pytest_tvmir.frontends.onnx.reference import OnnxReference, checker_complaint
 from pytest_tvmir.tensors.comparison import Array
 
@@ -50,6 +51,16 @@ class OnnxModel:
     def reference(self) -> OnnxReference:
         return OnnxReference(self.proto, self._path)
 
+    @cached_property
+    def leaning(self) -> list[OnnxReference]:
+        """The references that round half-way values up and down, if the model quantizes."""
+        if any(node.op_type in open_results.ROUNDING_OPS for node in self.proto.graph.node):
+            with Attempt():
+                models = (open_results.leaning(self.proto, sign) for sign in (1, -1))
+                return [OnnxReference(model, like=self.reference) for model in models]
+        return []
+
+    @cached_property
     def widened(self) -> OnnxReference:
         """The reference for the same model in float64."""
         proto, narrow = self.copy(), (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)

@@ -79,6 +79,13 @@ class OnnxReference:
                 f"{error}\nonnx's checker: {complaint or 'accepts the model'}"
             ) from None
 
+    @property
+    def other_name(self) -> str | None:
+        return "onnx's evaluator" if self._refusal is None else None
+
+    def run_on_the_evaluator(self, feeds: Mapping[str, Any]) -> list[Any]:
+        return list(ReferenceEvaluator(self._model).run(None, dict(feeds)))
+
     def _evaluated(self, work: Any) -> Any:
         with failing_as(SourceError, self._cannot_run("accepts it") + "\nonnx's evaluator"):
             return work()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,24 @@ class Tflite(Frontend, Diagnosable):
         outputs, seconds = interpret(self._model, arguments, self._cpu_seconds)
         self._cpu_seconds = self._cpu_seconds or _LEAST_SECONDS + _TIMES_THE_FIRST_RUN * seconds
         return outputs
+
+    @property
+    def other_framework(self) -> str | None:
+        has_two = self._model.is_quantized and self.case.reference is None
+        return "its optimized kernels" if has_two else None
+
+    def run_in_other_framework(self, /, *inputs: Any, **keywords: Any) -> Any:
+        from pytest_tvmir.frontends.tflite.interpreter import interpret
+
+        arguments = self.arguments(Sample(inputs, keywords))
+        return interpret(self._model, arguments, self._cpu_seconds, is_optimized=True)[0]
+
+    def unrounded(self, sample: Sample) -> list[Array] | None:
+        from pytest_tvmir.frontends.tflite.in_floats import unrounded
+
+        with suppress(SourceError):
+            return unrounded(self._model, self.arguments(sample))
+        return None
 
     def results(self, outputs: list[Any]) -> list[Any]:
         from pytest_tvmir.frontends.tflite.model import as_pairs

@@ -13,11 +13,12 @@ import numpy as np
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, converted_by
 from pytest_tvmir.frontends.tflite import script
-from pytest_tvmir.frontends.tflite.in_floats import in_floats
+from pytest_tvmir.frontends.tflite.in_floats import in_floats, unrounded
 from pytest_tvmir.frontends.tflite.interpreter import interpret
 from pytest_tvmir.frontends.tflite.model import TfliteModel
 from pytest_tvmir.frontends.tflite.reading import dtype_of, ints
 from pytest_tvmir.frontends.tflite.slack import random_tensors, slack
+from pytest_tvmir.tensors.bias import is_biased
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, loosened
 
 _SIZES_ONLY = ("SHAPE", "RANK")
@@ -87,6 +88,8 @@ class TfliteGraph(Graph):
                 with suppress(SourceError):
                     exact = [loosened(array, 1) for array in in_floats(part, inputs)]
                     expected = expected if compare(leaves, exact, Tolerance()) else exact
+            if leaves and is_biased(leaves[0], expected[0], functools.partial(_real, part, inputs)):
+                expected[0] = np.asarray(expected[0])
             for index, got, wanted in zip(results, actual, expected, strict=True):
                 yield Replayed(op, got, [wanted])
                 if [np.shape(leaf) for leaf in got] == [wanted.shape]:
@@ -160,6 +163,12 @@ def converters(model: TfliteModel, importer: Any, options: Mapping[str, Any]) ->
 def _expected(model: TfliteModel, inputs: Sequence[Array]) -> list[Any]:
     outputs, amounts = interpret(model, inputs)[0], slack(model, inputs)
     return [loosened(output, amounts.get(place, 0)) for place, output in enumerate(outputs)]
+
+
+def _real(model: TfliteModel, inputs: Sequence[Array]) -> Array | None:
+    with suppress(SourceError):
+        return unrounded(model, inputs)[0]
+    return None
 
 
 def _other_shapes(model: TfliteModel, inputs: Sequence[Array]) -> dict[str, tuple[int, ...]]:

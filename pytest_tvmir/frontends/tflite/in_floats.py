@@ -16,6 +16,14 @@ from pytest_tvmir.tensors.comparison import Array
 
 def in_floats(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
     """Takes and gives quantized values. Raises SourceError if an op has no float kernel."""
+    return [
+        np.asarray(np.round(array), dtype_of(model.tensors[index])) if model.step(index) else array
+        for index, array in zip(model.outputs, unrounded(model, inputs), strict=True)
+    ]
+
+
+def unrounded(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
+    """Do the same, but leave each quantized output as a real number of steps."""
 
     def real(index: int, array: Array) -> Array:
         if not model.step(index):
@@ -23,13 +31,12 @@ def in_floats(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
         scale, zero = _scale_and_zero(model.tensors[index], array.ndim)
         return np.asarray((array - zero) * scale, "float32")
 
-    def quantized(index: int, array: Array) -> Array:
+    def in_steps(index: int, array: Array) -> Array:
         if not model.step(index):
             return array
         scale, zero = _scale_and_zero(model.tensors[index], array.ndim)
         limits = np.iinfo(dtype_of(model.tensors[index]))
-        steps = np.nan_to_num(np.round(array / scale) + zero)
-        return np.asarray(np.clip(steps, limits.min, limits.max), limits.dtype)
+        return np.asarray(np.clip(np.nan_to_num(array / scale + zero), limits.min, limits.max))
 
     kept = range(len(model.tensors))  # As outputs, so that each keeps its position.
     twin = model.part(range(len(model.ops)), model.inputs, kept)
@@ -39,8 +46,13 @@ def in_floats(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
             if (array := twin.constant(tensor)) is not None:
                 twin.tables.buffers[tensor.buffer] = buffer_of(real(index, array))
             tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+    cast = schema.OperatorCodeT()
+    cast.builtinCode = cast.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
+    for place, op in enumerate(twin.ops):
+        if model.kind(place) in ("QUANTIZE", "DEQUANTIZE"):  # Between floats, they do nothing.
+            twin.tables.operatorCodes[op.opcodeIndex] = cast
     outputs, _ = interpret(twin, list(map(real, model.inputs, inputs)))
-    return list(map(quantized, model.outputs, outputs))
+    return list(map(in_steps, model.outputs, outputs))
 
 
 def _scale_and_zero(tensor: Any, rank: int) -> tuple[Array, Array]:

@@ -17,20 +17,31 @@ from pytest_tvmir.isolation.child import ChildDied, run_in_child
 from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
 from pytest_tvmir.tensors.comparison import Array
 
+# The reference kernels define how a quantized op rounds, and are the same on every CPU.
+REFERENCE_KERNELS = "BUILTIN_REF"
+# A delegate would fuse ops, and compute some of them less precisely.
+OPTIMIZED_KERNELS = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
 _CANNOT = "LiteRT cannot run the model"
 
 
 def interpret(
-    model: TfliteModel, inputs: Sequence[Array], cpu_seconds: float = 0
+    model: TfliteModel, inputs: Sequence[Array], cpu_seconds: float = 0, is_optimized: bool = False
 ) -> tuple[list[Array], float]:
     """The outputs, and the CPU time taken. Complex values come and go as pairs."""
     _refuse_known_faults(model)
-    content = model.content
+    if model.is_quantized and not is_optimized:
+        with suppress(SourceError):  # Some ops have only an optimized kernel.
+            return _interpret(model.content, inputs, cpu_seconds, REFERENCE_KERNELS)
+    return _interpret(model.content, inputs, cpu_seconds, OPTIMIZED_KERNELS)
 
+
+def _interpret(
+    content: bytes, inputs: Sequence[Array], cpu_seconds: float, kernels: str
+) -> tuple[list[Array], float]:
     def in_child(report: object) -> tuple[list[Array], float]:
         if cpu_seconds:
             signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
-        return _invoke(content, inputs)
+        return _invoke(content, inputs, kernels)
 
     try:
         if CAN_FORK:
@@ -42,7 +53,7 @@ def interpret(
             raise SourceError(f"{_CANNOT}: it takes far longer than on the first inputs") from None
         ending = f"died of {signal.Signals(-code).name}" if code < 0 else "exited"
         raise SourceError(f"{_CANNOT}: the interpreter {ending}") from None
-    return _invoke(content, inputs)
+    return _invoke(content, inputs, kernels)
 
 
 def _refuse_known_faults(model: TfliteModel) -> None:
@@ -51,13 +62,12 @@ def _refuse_known_faults(model: TfliteModel) -> None:
             raise SourceError(f"{_CANNOT}: its RFFT2D is wrong for a width of 1. Pass reference=")
 
 
-def _invoke(content: bytes, inputs: Sequence[Array]) -> tuple[list[Array], float]:
+def _invoke(content: bytes, inputs: Sequence[Array], kernels: str) -> tuple[list[Array], float]:
     started = time.process_time()
     try:
         interpreter = Interpreter(
             model_content=content,
-            # A delegate would fuse ops, and compute some of them less precisely.
-            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            experimental_op_resolver_type=OpResolverType[kernels],
         )
         feeds = {}
         for details, array in zip(interpreter.get_input_details(), inputs, strict=True):

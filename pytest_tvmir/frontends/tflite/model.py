@@ -88,6 +88,11 @@ class TfliteModel:
         is_quantized = scale is not None and "int" in dtype_of(tensor)
         return float(np.max(scale, initial=0)) if is_quantized else 0.0
 
+    @property
+    def is_quantized(self) -> bool:
+        """Whether an op has a quantized result."""
+        return any(map(self.step, self.makers))
+
     def constant(self, tensor: Any) -> Array | None:
         """The values of a tensor of any graph, if it has some that numpy can hold."""
         data, dtype = data_of(self.tables, tensor), numpy_dtype(dtype_of(tensor))

@@ -9,7 +9,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from pytest_tvmir.frontends.script_start import SPELLED_WEIGHTS, ScriptStart, keyword_options
-from pytest_tvmir.frontends.tflite.interpreter import interpret
+from pytest_tvmir.frontends.tflite.interpreter import (
+    OPTIMIZED_KERNELS,
+    REFERENCE_KERNELS,
+    interpret,
+)
 from pytest_tvmir.frontends.tflite.model import TfliteModel
 from pytest_tvmir.frontends.tflite.reading import name_in
 from pytest_tvmir.frontends.tflite.slack import slack
@@ -48,7 +52,7 @@ content = bytes(builder.Output())
 inputs = {inputs}
 
 """
-_REFERENCE = """kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+_REFERENCE = """kernels = OpResolverType.{kernels}
 interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
 feeds = {{}}
 for details, x in zip(interpreter.get_input_details(), inputs):
@@ -81,7 +85,10 @@ def write(
         amounts = [np.asarray(found.get(place, 0), float) for place in range(len(model.outputs))]
         if any(amount.ndim for amount in amounts):  # Where the padding lies depends on the inputs.
             spelled = max([most, *(array.size for array in inputs)])
-        reference = _REFERENCE.format(slack=_group("[", [_array(a, None) for a in amounts], "]"))
+        reference = _REFERENCE.format(
+            kernels=REFERENCE_KERNELS if model.is_quantized else OPTIMIZED_KERNELS,
+            slack=_group("[", [_array(a, None) for a in amounts], "]"),
+        )
         expected, _ = interpret(model, inputs)
     setup = _SETUP.format(
         model=_model(model, max(spelled, SPELLED_WEIGHTS)),

@@ -12,7 +12,7 @@ import numpy as np
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.frontends.tflite.interpreter import interpret
 from pytest_tvmir.frontends.tflite.model import TfliteModel
-from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.comparison import Array, as_steps
 
 _RANDOM_OPS = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
 # Their last result counts the entries of the others that are valid, along this axis.
@@ -36,7 +36,7 @@ def slack(model: TfliteModel, inputs: Sequence[Array]) -> dict[int, Any]:
     with suppress(SourceError):  # With `reference=`, LiteRT need not be able to run the model.
         for place, is_padding in _from_padding(model, inputs):
             found[place] = np.where(is_padding, math.inf, found[place])
-    return {place: amount for place, amount in found.items() if np.any(amount)}
+    return {place: as_steps(amount) for place, amount in found.items() if np.any(amount)}
 
 
 def random_tensors(model: TfliteModel) -> set[int]:

@@ -17,6 +17,7 @@ from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
+from pytest_tvmir.frontends.torch.casts import UndefinedCasts
 from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.torch.randomness import why_unspecified
 
@@ -73,6 +74,14 @@ class TorchFrontend(Frontend):
 
     def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
         return _called(private_module(self.model).double(), Sample(inputs, keywords))
+
+    def run_with_undefined_casts(self, result: int, sample: Sample) -> Any:
+        module, copies = (
+            private_module(self.model),
+            values.copied((sample.args, dict(sample.kwargs))),
+        )
+        with UndefinedCasts(result):
+            return _called(module, Sample(*copies))
 
     def why_unspecified(self) -> Reason | None:
         def outputs() -> list[Any]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from tvm import relax
@@ -10,13 +12,73 @@ from tvm import relax
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.relax import RelaxProgram
-from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of, name_of
+from pytest_tvmir.ir.releases import Node, attrs_dict, identity, kind_of, name_of
+from pytest_tvmir.ir.walking import walk
 
 INITIALIZER = "_initialize_effect"
+_CREATE_CACHE = "vm.builtin.attention_kv_cache_create"
+_VIEW_CACHE = "vm.builtin.attention_kv_cache_view"
+
+
+class _Returns(Enum):
+    OUTPUTS = auto()
+    RETURNED_CACHES = auto()
+    GIVEN_CACHES = auto()
+    """The caches that were passed in. A method appends to them in place."""
+    APPENDED = auto()
 
 
 class EffectsProgram(RelaxProgram):
     """Each run starts with fresh effects. They are neither inputs nor outputs."""
+
+    appended: Callable[[], Any] | None = None
+    """Makes a module whose method returns, in place of each cache, what it appends to it."""
+    _returns: _Returns = _Returns.OUTPUTS
+
+    def caches(self) -> tuple[Program, Program] | None:
+        """After passes, the module before says what they should hold."""
+        if not (self.effects() and self._returns_effects() and self._cache_places()):
+            return None
+        if isinstance(self._original, EffectsProgram):
+            if not (self._original._returns_effects() and self._kinds() == self._original._kinds()):
+                return None
+            expected = self._original._returning(_Returns.RETURNED_CACHES)
+        elif self.appended and (module := self.appended()) is not None:
+            expected = self._returning(_Returns.APPENDED)
+            expected.module = module
+        else:
+            expected = self._returning(_Returns.GIVEN_CACHES)
+        return self._returning(_Returns.RETURNED_CACHES), expected
+
+    def _returning(self, what: _Returns) -> EffectsProgram:
+        program = copy.copy(self)
+        program._returns, program._shows_all_buffers = what, False
+        return program
+
+    def _cache_places(self) -> list[int]:
+        """Find the KV caches among the effects."""
+        initializer = self.module[INITIALIZER]
+        bindings = (node for node in walk(initializer) if "var" in node and "value" in node)
+        definitions = {identity(node["var"]): node["value"] for node in bindings}
+
+        def resolved(expr: Any) -> Any:
+            return resolved(definitions[identity(expr)]) if identity(expr) in definitions else expr
+
+        return [
+            place
+            for place, field in enumerate(getattr(resolved(initializer.body.body), "fields", ()))
+            if any(node["global_symbol"] == _CREATE_CACHE for node in walk(resolved(field)))
+        ]
+
+    def _results(self, builder: Any, given: Any, result: Any) -> Any:
+        if self._returns is _Returns.OUTPUTS:
+            return result[0] if self._returns_effects() else result
+        effects = given if self._returns is _Returns.GIVEN_CACHES else builder.emit(result[1])
+        caches = [builder.emit(effects[place]) for place in self._cache_places()]
+        if self._returns is not _Returns.APPENDED:
+            views = (relax.Call(relax.ExternFunc(_VIEW_CACHE), [cache]) for cache in caches)
+            caches = list(map(builder.emit, views))
+        return relax.Tuple(caches)
 
     def _signature(self, name: str | None = None) -> list[Parameter]:
         effects = range(0) if name else self.effects()
@@ -67,7 +129,7 @@ class EffectsProgram(RelaxProgram):
             is_packed = name_of(params[effects.start]) == "packed_effects"
             given = [fresh] if is_packed else [fresh[n] for n in range(len(effects))]
             result = builder.emit(inner(*before, *given, *after))
-            caller = builder.emit_func_output(result[0] if self._returns_effects() else result)
+            caller = builder.emit_func_output(self._results(builder, fresh, result))
         module = builder.get()
         module[name] = module[caller].with_attr("global_symbol", name)
         del module[caller]

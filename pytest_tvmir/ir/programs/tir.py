@@ -11,9 +11,9 @@ import numpy as np
 
 from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size
+from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size, symbol_values
 from pytest_tvmir.ir import arrays, passes, releases
-from pytest_tvmir.ir.bounds import buffer_overruns
+from pytest_tvmir.ir.bounds import violations
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.calling import have_one_form, no_way
 from pytest_tvmir.ir.programs.sizes import sizes_of
@@ -50,8 +50,11 @@ class TirProgram(Program):
         return with_outputs(self.parameters(), arguments)
 
     def why_undefined(self, arguments: Sequence[Any]) -> str | None:
-        found = buffer_overruns(self.module[self.entry_name()], self.all_arguments(arguments))
-        return f"goes outside the buffer {releases.name_of(found[0])}" if found else None
+        for buffer in violations(self.module[self.entry_name()], self.all_arguments(arguments)):
+            if buffer is None:
+                return "assumes what does not hold"
+            return f"goes outside the buffer {releases.name_of(buffer)}"
+        return None
 
     def overrun_argument(self, arguments: Sequence[Any]) -> str | None:
         """Lowering may leave other buffers with sizes that mean nothing."""
@@ -59,8 +62,9 @@ class TirProgram(Program):
         own = {
             releases.identity(v) for v in releases.prim_func_parameters(function) if is_buffer(v)
         }
-        found = buffer_overruns(function, self.all_arguments(arguments)) if own else []
-        return next((releases.name_of(b) for b in found if releases.identity(b) in own), None)
+        found = violations(function, self.all_arguments(arguments)) if own else ()
+        buffers = (buffer for buffer in found if buffer is not None)
+        return next((releases.name_of(b) for b in buffers if releases.identity(b) in own), None)
 
     def check(self) -> None:
         releases.check_tir_well_formed(self.module)
@@ -151,16 +155,10 @@ def _written_buffers(function: Any) -> set[int]:
 
 def with_outputs(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any]:
     """Zeroed buffers in place of None."""
-    known: dict[Symbol | None, int] = {}
-    for parameter, argument in zip(parameters, arguments, strict=True):
-        if argument is not None:
-            given = [argument] if parameter.kind == "scalar" else argument.shape
-            for size, value in zip(parameter.sizes or (), given, strict=True):
-                if isinstance(size, Symbol):
-                    known[size] = value
+    known = symbol_values(parameters, arguments)
 
     def value_of(symbol: Symbol | None) -> int:
-        if symbol not in known:
+        if symbol is None or symbol not in known:
             name = symbol.name if symbol else "?"
             raise SourceError(f"no input gives the size {name}; pass the output buffers too")
         return known[symbol]

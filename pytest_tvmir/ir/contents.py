@@ -1,0 +1,126 @@
+"""Collect the numbers, dtypes, shapes and sums of a module, in any dialect."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any, NamedTuple
+
+from pytest_tvmir.core.signature import Size
+from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir.programs.sizes import sizes_of
+from pytest_tvmir.ir.releases import Node, dtype_name, is_buffer, is_node, kind_of, scalar_dtype
+from pytest_tvmir.ir.walking import children, dtypes_in, op_name, walk
+
+Sizes = tuple[Size, ...]
+
+_SMALL_TENSOR = 4
+_REDUCTION_AXIS = 2  # Of the kinds of IterVar.
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "LShift"}
+_CHOICES = {"Min", "Max", "Select", "EQ", "NE", "LT", "LE", "GT", "GE"}
+# These choose, compare, cast or move values, so no input makes them overflow.
+_EXACT_OP = re.compile(
+    r"(tir\.|nn\.)?((arg)?m(ax|in)(imum)?|clip|relu|where|if_then_else|likely|astype|cast|sign"
+    r"|(not_)?equal|(less|greater)(_equal)?|(bitwise|logical)_\w+|round|nearbyint|floor|ceil|trunc"
+    r"|reshape|permute_dims|transpose|concat(enate)?|split|squeeze|expand_dims|flatten|flip|take"
+    r"|broadcast_to|strided_slice|call_tir)"
+)
+
+
+class Sum(NamedTuple):
+    """Each result has as many terms as `terms` has elements for each element of `results`."""
+
+    terms: Sizes
+    results: Sizes = ()
+
+
+class Contents:
+    def __init__(self, module: Any) -> None:
+        self.operands: set[float] = set()
+        """The numbers that data meets."""
+        self.integers: set[int] = set()
+        """Every whole number, with the extents, factors and attributes."""
+        self.dtypes = dtypes_in(module)
+        self.casts: set[str] = set()
+        """The dtypes that data is cast to."""
+        self.ops: set[str] = set()
+        self.shapes: set[Sizes] = set()
+        self.sums: set[Sum] = set()
+        self.can_overflow = False
+        for node in walk(list(module.functions.values())):
+            self._read(node)
+        has_floats = any("float" in dtype for dtype in self.dtypes)
+        self.can_overflow |= has_floats and any("int" in dtype for dtype in self.casts)
+
+    def _read(self, node: Node) -> None:
+        if shape := _shape_of(node.obj):
+            self.shapes.add(shape)
+            self.integers.update(size for size in shape if isinstance(size, int))
+        if node.kind == "IntImm":
+            self.integers.add(int(node["value"]))
+        elif node.kind in ("FloatImm", "Constant", "relay.Constant"):
+            self.operands.update(numbers_in(node.obj))
+        elif node.kind == "SBlock":
+            axes = (axis for axis in node["iter_vars"] if int(axis.iter_type) == _REDUCTION_AXIS)
+            self.sums.add(Sum(sizes_of([axis.dom.extent for axis in axes]) or ()))
+        elif node.kind == "Cast" and _reads_data(node):
+            self.casts.add(str(scalar_dtype(node.obj)).partition("x")[0])
+        elif node.kind in _ARITHMETIC | _CHOICES and _reads_data(node):
+            self.can_overflow |= node.kind in _ARITHMETIC
+            self.operands.update(numbers_in(list(children(node))))
+        elif (name := op_name(node)) and (not name.startswith("tir.") or _reads_data(node)):
+            self._read_call(name, node)
+        elif node.kind == "ExternFunc":
+            self.can_overflow = True
+
+    def _read_call(self, name: str, call: Node) -> None:
+        self.ops.add(name)
+        self.can_overflow |= not _EXACT_OP.fullmatch(name)
+        self.operands.update(numbers_in(call["args"]))
+        attrs = dict(Node(call["attrs"]).unread()) if is_node(call["attrs"]) else {}
+        for number in numbers_in(list(attrs.values())):
+            if isinstance(number, int):
+                self.integers.add(number)
+            else:
+                self.operands.add(number)
+        if name in ("astype", "cast"):
+            self.casts.add(str(dtype_name(attrs["dtype"])))
+        if found := _sum_in(name, list(map(_shape_of, call["args"])), _shape_of(call.obj)):
+            self.sums.add(found)
+
+
+def numbers_in(value: Any) -> list[Any]:
+    """Give the finite numbers that a literal, a small constant or a list of those holds."""
+    kind = kind_of(value)
+    if isinstance(value, releases.Array | list | tuple):
+        return [number for item in value for number in numbers_in(item)]
+    if kind in ("IntImm", "FloatImm", "PrimValue"):
+        return numbers_in(value.value)
+    if kind in ("Constant", "relay.Constant"):
+        tensor = Node(value)["value" if kind == "Constant" else "data"]
+        is_small = isinstance(tensor, releases.Tensor) and math.prod(tensor.shape) <= _SMALL_TENSOR
+        return numbers_in(arrays.host_view(tensor).ravel().tolist()) if is_small else []
+    return [value] if type(value) in (int, float) and math.isfinite(value) else []
+
+
+def _reads_data(node: Node) -> bool:
+    return any(inner.kind == "BufferLoad" for inner in walk(node.obj))
+
+
+def _shape_of(value: Any) -> Sizes | None:
+    if is_buffer(value):
+        return sizes_of(releases.buffer_fields(value)["shape"])
+    ty: Any = Node(value)["ty"] if is_node(value) else None
+    has_shape = kind_of(ty) == "TensorType" and kind_of(ty.shape) == "ShapeExpr"
+    return sizes_of(ty.shape.values) if has_shape else None
+
+
+def _sum_in(op: str, operands: list[Sizes | None], result: Sizes | None) -> Sum | None:
+    first, second, *_ = *operands, None, None
+    if first and re.search("matmul|linear|softmax|norm|attention|cumsum", op):
+        return Sum(first[-1:])
+    if second and "conv" in op:
+        return Sum(second[1:])
+    if first and result is not None and re.search("sum|mean|variance|std|avg_pool", op):
+        return Sum(first, result)
+    return None
