@@ -1,15 +1,18 @@
-"""The share of planted changes to the golden suite's Relax that the numerics catch.
+"""The share of planted changes to the IR of some checks that those checks catch.
 
-A mutant runs on the samples of its check, and is judged as the check would judge it. One that
-survives is then run against the original on many more inputs. If those cannot tell the two apart
-either, as with the operands of `add` swapped, it computes the same function and does not count.
+A mutant takes the place of what the importer or the passes made, and the whole check runs again.
+It is caught if that fails or warns. One that survives is run against the original on many more
+inputs, which do not depend on either program. If those cannot tell the two apart either, as with
+the operands of `add` swapped, it computes the same function and does not count.
 
 usage: mutants.py [PYTEST_ARGUMENT...]
 """
 
 import itertools
 import sys
-from collections import Counter
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,104 +20,142 @@ import pytest
 from measuring import finish, report
 from mutations import mutants
 
-from pytest_tvmir import BuildError
-from pytest_tvmir.check import other_functions
-from pytest_tvmir.check.harness import Harness
+from pytest_tvmir import BuildError, ConversionError
+from pytest_tvmir.check import evaluate, other_functions
 from pytest_tvmir.check.inputs.edges import edge_values, usable_constants
 from pytest_tvmir.check.running.execution import execute
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.case import Settings
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.ir.input_uses import input_uses
-from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.tensors.comparison import compare
 from pytest_tvmir.tensors.dtypes import is_inexact
+from pytest_tvmir.tensors.further_inputs import Resizer, redrawn, respecting
 
-MOST_PER_CHECK = 12
-counts, survivors = Counter(), []
+MOST_OF_A_KIND = 4
+SETTINGS = Settings(timeout=60)
+counts, survivors = defaultdict(Counter), []
 
 
-def run(program, arguments):
-    return execute(program, LLVM, arguments, Supervisor(Settings(timeout=60)))
+def random_values(scale, random):
+    def fill(position, first, shape):
+        values = random.standard_normal(shape) * scale
+        if first.dtype.kind in "iu":
+            values = np.clip(
+                values**3, np.iinfo(first.dtype).min / 2, np.iinfo(first.dtype).max / 2
+            )
+        return np.asarray(values).astype(first.dtype)
+
+    return fill
 
 
 def many_inputs(program, given, numbers):
-    """Edge values, and random ones at several scales. Indices and divisors stay as given."""
+    """Yield edge values, random ones at several scales, and other sizes. Indices stay valid."""
     uses, random = input_uses(program.module, program.variables()), np.random.RandomState(0)
-    scaled = (
-        [np.asarray(random.standard_normal(a.shape) * scale).astype(a.dtype) for a in given]
-        for scale in (0.01, 0.3, 1, 3, 10, 30) * 4
+    resizer = Resizer(program.parameters(), given, program.size_bounds())
+    for scale in (0.01, 0.3, 1, 3, 10, 30, 3000) * 3:
+        yield resizer.arguments({}, respecting(uses, random_values(scale, random), 0))
+    for size, (old, (low, high)) in itertools.product((1, 16, 50, 130), resizer.ranges.items()):
+        if low <= size <= high:
+            yield resizer.arguments({old: size}, redrawn(uses, 0))
+    if all(isinstance(array, np.ndarray) for array in given):
+        for arrays in edge_values(given, usable_constants(numbers)):
+            yield [
+                old
+                if uses.restricts(n, is_inexact(old.dtype)) or n in uses.divisors
+                else np.asarray(new)
+                for n, (old, new) in enumerate(zip(given, arrays, strict=True))
+            ]
+
+
+def changes_the_function(subject, mutant, inputs):
+    samples = many_inputs(subject.program, inputs.arguments()[FIRST], subject.printed.numbers)
+    arguments = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
+    ours, theirs = (
+        execute(program, LLVM, arguments, Supervisor(SETTINGS))
+        for program in (subject.program, subject.program.transformed(mutant))
     )
-    for number, arrays in enumerate(
-        itertools.chain(scaled, edge_values(given, usable_constants(numbers)))
-    ):
-        is_kept = [
-            uses.restricts(n, is_inexact(a.dtype))
-            or (n in uses.divisors and not is_inexact(a.dtype))
-            for n, a in enumerate(given)
-        ]
-        chosen = [
-            old if keep else np.asarray(new)
-            for old, new, keep in zip(given, arrays, is_kept, strict=True)
-        ]
-        yield SampleId(Origin.MADE, number), chosen
-
-
-def changes_the_function(program, mutant, inputs, printed):
-    arguments = dict(many_inputs(program, inputs.arguments()[FIRST], printed.numbers))
-    ours, theirs = run(program, arguments), run(mutant, arguments)
-    return bool(theirs.failure) or any(
+    return bool(theirs.failure and not ours.failure) or any(
         compare(theirs.outputs[key], outputs, inputs.oracle.tolerance)
         for key, outputs in ours.outputs.items()
     )
 
 
-def try_mutants(test, harness):
-    program, printed, inputs = harness.subject.program, harness.subject.printed, harness.inputs
-    found = list(mutants(program.module, program.entry_name()))
-    step = max(len(found) / MOST_PER_CHECK, 1)
-    for description, module in (
-        found[int(n * step)] for n in range(min(len(found), MOST_PER_CHECK))
-    ):
-        mutant = program.transformed(module)
-        execution = run(harness.oracle.observed(mutant), inputs.arguments())
-        if execution.failure and execution.failure.kind is BuildError:
-            counts["do not build"] += 1
-        elif execution.failure or any(harness.counterexamples(execution)):
-            counts["caught"] += 1
-        elif changes_the_function(program, mutant, inputs, printed):
-            survivors.append(f"{test}: {description}")
-        else:
-            counts["compute the same"] += 1
+def status_with(case, subject, mutant):
+    case = replace(case, is_expected=lambda failure: True)  # This saves most of the diagnosis.
+    if case.passes is None:
+        case = replace(case, imported=subject.program.transformed(mutant))
+    else:
+        case = replace(case, passes=lambda module: mutant)
+    return evaluate.evaluate(case, SETTINGS).status
+
+
+def try_mutants(test, case, subject, inputs):
+    by_kind = defaultdict(list)
+    for kind, *mutant in mutants(subject.program.module, subject.program.entry_name()):
+        by_kind[kind].append(mutant)
+    for kind, found in by_kind.items():
+        places = np.unique(np.linspace(0, len(found) - 1, MOST_OF_A_KIND).round().astype(int))
+        for description, mutant in (found[place] for place in places):
+            status = status_with(case, subject, mutant)
+            if status.failures and status.failures[0].kind in (BuildError, ConversionError):
+                counts[kind]["do not build"] += 1
+            elif status.failures or status.reason is Reason.WEAK:
+                counts[kind]["caught"] += 1
+            elif "parallel" in kind or changes_the_function(subject, mutant, inputs):
+                counts[kind]["survive"] += 1
+                survivors.append(f"{test}: {kind}: {description}")
+            else:
+                counts[kind]["compute the same"] += 1
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    def with_mutants(subject, oracle, inputs, targets, verify=other_functions.verify):
+    right, cases = [], []
+
+    def noting(subject, oracle, inputs, targets, verify=other_functions.verify):
         status = verify(subject, oracle, inputs, targets)
-        if status.matched and not status.failures and isinstance(subject.program, RelaxProgram):
-            try_mutants(item.nodeid.rpartition("/")[2], Harness(subject, oracle, inputs, targets))
+        if (
+            status.matched
+            and not status.reason
+            and not status.failures
+            and not subject.case.kernels
+        ):
+            right.append((subject, inputs))
         return status
 
+    def opening(case, supervisor, subject_of=evaluate._subject_of):
+        cases.append((subject := subject_of(case, supervisor), case))
+        return subject
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(other_functions, "verify", with_mutants)
-        return (yield)
+        patch.setattr(other_functions, "verify", noting)
+        patch.setattr(evaluate, "_subject_of", opening)
+        result = yield
+    for subject, inputs in right:
+        if case := dict(cases).get(subject):
+            try_mutants(item.nodeid.rpartition("/")[2], case, subject, inputs)
+    return result
 
 
-golden = str(Path(__file__).parents[1] / "tests/golden")
-arguments = [
-    "-q",
-    "--tvm-timeout=0",
-    "-Wignore::pytest.PytestAssertRewriteWarning",
-    *(sys.argv[1:] or [golden]),
-]
-if status := pytest.main(arguments, [sys.modules[__name__]]):
-    sys.exit(status)
+folder = Path(__file__).parent
+with tempfile.TemporaryDirectory() as snapshots:
+    arguments = [
+        *("-q", "--tvm-timeout=0", "-Wignore::pytest.PytestAssertRewriteWarning"),
+        *("--snapshot-update", "-o", f"tvm_snapshot_dir={snapshots}"),
+        *(
+            sys.argv[1:]
+            or [str(folder.parent / "tests/golden"), str(folder / "mutant_programs.py")]
+        ),
+    ]
+    if status := pytest.main(arguments, [sys.modules[__name__]]):
+        sys.exit(status)
 print(*(f"survived: {survivor}" for survivor in survivors), sep="\n")
-print(
-    ", ".join(f"{count} {what}" for what, count in counts.items()), f"and {len(survivors)} survive"
-)
-share = 100 * len(survivors) / (counts["caught"] + len(survivors))
-report("survivors among the mutants that change the function", share, 5, "%")
+total = sum(counts.values(), Counter())
+for kind, count in [*sorted(counts.items()), ("all", total)]:
+    print(f"{kind}: {', '.join(f'{n} {what}' for what, n in sorted(count.items()))}")
+share = 100 * total["survive"] / (total["caught"] + total["survive"])
+report("survivors among the mutants that change the function", share, 2, "%")
 finish()

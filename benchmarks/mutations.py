@@ -1,12 +1,14 @@
-"""Copies of a Relax module with one change each."""
+"""Copies of a module with one change each, to its Relax or to its TIR."""
 
 import contextlib
+import re
 
 import numpy as np
 import tvm
 from tvm import relax
 
-from pytest_tvmir.ir import arrays, releases
+from pytest_tvmir.ir import arrays, releases, scripts
+from pytest_tvmir.ir.contents import Contents
 from pytest_tvmir.ir.releases import Node, kind_of
 from pytest_tvmir.ir.walking import op_name, walk
 
@@ -37,17 +39,87 @@ OTHER_OP = {
     for row in map(str.split, NEIGHBOURS)
     for place, name in enumerate(row)
 }
+NARROWER = {"float64": "float32", "float32": "float16", "int64": "int32", "int32": "int16"}
+STORE = r"(?m)^( +\w+\[.*\] = )"
+FIRST_EXTENT = r"(in (?:range|T\.grid)\()([^,:]+?)(,|\):)"
+# Each has a kind, a pattern in TVMScript, and what takes the place of one match.
+TIR_EDITS = [
+    ("operator", STORE + r"(.*\]) \+ ", r"\1\2 - "),
+    ("operator", STORE + r"(.*\]) \* ", r"\1\2 + "),
+    ("operator", r"T\.max\(", "T.min("),
+    ("size", FIRST_EXTENT, r"\1T.min(\2, 48)\3"),
+    ("size", FIRST_EXTENT, r"\1T.if_then_else(\2 % 16 == 0, \2 - 1, \2)\3"),
+    ("size", FIRST_EXTENT, r"\1T.if_then_else(\2 == 1, 0, \2)\3"),
+    ("width", STORE + r"(.*)$", r'\1T.Cast("{wide}", T.Cast("{narrow}", \2))'),
+    ("rounding", r"T\.(round|nearbyint)\(", "T.floor(0.5 + "),
+    ("rounding", r"T\.(round|nearbyint)\(", "T.trunc("),
+    ("zero point", STORE + r"(.*\) [-+] )(\d+)", r"\1\2(\3 + 1)"),
+    (
+        "parallel loop",
+        r'(?m)^( +)for (\w+), (\w+) in T\.grid\((.*), (.*)\):(?=\n.*\n.*remap\("SR")',
+        r"\1for \2 in range(\4):\n\1  for \3 in T.parallel(\5):",
+    ),
+]
 
 
 def mutants(module, entry):
-    """Each with a description. Those that TVM's type checks reject are left out."""
+    """Yield each with its kind and a description. Those that TVM rejects are left out."""
+    yield from _of_relax(module, entry) if kind_of(module[entry]) == "Function" else ()
+    if any(kind_of(function) == "PrimFunc" for function in module.functions.values()):
+        yield from _of_tir(module)
+
+
+def _of_tir(module):
+    text, constants = scripts.script_of(module)
+    dtypes = sorted(Contents(module).dtypes & NARROWER.keys())
+    for kind, pattern, template in TIR_EDITS:
+        edits = dict.fromkeys(template.format(wide=d, narrow=NARROWER[d]) for d in dtypes)
+        for match, edit in ((m, e) for m in re.finditer(pattern, text) for e in edits):
+            with contextlib.suppress(Exception):
+                new = match.expand(edit)
+                edited = text[: match.start()] + new + text[match.end() :]
+                yield f"TIR {kind}", " ".join(new.split()), scripts.parsed(edited, constants)
+
+
+def _of_relax(module, entry):
     for node in list(walk(module[entry])):
-        if op_name(node) and not op_name(node).startswith(("tir.", "call_")):
-            for description, call in _changes(node.obj, op_name(node)):
+        if (name := op_name(node)) and not name.startswith(("tir.", "call_")):
+            slips = (("operator", *change) for change in _changes(node.obj, name))
+            for kind, description, call in (*slips, *_changes_of_result(node.obj, name)):
                 with contextlib.suppress(Exception):
                     mutant = _with_call(module, entry, node.obj, call)
                     releases.check_well_formed(mutant)
-                    yield f"{op_name(node)}: {description}", mutant
+                    yield f"Relax {kind}", f"{name}: {description}", mutant
+
+
+def _changes_of_result(call, name):
+    op, ty, args = relax.op, Node(call)["ty"], list(call.args)
+    if kind_of(ty) != "TensorType" or kind_of(ty.shape) != "ShapeExpr":
+        return
+    same, dtype = relax.Call(call.op, args, call.attrs), releases.dtype_name(ty.dtype)
+    if narrow := NARROWER.get(dtype):
+        yield "width", f"through {narrow}", op.astype(op.astype(same, narrow), dtype)
+    for axis, size in enumerate(ty.shape.values):
+        if kind_of(size) != "IntImm":
+            ends = {
+                "only the first 48": releases.tir.min(size, 48),
+                "no last one at multiples of 16": size - 1 + releases.tir.min(size % 16, 1),
+            }
+            shape = [size if n == axis else 1 for n in range(ty.ndim)]
+            for description, end in ends.items():
+                is_kept = op.arange(size, dtype="int64") < op.reshape(op.arange(end, end + 1), [1])
+                yield (
+                    "size",
+                    description,
+                    op.where(op.reshape(is_kept, shape), same, op.zeros_like(same)),
+                )
+    if name == "round":
+        yield "rounding", "halves go up", op.floor(args[0] + relax.const(0.5, dtype))
+    if name == "quantize":
+        lower = args[0] - args[1] * relax.const(0.5)
+        yield "rounding", "cut off", relax.Call(call.op, [lower, *args[1:]], call.attrs)
+    if name in ("quantize", "dequantize") and (zero := _other_constant(args[2])) is not None:
+        yield "zero point", "one less", relax.Call(call.op, [*args[:2], zero], call.attrs)
 
 
 def _changes(call, name):

@@ -14,7 +14,7 @@ import numpy as np
 
 from pytest_tvmir.check.diagnosis.search import Diagnosis
 from pytest_tvmir.check.harness import Harness
-from pytest_tvmir.check.inputs.generated import add_generated_samples
+from pytest_tvmir.check.inputs.generated import add_generated_samples, add_sample_with_all_digits
 from pytest_tvmir.check.inputs.probes import Prober, can_probe
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.counterexample import Counterexample
@@ -135,6 +135,8 @@ class _Verification:
             has_kernels = bool(subject.case.kernels) or is_for_a_gpu(subject.program.module)
             dictionary = self._harness.dictionary
             add_generated_samples(self._inputs, subject.printed, dictionary, has_kernels)
+        elif not (subject.precision.is_meant or is_too_slow):
+            add_sample_with_all_digits(self._inputs)
 
     def _run_targets(self) -> _Results:
         return list(map(self._run, self._harness.targets()))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import pkgutil
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -38,6 +40,16 @@ def script_of(module: Any) -> tuple[str, list[Array]]:
         if kind_of(module[var]) == "Function":
             relax.analysis.post_order_visit(module[var], note)
     return re.sub(r"(?m)^#.*\n*", "", text).strip(), list(constants.values())
+
+
+def parsed(text: str, constants: Sequence[Array]) -> Any:
+    """Undo `script_of`."""
+    script = importlib.import_module("tvm.script")
+    prefixes = {"I": "ir", "R": "relax", "T": _TIR.removeprefix("tvm.")}
+    names = {prefix: getattr(script, name) for prefix, name in prefixes.items()}
+    tensors = [relax.const(arrays.to_runtime(array, tvm.cpu())) for array in constants]
+    metadata = dict.fromkeys(re.findall(r'metadata\["([^"]+)"\]', text), tensors)
+    return script.from_source(text, {**names, "metadata": metadata})
 
 
 def constructor(application: Application) -> str:

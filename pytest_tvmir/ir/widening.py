@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from typing import Any
 
-import tvm
-from tvm import relax
-
 from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.ir import arrays, releases, scripts
+from pytest_tvmir.ir import scripts
 from pytest_tvmir.ir.contents import Contents, numbers_in
 from pytest_tvmir.ir.releases import scalar_dtype
 from pytest_tvmir.ir.walking import walk
@@ -28,7 +24,7 @@ def widened(module: Any, narrow: str, before: Any) -> Any:
     with Attempt():
         text, constants = scripts.script_of(module)
         if not _DEPENDS_ON_WIDTH.search(text):
-            return _parsed(re.sub(rf"\b{narrow}(?=\b|x\d)", wide, text), constants)
+            return scripts.parsed(re.sub(rf"\b{narrow}(?=\b|x\d)", wide, text), constants)
     return None
 
 
@@ -41,12 +37,3 @@ def _has_rounded_constants(module: Any, narrow: str, exact: set[float]) -> bool:
         if dtype == narrow and not set(numbers_in(node.obj) or [None]) <= {0, *exact}:
             return True
     return False
-
-
-def _parsed(text: str, constants: list[Any]) -> Any:
-    tensors = [relax.const(arrays.to_runtime(array, tvm.cpu())) for array in constants]
-    prefixes = {"I": "ir", "R": "relax", "T": releases.tir.__name__.removeprefix("tvm.")}
-    script = importlib.import_module("tvm.script")
-    names = {short: getattr(script, name) for short, name in prefixes.items()}
-    metadata = dict.fromkeys(re.findall(r'metadata\["([^"]+)"\]', text), tensors)
-    return script.from_source(text, {**names, "metadata": metadata})

@@ -37,7 +37,7 @@ class Resizer:
         self.ranges: dict[int, tuple[int, float]] = {}
         """For each length that varies, in ascending order: the least and greatest it may become."""
         for size, length in sorted(self._varying, key=lambda pair: pair[1]):
-            low, high = self.ranges.get(length, (1, math.inf))
+            low, high = self.ranges.get(length, (0, math.inf))
             least, most = bounds.get(size.name if size else "", (None, None))
             self.ranges[length] = (
                 max(low, least or 0),

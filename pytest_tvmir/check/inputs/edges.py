@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.signature import Symbol, evaluate_size
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact
+from pytest_tvmir.tensors.further_inputs import Resizer
 
 Arrays = list[Array]
 
@@ -20,8 +20,6 @@ _LANDMARKS = (0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, -3.0)
 _MOST_CONSTANTS = 12
 _MOST_TILINGS = 24
 _LARGEST_CONSTANT = 1e6
-_UNBOUNDED_SIZE = 33
-_MOST_ELEMENTS = 2**20
 
 
 def usable_constants(numbers: Iterable[Any]) -> list[float]:
@@ -64,40 +62,16 @@ def nonfinite_values(given: Arrays) -> Iterator[Arrays]:
             yield with_one(given, index, changed)
 
 
-def edge_sizes(
-    given: Arrays, program: Program, constants: Sequence[float], least: int
-) -> Iterator[Arrays]:
-    """Resize the inputs to the ends of each symbolic size's range, and around the constants."""
-    signature = [p.sizes for p in program.parameters() if p.kind == "tensor" and not p.is_optional]
-    if [sizes and len(sizes) for sizes in signature] != [a.ndim or () for a in given]:
+def empty_tensors(given: Arrays, program: Program) -> Iterator[Arrays]:
+    """Make each symbolic size zero, where its bounds allow. generated.py tries the other sizes."""
+    tensors = [p for p in program.parameters() if p.kind == "tensor" and not p.is_optional]
+    if [len(p.sizes or ()) for p in tensors] != [array.ndim for array in given]:
         return
-    bounds, current, ranges = program.size_bounds(), {}, {}
-    for sizes, array in zip(signature, given, strict=True):
-        for size, length in zip(sizes or (), array.shape, strict=True):
-            if isinstance(size, Symbol | None):
-                low, high = bounds.get(size.name if size else "", (0, None))
-                current[size] = length
-                ranges[size] = max(low or 0, least), high or max(_UNBOUNDED_SIZE, length)
-    choices = [{key: ends[side] for key, ends in ranges.items()} for side in (0, 1)]
-    near = sorted({int(c) + step for c in constants for step in (-1, 0, 1)})
-    for key, (low, high) in ranges.items():
-        choices += [{**current, key: n} for n in (low, *near, high) if low <= n <= high]
-    for choice in choices if ranges else ():
-        shapes = _shapes(signature, choice)
-        while (
-            sum(map(math.prod, shapes)) > _MOST_ELEMENTS and max(choice.values()) > _UNBOUNDED_SIZE
-        ):
-            choice = {key: max(n // 2, min(n, ranges[key][0])) for key, n in choice.items()}
-            if shapes == (shapes := _shapes(signature, choice)):
-                break
-        yield [np.resize(array, shape) for array, shape in zip(given, shapes, strict=True)]
-
-
-def _shapes(signature: Sequence[Any], choice: dict[Any, int]) -> list[list[int]]:
-    def value_of(symbol: Any) -> int:
-        return choice.get(symbol, 2)
-
-    return [[evaluate_size(size, value_of) for size in sizes] for sizes in signature]
+    resizer = Resizer(tensors, given, program.size_bounds())
+    empty = [old for old, (low, _) in resizer.ranges.items() if not low]
+    for lengths in [dict.fromkeys(empty, 0), *({old: 0} for old in empty)] if empty else ():
+        if resizer.elements(lengths) < math.inf:
+            yield list(resizer.arguments(lengths, lambda _, old, shape: np.resize(old, shape)))
 
 
 def _is_signed(array: Array) -> bool:

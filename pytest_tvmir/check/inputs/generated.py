@@ -1,7 +1,8 @@
 """Add the samples that every check runs, beyond those that its test gave.
 
 Made inputs are varied in their scale, their sizes and their values. A test's own inputs are varied
-only in their sizes, since its model may need values such as it chose.
+in their sizes, since its model may need values such as it chose. They get other values only where
+the program has a cast that these inputs might survive unchanged.
 """
 
 from __future__ import annotations
@@ -30,11 +31,12 @@ from pytest_tvmir.ir.programs.tir import with_outputs
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors import further_inputs
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
-from pytest_tvmir.tensors.dtypes import is_inexact
+from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
 from pytest_tvmir.tensors.further_inputs import Fill, Lengths, Resizer
 
 # Each has the scales of floats, the largest integer, the sign of a tie, and the growth of sizes.
 _SCALES = (((8,), 9, 1, 10), ((1 / 32, 32), 100, -1, 15), ((1, 512), 1000, 1, 3))
+_ALL_DIGITS = math.pi / 3.15
 _MOST_SIZES = 64
 _MOST_ELEMENTS, _MOST_ELEMENTS_IN_ALL = 2**20, 2**23
 
@@ -46,7 +48,8 @@ def add_generated_samples(
     if frontend.program is None or not oracle.takes_any_inputs:
         return
     maker = _Maker(inputs, frontend.program, dictionary, is_for_a_gpu)
-    found = list(accepted(maker.candidates(), oracle, at_once=None, on_budget=True))
+    has_casts = any(op.endswith(("astype", "cast")) for op in printed.ops)
+    found = list(accepted(maker.candidates(has_casts), oracle, at_once=None, on_budget=True))
     # A callable that returns what it has stored is a fixed value too.
     first, exactly = inputs.expected[FIRST], Tolerance(0, 0)
     is_fixed = maker.resizes_given and not any(compare(e, first, exactly) for _, e in found)
@@ -56,6 +59,13 @@ def add_generated_samples(
     if constant := constant_outputs(list(map(oracle.own_outputs, inputs.expected.values()))):
         constants = [*frontend.constants(), *filter(math.isfinite, printed.numbers)]
         for sample, expected in list(varying_samples(inputs, constant, maker.uses, constants)):
+            inputs.add(sample, expected)
+
+
+def add_sample_with_all_digits(inputs: Inputs) -> None:
+    """The first made inputs, and portable ones, have so few digits that float16 holds them."""
+    if inputs.oracle.takes_any_inputs:
+        for sample, expected in accepted([_with_all_digits(inputs.samples[FIRST])], inputs.oracle):
             inputs.add(sample, expected)
 
 
@@ -78,13 +88,16 @@ class _Maker:
             narrow_floats=found.narrow_floats | bound,
         )
 
-    def candidates(self) -> Iterator[Sample]:
+    def candidates(self, has_casts: bool) -> Iterator[Sample]:
         if self._inputs.are_made and self._parameters:
             yield from self._at_each_scale()
             yield from self._within_memory(self._with_telling_values(), self._at_other_sizes())
             return
         if self._inputs.oracle.is_compiled and any(p.is_optional for p in self._parameters):
             yield self._with_junk()
+        # The state that a sweep has stored for a sample is of that sample's values.
+        if has_casts and not self._frontend.case.is_generated:
+            yield from self._past_the_casts()
         if self.resizes_given:
             yield from self._within_memory(self._at_other_sizes())
 
@@ -116,6 +129,18 @@ class _Maker:
             for start in range(0, max(map(len, chosen.values())), longest):
                 fill = numbers.holding(chosen, start, _modest(seed), seed)
                 yield self._sample(lengths, further_inputs.respecting(self.uses, fill, seed))
+
+    def _past_the_casts(self) -> Iterator[Sample]:
+        arrays = values.arrays_in(self._first)
+        widest = max((array.itemsize for array in arrays if is_inexact(array.dtype)), default=0)
+        casts = filter(None, map(numpy_dtype, self._dictionary.subject.casts))
+        if any(is_inexact(dtype) and dtype.itemsize < widest for dtype in casts):
+            yield _with_all_digits(self._first)
+        # Integers that give floats may be a mask or a count, which need not be valid when large.
+        everything = map(np.asarray, [*arrays, *self._inputs.expected[FIRST]])
+        are_tensors = all(leaf.kind == "tensor" for leaf in leaves(self._program.parameters()))
+        if are_tensors and all(array.dtype.kind in "iub" for array in everything):
+            yield from self._within_memory(self._with_telling_values())
 
     def _at_other_sizes(self) -> Iterator[Sample]:
         """The small ones come first, since the time of each foretells that of the next."""
@@ -152,7 +177,7 @@ class _Maker:
         )
         needed = max((max(int(a.max()) + 1, -int(a.min())) for a in indices), default=0)
         ranges = self._resizer.ranges.items()
-        return {old: (max(low, min(old, needed)), high) for old, (low, high) in ranges}
+        return {old: (max(1, low, min(old, needed)), high) for old, (low, high) in ranges}
 
     def _grown(self, growth: int) -> Lengths:
         ranges = self._resizer.ranges.items()
@@ -205,6 +230,15 @@ def _has_dynamic_tensors(parameters: Sequence[Parameter]) -> bool:
     varies = any(not isinstance(size, int) for leaf in found for size in leaf.sizes or ())
     is_free = (leaf.kind == "tensor" or "float" in str(leaf.dtype) for leaf in found)
     return varies and all(is_free)
+
+
+def _with_all_digits(sample: Sample) -> Sample:
+    """Each float shrinks a little, and equal ones stay equal."""
+    arrays = [
+        np.asarray(array * array.dtype.type(_ALL_DIGITS)) if is_inexact(array.dtype) else array
+        for array in values.arrays_in(sample)
+    ]
+    return values.with_arrays(sample, arrays)
 
 
 def _modest(seed: int) -> Fill:

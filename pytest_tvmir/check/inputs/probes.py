@@ -95,7 +95,7 @@ class Prober:
         nonfinite = self._supervisor.settings.probe == "nonfinite"
         for arrays in itertools.chain(
             [given],
-            edges.edge_sizes(given, self._program, self._constants, least=0 if nonfinite else 1),
+            edges.empty_tensors(given, self._program) if nonfinite else (),
             edges.edge_values(given, self._constants),
             edges.nonfinite_values(given) if nonfinite else (),
         ):

@@ -29,7 +29,7 @@ from pytest_tvmir.core.samples import Origin, Sample, SampleId
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.dictionary import Dictionary
-from pytest_tvmir.tensors.comparison import Tolerance, compare, largest_value, weakness
+from pytest_tvmir.tensors.comparison import Tolerance, compare, largest_value, step_of, weakness
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 # Beyond these, a formula that is right may overflow on the way, as log(1 + exp(x)) does.
@@ -171,7 +171,9 @@ class Judge:
         text = f"{oracle.frontend.framework} and {name} disagree"
         if compare(found.actual, outputs, found.tolerance):
             return found.but(caveat=f"{text} on this input, and TVM matches neither.")
-        if found.failure.sample.origin is Origin.GIVEN:
+        # Quantized kernels part over ties, and later ops enlarge that. Then both are right.
+        is_rounding = all(step_of(found.expected[index]) for index, _ in dispute.wrong)
+        if found.failure.sample.origin is Origin.GIVEN and not is_rounding:
             self._warning = f"{text}, and TVM matches {name}; pass reference= to say which is right"
         return None
 

@@ -34,9 +34,11 @@ class Strictness:
         if len(match.actual) != len(match.expected) or origin is Origin.PROBE:
             return None
         found = self._bias(match)
-        if origin is Origin.GIVEN and self._oracle.takes_any_inputs:
-            return found or self._at_own_scale(match) or self._lost_float64(match)
-        return found
+        if not self._oracle.takes_any_inputs:
+            return found
+        if origin is Origin.GIVEN:
+            found = found or self._at_own_scale(match)
+        return found or self._lost_float64(match)
 
     def _bias(self, match: Counterexample) -> Counterexample | None:
         everything = functools.cache(lambda: self._oracle.frontend.unrounded(match.sample))

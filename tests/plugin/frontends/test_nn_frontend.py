@@ -139,6 +139,32 @@ def test_tvm_is_not_blamed_for_a_view_of_more_than_was_cached(check):
         check(cached(), x, 3, reference=TorchCached())
 
 
+def two_caches(value=lambda x: x + x):
+    def forward(self, x):
+        self.keys.append(x)
+        self.values.append(value(x))
+        return x * x
+
+    return module(forward, keys=nn.KVCache(4, [4]), values=nn.KVCache(4, [4]))
+
+
+def test_what_a_method_leaves_in_its_caches_is_checked(check, monkeypatch):
+    assert check.passes(two_caches(), x, reference=np.square)
+    append = nn.KVCache.append
+    monkeypatch.setattr(nn.KVCache, "append", lambda self, entry: append(self, entry + entry))
+    with pytest.raises(NumericsError, match="KV cache 0 is returned with other entries"):
+        check(two_caches(), x, reference=np.square)
+
+
+def test_a_pass_must_keep_what_is_left_in_the_caches(check):
+    right, wrong = (
+        model.export_tvm({"forward": dict(SPEC)})[0]
+        for model in (two_caches(), two_caches(lambda x: x - x))
+    )
+    with pytest.raises(NumericsError, match="KV cache 1"):
+        check(right, passes=lambda _: wrong)
+
+
 def test_an_export_for_debugging_takes_weights_as_inputs_or_as_set(check):
     layer = nn.Linear(4, 2, bias=False)
     exported = layer.export_tvm({"forward": dict(SPEC)}, debug=True)

@@ -66,14 +66,47 @@ def test_a_converter_that_raises(check, monkeypatch):
 @pytest.mark.parametrize("floats_outside", [False, True])
 def test_a_quantized_output_may_be_off_by_one_step_and_no_more(check, monkeypatch, floats_outside):
     model, x = quantized_tanh(floats_outside), np.arange(0, 24, 2, "int8").reshape(3, 4)
-    plant(monkeypatch, "convert_tanh", plus(1, "int8"))
+    both_ways = plus([1, -1, 1, -1], "int8")
+    plant(monkeypatch, "convert_tanh", both_ways)
     assert check.passes(model, x, tvm_probe="edges")
-    plant(monkeypatch, "convert_tanh", plus(1, "int8"))
+    with pytest.raises(NumericsError, match="12 of 12 values differ"):
+        check(model, x, atol=0)
+    plant(monkeypatch, "convert_tanh", both_ways)
     with pytest.raises(NumericsError, match=r"(?s)first wrong op: TANH.*it may differ by 1"):
         check(model, x)
     with pytest.raises(AssertionError):
         run(check.repro)
     assert check.passes(model, x, atol=1 / 128 if floats_outside else 2)
+
+
+@pytest.mark.parametrize("floats_outside", [False, True])
+def test_steps_that_all_go_one_way_are_not_rounding(check, monkeypatch, floats_outside):
+    model, x = quantized_tanh(floats_outside), np.arange(0, 24, 2, "int8").reshape(3, 4)
+    plant(monkeypatch, "convert_tanh", plus(1, "int8"))
+    with pytest.raises(NumericsError, match=r"(?s)they go one way.*first wrong op: TANH"):
+        check(model, x)
+    assert check.passes(model, x, atol=1 / 128 if floats_outside else 1)
+
+
+def test_another_rule_for_ties_is_rounding(check):
+    m = Model()
+    a, b = (m.input(name, (256,), "uint8", (0.5, 0)) for name in "ab")
+    assert check.passes(m.done(m.op("ADD", a, b, options="Add", dtype="uint8", q=(1.0, 0))))
+
+
+def test_an_output_that_barely_varies_is_moved_or_warned_of(check, monkeypatch):
+    def softmax(scale):
+        m = Model()
+        x = m.input("x", (1, 2000), "int8", (scale, 0))
+        return m.done(
+            m.op("SOFTMAX", x, options="Softmax", beta=1.0, dtype="int8", q=(2**-8, -128))
+        )
+
+    with pytest.warns(WeakCheckWarning, match="a constant would pass"):
+        check(softmax(0.001))
+    plant(monkeypatch, "convert_softmax", lambda y: relax.op.clip(y, -128, -126))
+    with pytest.raises(NumericsError, match="for a generated input"):
+        check(softmax(0.02))
 
 
 def test_an_integer_that_is_not_quantized_is_exact(check, monkeypatch):

@@ -5,7 +5,6 @@ import pytest
 import torch
 from checks import onnx_model, plant
 from torch import nn
-from torch.export import Dim
 from tvm import relax
 from tvm.relax import op
 
@@ -53,10 +52,15 @@ def test_onnx(check):
     assert np.isnan(found(check, model, x.numpy(), probe=NONFINITE)[0]).sum() == 1
 
 
-def test_another_size(check, monkeypatch):
-    plant(monkeypatch, "mean.default", lambda a, *_: op.divide(op.sum(a), relax.const(4.0)))
-    plant(monkeypatch, "mean.dim", lambda a, *_: op.divide(op.sum(a), relax.const(4.0)))
-    assert len(found(check, torch.mean, x, dynamic_shapes=({0: Dim("n", min=3, max=9)},))[0]) == 3
+def test_an_empty_tensor_is_only_for_nonfinite(check, monkeypatch):
+    def with_a_last_one(a):
+        return op.concat([op.negative(a), op.zeros([1 - tirx.min(a.ty.shape[0], 1)], "float32")])
+
+    monkeypatch.setattr(
+        onnx_frontend.Neg, "_impl_v13", classmethod(lambda _, b, xs, *__: with_a_last_one(xs[0]))
+    )
+    model = onnx_model("(float[n] x) => (float[m] y) { y = Neg(x) }")
+    assert found(check, model, x.numpy(), probe=NONFINITE)[0].size == 0
 
 
 def test_nan_is_only_for_nonfinite(check):

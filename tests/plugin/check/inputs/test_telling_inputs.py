@@ -62,7 +62,9 @@ class TestMadeInputs:
             n, m = size("n"), size("m")
             return module_of(lambda _, x: op.ones([columns(n, m)], "float32"), [n, m])
 
-        with pytest.raises(NumericsError, match=r"shape \(14,\), expected \(8,\)"):
+        with pytest.raises(
+            NumericsError, match=r"generated input.*\n  shape \(2,\), expected \(1,\)"
+        ):
             check(zeros(lambda n, m: m), passes=lambda _: zeros(lambda n, m: n + 1))
 
     def test_the_failing_input_can_be_pasted(self, check):
