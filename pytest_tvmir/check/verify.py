@@ -14,7 +14,7 @@ import numpy as np
 
 from pytest_tvmir.check.diagnosis.search import Diagnosis
 from pytest_tvmir.check.harness import Harness
-from pytest_tvmir.check.inputs.generated import add_generated_samples, add_sample_with_all_digits
+from pytest_tvmir.check.inputs.generated import add_generated_samples
 from pytest_tvmir.check.inputs.probes import Prober, can_probe
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.counterexample import Counterexample
@@ -32,12 +32,11 @@ from pytest_tvmir.core.status import Inconclusive, Right, Runs, Status, Wrong
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.passes import context_without
-from pytest_tvmir.ir.targets.schedules import is_for_a_gpu
 from pytest_tvmir.tensors.comparison import as_array
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 _QUICK_SECONDS = 1.0  # An audit runs a slower module on its first inputs only.
-_MOST_UNSURE_SAMPLES = 8  # Finding that a mismatch proves nothing takes a build each time.
+_MOST_UNSURE_SAMPLES = 5  # Finding that a mismatch proves nothing takes a build each time.
 
 _Results = list[tuple[Execution, Counterexample | None]]
 
@@ -130,13 +129,10 @@ class _Verification:
         subject, oracle = self._subject, self._oracle
         _ = self._inputs.expected
         is_too_slow = subject.case.is_generated and oracle.elapsed_seconds > _QUICK_SECONDS
-        # After passes that narrow the floats, large inputs would only show what that costs.
-        if subject.precision.narrowed_to is None and not is_too_slow:
-            has_kernels = bool(subject.case.kernels) or is_for_a_gpu(subject.program.module)
-            dictionary = self._harness.dictionary
-            add_generated_samples(self._inputs, subject.printed, dictionary, has_kernels)
-        elif not (subject.precision.is_meant or is_too_slow):
-            add_sample_with_all_digits(self._inputs)
+        # After passes that narrow the floats on purpose, more inputs would only show the cost.
+        is_narrow = subject.precision.narrowed_to is not None
+        if not (is_too_slow or (is_narrow and subject.precision.is_meant)):
+            add_generated_samples(self._inputs, subject.printed, self._harness.dictionary)
 
     def _run_targets(self) -> _Results:
         return list(map(self._run, self._harness.targets()))

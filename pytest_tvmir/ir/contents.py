@@ -17,10 +17,12 @@ Sizes = tuple[Size, ...]
 _SMALL_TENSOR = 4
 _REDUCTION_AXIS = 2  # Of the kinds of IterVar.
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "LShift"}
-_CHOICES = {"Min", "Max", "Select", "EQ", "NE", "LT", "LE", "GT", "GE"}
+_COMPARISONS = {"Min", "Max", "EQ", "NE", "LT", "LE", "GT", "GE"}
+_COMPARING_OP = re.compile("clip|imum|equal|less|greater")
 # These choose, compare, cast or move values, so no input makes them overflow.
 _EXACT_OP = re.compile(
     r"(tir\.|nn\.)?((arg)?m(ax|in)(imum)?|clip|relu|where|if_then_else|likely|astype|cast|sign"
+    r"|abs|fabs|negative"
     r"|(not_)?equal|(less|greater)(_equal)?|(bitwise|logical)_\w+|round|nearbyint|floor|ceil|trunc"
     r"|reshape|permute_dims|transpose|concat(enate)?|split|squeeze|expand_dims|flatten|flip|take"
     r"|broadcast_to|strided_slice|call_tir)"
@@ -38,6 +40,8 @@ class Contents:
     def __init__(self, module: Any) -> None:
         self.operands: set[float] = set()
         """The numbers that data meets."""
+        self.thresholds: set[float] = set()
+        """Those of them that data is compared with, or clipped to."""
         self.integers: set[int] = set()
         """Every whole number, with the extents, factors and attributes."""
         self.dtypes = dtypes_in(module)
@@ -65,18 +69,22 @@ class Contents:
             self.sums.add(Sum(sizes_of([axis.dom.extent for axis in axes]) or ()))
         elif node.kind == "Cast" and _reads_data(node):
             self.casts.add(str(scalar_dtype(node.obj)).partition("x")[0])
-        elif node.kind in _ARITHMETIC | _CHOICES and _reads_data(node):
+        elif node.kind in {*_ARITHMETIC, *_COMPARISONS, "Select"} and _reads_data(node):
             self.can_overflow |= node.kind in _ARITHMETIC
-            self.operands.update(numbers_in(list(children(node))))
+            self._add_operands(list(children(node)), node.kind in _COMPARISONS)
         elif (name := op_name(node)) and (not name.startswith("tir.") or _reads_data(node)):
             self._read_call(name, node)
         elif node.kind == "ExternFunc":
             self.can_overflow = True
 
+    def _add_operands(self, operands: Any, are_thresholds: bool) -> None:
+        self.operands.update(numbers := numbers_in(operands))
+        self.thresholds.update(numbers if are_thresholds else ())
+
     def _read_call(self, name: str, call: Node) -> None:
         self.ops.add(name)
         self.can_overflow |= not _EXACT_OP.fullmatch(name)
-        self.operands.update(numbers_in(call["args"]))
+        self._add_operands(call["args"], bool(_COMPARING_OP.search(name)))
         attrs = dict(Node(call["attrs"]).unread()) if is_node(call["attrs"]) else {}
         for number in numbers_in(list(attrs.values())):
             if isinstance(number, int):

@@ -16,13 +16,13 @@ _MOST_TIES = 1 / 3  # Two rules for ties part on a quarter of the values at most
 
 
 def is_biased(actual: Any, expected: Any, unrounded: Callable[[], Array | None]) -> bool:
-    """Say whether errors of one step go one way, and away from the unrounded values."""
+    """Say whether errors of one step go one way or towards zero, away from the real values."""
     if not (step := step_of(expected)) or differ_in_type([actual], [expected]):
         return False
     got, wanted = (np.asarray(array, "float64") / step for array in (actual, expected))
     errors = np.round(got - wanted)
     is_off = abs(errors) == 1
-    lead = abs(errors[is_off].sum())
+    lead = max(abs(errors[is_off].sum()), abs((errors * np.sign(wanted))[is_off].sum()))
     if not lead or lead < _DEVIATIONS * math.sqrt(is_off.sum()):
         return False
     real = unrounded()

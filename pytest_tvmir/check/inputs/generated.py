@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -31,24 +32,23 @@ from pytest_tvmir.ir.programs.tir import with_outputs
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors import further_inputs
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
-from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
+from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact, numpy_dtype
 from pytest_tvmir.tensors.further_inputs import Fill, Lengths, Resizer
 
 # Each has the scales of floats, the largest integer, the sign of a tie, and the growth of sizes.
 _SCALES = (((8,), 9, 1, 10), ((1 / 32, 32), 100, -1, 15), ((1, 512), 1000, 1, 3))
 _ALL_DIGITS = math.pi / 3.15
+_CAST = re.compile(r"astype|\bcast\(", re.IGNORECASE)  # This spares most models a walk.
 _MOST_SIZES = 64
 _MOST_ELEMENTS, _MOST_ELEMENTS_IN_ALL = 2**20, 2**23
 
 
-def add_generated_samples(
-    inputs: Inputs, printed: NormalForm, dictionary: Dictionary, is_for_a_gpu: bool
-) -> None:
+def add_generated_samples(inputs: Inputs, printed: NormalForm, dictionary: Dictionary) -> None:
     oracle, frontend = inputs.oracle, inputs.frontend
     if frontend.program is None or not oracle.takes_any_inputs:
         return
-    maker = _Maker(inputs, frontend.program, dictionary, is_for_a_gpu)
-    has_casts = any(op.endswith(("astype", "cast")) for op in printed.ops)
+    maker = _Maker(inputs, frontend.program, dictionary)
+    has_casts = bool(_CAST.search(printed.text))
     found = list(accepted(maker.candidates(has_casts), oracle, at_once=None, on_budget=True))
     # A callable that returns what it has stored is a fixed value too.
     first, exactly = inputs.expected[FIRST], Tolerance(0, 0)
@@ -62,19 +62,10 @@ def add_generated_samples(
             inputs.add(sample, expected)
 
 
-def add_sample_with_all_digits(inputs: Inputs) -> None:
-    """The first made inputs, and portable ones, have so few digits that float16 holds them."""
-    if inputs.oracle.takes_any_inputs:
-        for sample, expected in accepted([_with_all_digits(inputs.samples[FIRST])], inputs.oracle):
-            inputs.add(sample, expected)
-
-
 class _Maker:
-    def __init__(
-        self, inputs: Inputs, program: Program, dictionary: Dictionary, is_for_a_gpu: bool
-    ) -> None:
+    def __init__(self, inputs: Inputs, program: Program, dictionary: Dictionary) -> None:
         self._inputs, self._frontend, self._first = inputs, inputs.frontend, inputs.samples[FIRST]
-        self._program, self._dictionary, self._is_for_a_gpu = program, dictionary, is_for_a_gpu
+        self._program, self._dictionary = program, dictionary
         self._parameters = self._frontend.parameters() or []
         self.resizes_given = not inputs.are_made and _has_dynamic_tensors(program.parameters())
 
@@ -91,7 +82,9 @@ class _Maker:
     def candidates(self, has_casts: bool) -> Iterator[Sample]:
         if self._inputs.are_made and self._parameters:
             yield from self._at_each_scale()
-            yield from self._within_memory(self._with_telling_values(), self._at_other_sizes())
+            yield self._sample({}, further_inputs.respecting(self.uses, _with_all_digits, 0))
+            yield from self._within_limits(self._with_telling_values())
+            yield from self._within_limits(self._at_other_sizes())
             return
         if self._inputs.oracle.is_compiled and any(p.is_optional for p in self._parameters):
             yield self._with_junk()
@@ -99,7 +92,7 @@ class _Maker:
         if has_casts and not self._frontend.case.is_generated:
             yield from self._past_the_casts()
         if self.resizes_given:
-            yield from self._within_memory(self._at_other_sizes())
+            yield from self._within_limits(self._at_other_sizes())
 
     @cached_property
     def _arguments(self) -> Sequence[Any]:
@@ -135,12 +128,12 @@ class _Maker:
         widest = max((array.itemsize for array in arrays if is_inexact(array.dtype)), default=0)
         casts = filter(None, map(numpy_dtype, self._dictionary.subject.casts))
         if any(is_inexact(dtype) and dtype.itemsize < widest for dtype in casts):
-            yield _with_all_digits(self._first)
+            yield values.with_arrays(self._first, [_with_all_digits(0, a, []) for a in arrays])
         # Integers that give floats may be a mask or a count, which need not be valid when large.
         everything = map(np.asarray, [*arrays, *self._inputs.expected[FIRST]])
         are_tensors = all(leaf.kind == "tensor" for leaf in leaves(self._program.parameters()))
         if are_tensors and all(array.dtype.kind in "iub" for array in everything):
-            yield from self._within_memory(self._with_telling_values())
+            yield from self._within_limits(self._with_telling_values())
 
     def _at_other_sizes(self) -> Iterator[Sample]:
         """The small ones come first, since the time of each foretells that of the next."""
@@ -150,10 +143,9 @@ class _Maker:
         are_made = self._inputs.are_made
         keeps_order = self.uses.has_unchecked_sizes
         most = max(_MOST_ELEMENTS, 2 * elements_in(self._arguments))
-        wanted = sizes.sizes_to_try(self._dictionary, ranges, self._is_for_a_gpu)
         choices = (
             lengths
-            for size in sizes.with_steps_between([size for size in wanted if size <= most])
+            for size in sizes.sizes_to_try(self._dictionary, ranges, most)
             for lengths in sizes.lengths_with(size, ranges, keeps_order)
             if resizer.elements(lengths) <= most
         )
@@ -184,22 +176,28 @@ class _Maker:
         lengths = {old: int(min(old + growth, high)) for old, (_, high) in ranges}
         return lengths if self._resizer.elements(lengths) <= _MOST_ELEMENTS else {}
 
-    def _within_memory(self, *sources: Iterable[Sample]) -> Iterator[Sample]:
-        """Leave out a sample for which a tensor inside the program is huge, or becomes empty."""
-        first = self._dictionary.varying_shapes(self._frontend.arguments(self._first))
+    def _within_limits(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        """Leave out a sample that makes a tensor huge or empty, or a sum too long for its dtype."""
+        dictionary, arguments = self._dictionary, self._frontend.arguments(self._first)
+        first, total = dictionary.varying_shapes(arguments), 0
         most = max([_MOST_ELEMENTS, *(2 * math.prod(shape) for shape in first)])
-        for samples in sources:
-            total = 0
-            for sample in samples:
-                arguments = self._frontend.arguments(sample)
-                shapes = self._dictionary.varying_shapes(arguments)
-                largest = max(map(math.prod, shapes), default=0)
-                is_emptied = any(min(a) <= 0 < min(b) for a, b in zip(shapes, first, strict=True))
-                if largest <= most and not is_emptied:
-                    if total > _MOST_ELEMENTS_IN_ALL:
-                        break
-                    total += max(largest, elements_in(arguments))
-                    yield sample
+        floats = filter(None, (numpy_dtype(d) for d in dictionary.source.dtypes if "float" in d))
+        # Past this many terms, a sum stops growing.
+        most_terms = min((1 / epsilon_of(dtype) for dtype in floats), default=math.inf)
+        most_terms = max(most_terms, dictionary.longest_sum(arguments))
+        for sample in samples:
+            arguments = self._frontend.arguments(sample)
+            shapes = dictionary.varying_shapes(arguments)
+            largest = max(map(math.prod, shapes), default=0)
+            is_emptied = any(min(a) <= 0 < min(b) for a, b in zip(shapes, first, strict=True))
+            if (
+                largest <= most
+                and not is_emptied
+                and dictionary.longest_sum(arguments) <= most_terms
+            ):
+                yield sample
+                if (total := total + max(largest, elements_in(arguments))) > _MOST_ELEMENTS_IN_ALL:
+                    return
 
     def _sample(self, lengths: Lengths, fill: Fill) -> Sample:
         arguments = self._resizer.arguments(lengths, fill)
@@ -232,13 +230,10 @@ def _has_dynamic_tensors(parameters: Sequence[Parameter]) -> bool:
     return varies and all(is_free)
 
 
-def _with_all_digits(sample: Sample) -> Sample:
-    """Each float shrinks a little, and equal ones stay equal."""
-    arrays = [
-        np.asarray(array * array.dtype.type(_ALL_DIGITS)) if is_inexact(array.dtype) else array
-        for array in values.arrays_in(sample)
-    ]
-    return values.with_arrays(sample, arrays)
+def _with_all_digits(position: int, first: Array, shape: list[int]) -> Array:
+    """The first made floats, and portable ones, have so few digits that float16 holds them."""
+    factor = _ALL_DIGITS if is_inexact(first.dtype) else 1
+    return np.array(first * first.dtype.type(factor))
 
 
 def _modest(seed: int) -> Fill:

@@ -36,8 +36,9 @@ def pools_for(
         low = -largest_of(dtype)
     else:
         around = [_around(int(n), 1, 1) for n in numbers[:_MOST_NUMBERS]]
-        # The least integer has no negative, and dividing it by -1 traps.
-        low = int(np.iinfo(dtype).min) + (dtype.kind == "i" and dictionary.source.can_overflow)
+        # Negating the least integer is undefined in the wide types, and dividing it by -1 traps.
+        is_unsafe = dtype.kind == "i" and (dtype.itemsize > 2 or dictionary.source.can_overflow)
+        low = int(np.iinfo(dtype).min) + is_unsafe
     return [np.array([n for n in pool if low <= n <= largest_of(dtype)], dtype) for pool in around]
 
 
@@ -54,6 +55,8 @@ def holding(pools: Mapping[np.dtype[Any], Array], start: int, others: Fill, seed
         wide, size = pool.astype("float64"), math.prod(shape)
         shares = random.uniform(0.01, 0.99, size)
         array = (wide.min() * shares + wide.max() * (1 - shares)).astype(first.dtype)
+        if first.dtype.kind in "iu":  # A small operand keeps the last digits of a large one.
+            array = np.where(random.randint(0, 2, size), array, array % 9 + 1).astype(first.dtype)
         places = random.permutation(size)[: len(pool)]
         array[places] = np.roll(pool, -start)[: len(places)]
         return array.reshape(shape)
@@ -75,7 +78,8 @@ def _numbers(dtype: np.dtype[Any], dictionary: Dictionary, constants: list[Any])
         lost = filter(None, map(numpy_dtype, source.casts - subject.casts))
         was_widened = any(wider.itemsize > dtype.itemsize for wider in lost)
         reaches = [
-            ([math.isqrt(int(top))] * was_widened + new_limits, top - 1),
+            ([math.isqrt(int(top)), top // 2] * was_widened + new_limits, top - 1),
+            (filter(None, sorted(subject.thresholds ^ source.thresholds)), top / _HEADROOM),
             (filter(None, [*sorted(added), *limits]), far),
             (filter(None, known), min(math.sqrt(top) / _HEADROOM, far)),
         ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 
 from pytest_tvmir.ir.dictionary import Dictionary
@@ -11,31 +10,29 @@ from pytest_tvmir.tensors.further_inputs import Lengths
 
 Ranges = Mapping[int, tuple[int, float]]
 
-# A build adds factors that the module does not show: a vector's lanes, and a block's threads.
-_LANES, _THREADS = 32, 1024
-_MOST_GROWTH = 4
+# A build adds factors that the module does not show, up to the threads of a block.
+_MOST_LANES, _MOST_THREADS = 64, 1024
+_GROWTH = 4
 
 
-def sizes_to_try(dictionary: Dictionary, ranges: Ranges, is_for_a_gpu: bool) -> list[int]:
+def sizes_to_try(dictionary: Dictionary, ranges: Ranges, most: int) -> list[int]:
     """Give the most telling sizes first: the ends, and then those around each number."""
     subject, source = dictionary.subject, dictionary.source
     ours, theirs = ({abs(int(n)) for n in c.integers | c.operands} for c in (subject, source))
     limits = {int(n) for dtype in subject.dtypes | source.dtypes for n in limits_of(dtype)}
-    ends = {int(end) for pair in ranges.values() for end in pair if end < math.inf}
-    sizes = [*sorted(ends), 2, 2 * _LANES + 3, *[_THREADS + 7] * is_for_a_gpu]
+    sizes = [int(end) for pair in ranges.values() for end in pair if end <= most]
+    sizes += [2, _MOST_LANES]
     # A number that only one of the two programs has is where they are most likely to differ.
     for group in (ours ^ theirs, (ours & theirs) | limits):
-        numbers = sorted(number for number in group if number > 1)
+        numbers = sorted(number for number in group if 1 < number <= most)
+        multiples = [(numbers[-1] // n + 1) * n for n in numbers]
         sizes += (size for n in numbers for size in (n, n + 1))
+        sizes += (size for n in multiples for size in (n, n + 1, n - 1))
         sizes += (size for n in numbers for size in (2 * n + 1, 2 * n, n - 1))
-    return list(dict.fromkeys(sizes))
-
-
-def with_steps_between(sizes: list[int]) -> list[int]:
-    """Add sizes that lead up to the large ones, so that the time for each can be foreseen."""
-    steps, size = [], 2 * _LANES + 3
-    while (size := size * _MOST_GROWTH + 1) < max(sizes, default=0):
-        steps.append(size)
+    # These lead up to the large sizes, so that the time for each can be foreseen.
+    steps = [_MOST_LANES + 3]
+    while steps[-1] < max(_MOST_THREADS, max(sizes) / _GROWTH):
+        steps.append(steps[-1] * _GROWTH + 1)
     return list(dict.fromkeys([*steps, *sizes]))
 
 

@@ -128,6 +128,8 @@ class Judge:
         In 16 bits another order of the ops can too, but a lost widening is a fault.
         """
         dictionary = self._dictionary
+        if not dictionary.source.can_overflow:
+            return False
         has_other_formulas = self._precision.adds_casts or not self._oracle.is_compiled
         for array in values.arrays_in(sample):
             if not is_inexact(array.dtype):
@@ -136,8 +138,7 @@ class Judge:
                 modest = _MODEST_INPUT if has_other_formulas else np.inf
             else:
                 has_lost_a_cast = dictionary.source.casts - dictionary.subject.casts
-                is_safe = has_lost_a_cast or not dictionary.source.can_overflow
-                modest = np.inf if is_safe else _MODEST_NARROW_INPUT
+                modest = np.inf if has_lost_a_cast else _MODEST_NARROW_INPUT
             if modest < np.inf and largest_value(array) > modest:
                 return True
         return False
@@ -148,8 +149,11 @@ class Judge:
         if dtype is None:
             return found
         left = beyond_narrowing(found, dtype, given)
-        is_unstated = not precision.is_meant and given.rtol is None
-        if left is None and precision.narrowed_to is not None and is_unstated:
+        if precision.narrowed_to is None or precision.is_meant:
+            return left
+        if found.failure.sample.origin is Origin.MADE and found.failure.is_in_values:
+            left = None  # A narrow type may do any harm to some inputs.
+        if left is None:
             self._warning = (
                 f"the passes bring in {dtype.name}, and the outputs match only to its precision; "
                 f"if that is meant, pass rtol={given.for_dtype(dtype)[0]:g}"

@@ -32,7 +32,7 @@ class Precision:
     """Whether they changed the dtypes of inputs, which those of the outputs may follow."""
     adds_casts: bool = False
     is_meant: bool = False
-    """Whether it is the job of one of them to change dtypes."""
+    """Whether it is the job of one of them to change dtypes, or the test has stated an `rtol`."""
 
 
 def is_meant_to_narrow(names: Collection[str]) -> bool:

@@ -117,7 +117,7 @@ class PassResult(Subject):
         self.precision = Precision(
             narrowest(history.before.module, history.after, history.under_test),
             casts_outputs=any(a.dtype != b.dtype for a, b in calling.pairs()) if calling else False,
-            is_meant=is_meant_to_narrow(history.under_test),
+            is_meant=self.case.rtol is not None or is_meant_to_narrow(history.under_test),
             adds_casts=any(new_ops.count(op) > old_ops.count(op) for op in _CASTS),
         )
         self._is_prepared = True

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tflite_models import BOXES, SCORES, Model, dense, nms, unary
+from tflite_models import BOXES, SCORES, VALID, Model, dense, nms, pool, unary
 from tvm import relax
 from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 
@@ -86,6 +86,14 @@ def test_steps_that_all_go_one_way_are_not_rounding(check, monkeypatch, floats_o
     with pytest.raises(NumericsError, match=r"(?s)they go one way.*first wrong op: TANH"):
         check(model, x)
     assert check.passes(model, x, atol=1 / 128 if floats_outside else 1)
+
+
+def test_tvms_average_pool_cuts_off_where_litert_rounds(check):
+    m = Model()
+    x = m.input("x", (1, 9, 9, 8), "int8", (0.1, 0))
+    y = pool(m, "AVERAGE_POOL_2D", x, size=3, padding=VALID, dtype="int8", q=(0.1, 0))
+    with pytest.raises(NumericsError, match=r"(?s)they go one way.*wrong op: AVERAGE_POOL_2D"):
+        check(m.done(y))
 
 
 def test_another_rule_for_ties_is_rounding(check):

@@ -5,8 +5,9 @@ import pytest
 import torch
 from checks import onnx_model, plant
 from torch import nn
-from tvm import relax
+from tvm import relax, tirx
 from tvm.relax import op
+from tvm.relax.frontend.onnx import onnx_frontend
 
 from pytest_tvmir import CrashError, NumericsError
 
