@@ -6,7 +6,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
@@ -17,7 +17,7 @@ from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.ir import releases
 
-# Plumbing that every pipeline has, and that computes nothing.
+# Every pipeline has these passes, and they compute nothing.
 _NEVER_UNDER_TEST = {"sequential", "InferType"}
 # For Relax and for TIR: the passes that end a pipeline, and some that come before them.
 _CLOSING_PASSES = (
@@ -39,9 +39,9 @@ class PassStep:
     skipped: str | None = None
     """Why the Sequential around it does not run it."""
     needs_types: bool = True
-    """False inside a Sequential, which infers types only for passes that ask."""
+    """It is False inside a Sequential, which infers types only for passes that ask."""
     group: str | None = None
-    """The name of the Sequential around it. Some of TVM's own passes are such."""
+    """It names the Sequential around the pass. Some of TVM's own passes are Sequentials."""
     place: str = ""
     """Where it stands in the list that the user wrote."""
 
@@ -58,7 +58,7 @@ class Application:
     apply: Any
     before: Any
     after: Any
-    """None if it failed."""
+    """It is None if the pass failed."""
 
 
 def numbered_steps(passes: Any) -> list[PassStep]:
@@ -129,7 +129,7 @@ def intercepting(around: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterat
 
     def intercepted(self: Any, module: Any) -> Any:
         __tracebackhide__ = True
-        if _builds_under_way():  # As constant folding makes.
+        if _builds_under_way():  # Constant folding makes such calls.
             return call(self, module)
         return around(self, module, lambda: call(self, module))
 
@@ -145,7 +145,7 @@ class Recorder:
         self.applications: list[Application] = []
         """The outermost calls."""
         self.names: set[str] = set()
-        """Of the passes that did any work, less those that only call others."""
+        """These are the names of the passes that did any work, less those that only call others."""
         self.failed_in: list[str] = []
         """The passes that were under way when the last call failed, the outermost first."""
         self._depth, self._calls = 0, 0
@@ -205,8 +205,46 @@ def following(
         yield found
 
 
+@dataclass
+class BuildLog:
+    changes: list[tuple[str, Any]] = field(default_factory=list)
+    """The name and the result of each pass of the pipelines that changed its module."""
+    results: list[tuple[str, Any]] = field(default_factory=list)
+    """The modules that no later pass took as its input. They are what code is generated from."""
+    under_way: str | None = None
+
+
+@contextmanager
+def watching_a_build(each_pass: bool) -> Iterator[BuildLog]:
+    """`changes` is filled only with `each_pass`. Call this in a child process, as `following`."""
+    log, stack = BuildLog(), list[tuple[str, Any]]()
+
+    def is_in_a_pass() -> bool:
+        return not all(is_wrapper(name) for name, _ in stack)
+
+    @tvm.instrument.pass_instrument
+    class Watch:
+        def run_before_pass(self, module: Any, info: Any) -> None:
+            name, is_member = str(info.name), not (is_in_a_pass() or is_wrapper(str(info.name)))
+            if not stack:
+                log.results[:] = (each for each in log.results if not each[1].same_as(module))
+            log.under_way = name if is_member else log.under_way
+            stack.append((name, module.clone() if each_pass and is_member else None))
+
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            name, before = stack.pop()
+            if before is not None and not releases.structural_equal(before, module):
+                log.changes.append((name, module.clone()))
+            if not stack:
+                log.results.append((name, module))
+            log.under_way = log.under_way if is_in_a_pass() else None
+
+    with _context_with(Watch()):
+        yield log
+
+
 def member(application: Application, name: str) -> Application:
-    """The first pass of that name inside a pipeline, with the module that it gets."""
+    """Find the first pass of that name inside a pipeline, and the module that it gets."""
     found = []
 
     @tvm.instrument.pass_instrument
@@ -221,7 +259,7 @@ def member(application: Application, name: str) -> Application:
 
 
 def is_wrapper(name: str) -> bool:
-    """Whether it is what TVM calls a mere list of passes."""
+    """Say whether a pass is only a list of other passes."""
     return name == "sequential" or name.endswith("_pipeline")
 
 
@@ -234,7 +272,7 @@ def _builds_under_way() -> int:
 
 
 def context_without(is_left_out: LeftOut) -> Any:
-    """The ambient PassContext less some passes, even where a build calls one directly."""
+    """Make a PassContext that leaves out some passes, even where a build calls one directly."""
 
     @tvm.instrument.pass_instrument
     class Veto:
@@ -256,7 +294,7 @@ def _context_with(instrument: Any, is_left_out: LeftOut = lambda name: False) ->
 
 
 def is_a_whole_pipeline(names: Collection[str]) -> bool:
-    """Whether passes lower a module to its end. A few steps may be missing by mistake."""
+    """Say whether passes lower a module to its end. A few steps may be missing by mistake."""
     return any(
         bool(last & {*names}) and len((last | earlier) & {*names}) >= 3
         for last, earlier in _CLOSING_PASSES

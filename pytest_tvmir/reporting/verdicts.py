@@ -27,7 +27,7 @@ class Context:
     written: str
     """The path that an update writes."""
     diff: Sequence[str] | None
-    """As the terminal shows it. None if there is no IR."""
+    """It is formatted for the terminal, and None if there is no IR."""
     bless_command: str
     versions: Versions
     known_bugs: Sequence[KnownBug]
@@ -86,7 +86,7 @@ def why_not_judged(status: Status) -> str:
 
 
 def sweep_row(verdict: Verdict) -> str:
-    """Where a sample counts in the closing table."""
+    """Name the row of the closing table in which a sample counts."""
     if verdict.entry.is_right:
         return "right"
     if verdict.entry.bugs:
@@ -95,7 +95,7 @@ def sweep_row(verdict: Verdict) -> str:
 
 
 def numeric_verdict(outcomes: Iterable[Outcome]) -> str:
-    """In a word or two: right, unsupported, an error's class, or why there is none."""
+    """Give "right", "unsupported", an error's class, or why there is no verdict."""
 
     def words(outcome: Outcome) -> str:
         status = outcome.status
@@ -108,6 +108,18 @@ def numeric_verdict(outcomes: Iterable[Outcome]) -> str:
         return "unsupported" if first.missing_ops else first.kind.__name__ + where
 
     return ", ".join(dict.fromkeys(map(words, outcomes)))
+
+
+def one_line_result(status: Status) -> str:
+    """Say what was expected and what TVM gave."""
+    if status.failures:
+        first = status.failures[0]
+        where = f" on {first.target.name}" if first.target else ""
+        mismatch = first.mismatch if first.kind is NumericsError else None
+        return f"{mismatch.details[0]}{where}" if mismatch else headline(first)
+    if status.matched:
+        return f"it matches the reference on {', '.join(t.name for t in status.matched)}"
+    return status.reason.value if status.reason else "it changes nothing"
 
 
 def stored_verdict(entries: Iterable[Entry]) -> str:

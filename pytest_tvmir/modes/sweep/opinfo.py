@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,7 @@ from pytest_tvmir.modes.sweep.samples import SuiteSample
 _DTYPES = (torch.float32, torch.int64, torch.bool, torch.complex64)
 _OTHER_DTYPES = (torch.float16, torch.int64, torch.bool)
 _CONSIDERED = 300
-_LARGE = 20_000  # Elements.
+_LARGE = 20_000  # This counts elements.
 
 
 class Operator(NamedTuple):
@@ -28,7 +28,7 @@ class Operator(NamedTuple):
     dtype: torch.dtype
     frontend: str = "export"
     share: int = 1
-    """Into how many dtypes the number of samples is split."""
+    """The number of samples is split among this many dtypes."""
 
 
 def operators(suite: str) -> dict[str, Operator]:
@@ -59,12 +59,25 @@ def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[Suit
     for index in (*indices, *_with_nonfinite_values(offered, indices)):
         args, kwargs = (offered[index].input, *offered[index].args), offered[index].kwargs
         shown = [*map(_show, args), *(f"{name}={_show(value)}" for name, value in kwargs.items())]
-        case = Case(model, args, kwargs, frontend=operator.frontend)
+        case = Case(model, args, kwargs, operator.frontend, call=_call(op.name, args, kwargs))
         yield SuiteSample(f"{index}: {', '.join(shown)}", case, is_extra=index not in indices)
 
 
+def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """Write a sample as in `torch.select(x: f32[2, 3], 1, -1)`."""
+    variables = iter("xyzuvw")
+
+    def argument(value: Any) -> str:
+        variable = next(variables, "t") if isinstance(value, torch.Tensor) else None
+        return f"{variable}: {_show(value)}" if variable else _show(value)
+
+    owner = "torch" if hasattr(torch, name.partition(".")[0]) else "torch.Tensor"
+    shown = [*map(argument, args), *(f"{key}={_show(value)}" for key, value in kwargs.items())]
+    return f"{owner}.{name}({', '.join(shown)})"
+
+
 def _with_nonfinite_values(samples: Sequence[Any], taken: Sequence[int]) -> list[int]:
-    """Up to two that have NaN, or else infinities, in other operands than those taken."""
+    """Give up to two more samples that have NaN, or else infinities, in other operands."""
     for test in (torch.isnan, torch.isinf):
         by_operands: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for index, sample in enumerate(samples):
@@ -83,7 +96,7 @@ def _floats(sample: Any) -> list[torch.Tensor]:
 
 
 def chosen(samples: Sequence[Any], most: int) -> list[int]:
-    """Greedily, the samples that show the most features not yet shown; plain tensors first."""
+    """Pick the samples that add the most new features, one at a time. Plain tensors go first."""
     features = [set(_features(sample)) for sample in samples]
     oddities = [_oddity(sample) for sample in samples]
     picked: list[int] = []
@@ -105,7 +118,7 @@ def chosen(samples: Sequence[Any], most: int) -> list[int]:
 
 
 def _features(sample: Any) -> Iterator[Any]:
-    """Each argument, with the kind of value that it has."""
+    """List each argument with the kind of value that it has."""
     for name, value in (*enumerate((sample.input, *sample.args)), *sample.kwargs.items()):
         yield name
         for leaf in pytree.tree_leaves(value):
