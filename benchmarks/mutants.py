@@ -34,7 +34,7 @@ from pytest_tvmir.tensors.comparison import compare
 from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.further_inputs import Resizer, redrawn, respecting
 
-MOST_OF_A_KIND = 4
+MOST_OF_A_KIND = 3
 SETTINGS = Settings(timeout=60)
 counts, survivors = defaultdict(Counter), []
 
