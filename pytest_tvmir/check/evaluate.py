@@ -74,7 +74,7 @@ def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
     with supervisor.capturing():
         with failing_as(SourceError, "the frontend cannot take the model"):
             subject = _subject_of(case, supervisor)
-            unspecified = subject.frontend.why_unspecified() if case.is_generated else None
+            unspecified = subject.frontend.why_unspecified() if case.is_automatic else None
             if not unspecified:
                 subject.capture()
         if supervisor.settings.isolate == "all" and not unspecified:

@@ -1,8 +1,8 @@
 """Find out whether a subject computes what its oracle says.
 
-`verify` has TVM make the IR, runs it on each target, and compares the outputs of every sample. A
-mismatch counts only after the order of ties and a fault of the oracle have been ruled out. The
-first failure is then diagnosed.
+`verify` calls the importer or the passes, runs the IR on each target, and compares the outputs of
+every sample. A mismatch counts only after the order of ties and a fault of the oracle have been
+ruled out. The first failure is then diagnosed.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.oracle import Oracle
 from pytest_tvmir.check.judging.ties import beyond_ties, orders_elements
 from pytest_tvmir.check.running.execution import Execution, Run
-from pytest_tvmir.check.running.limits import limit_behind
+from pytest_tvmir.check.running.limits import limit_that_explains
 from pytest_tvmir.check.subjects.base import Subject
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import BuildError, CheckError, NumericsError, SourceError
@@ -128,7 +128,7 @@ class _Verification:
     def _add_samples(self) -> None:
         subject, oracle = self._subject, self._oracle
         _ = self._inputs.expected
-        is_too_slow = subject.case.is_generated and oracle.elapsed_seconds > _QUICK_SECONDS
+        is_too_slow = subject.case.is_automatic and oracle.elapsed_seconds > _QUICK_SECONDS
         # After passes that narrow the floats on purpose, more inputs would only show the cost.
         is_narrow = subject.precision.narrowed_to is not None
         if not (is_too_slow or (is_narrow and subject.precision.is_meant)):
@@ -183,7 +183,9 @@ class _Verification:
     def _of_an_error(self, failure: Failure) -> Counterexample:
         found = self._harness.without_outputs(failure, self._inputs.expected[failure.sample])
         # An importer that calls a function which TVM lacks is at fault. A test's IR is not.
-        if self._subject.starts_from_ir and (limit := limit_behind(failure, self._subject.program)):
+        if self._subject.starts_from_ir and (
+            limit := limit_that_explains(failure, self._subject.program)
+        ):
             return replace(found, failure=limit)
         return self._diagnosis.with_wrong_op(found)
 

@@ -42,7 +42,7 @@ class Case:
     """This text is known to be right, so IR that prints the same need not run."""
     is_expected: Callable[[Failure], bool] = lambda failure: False
     """Says which failures need no diagnosis."""
-    is_generated: bool = False
+    is_automatic: bool = False
     """Whether a sweep or an audit made it. Nobody chose it, so it may be random or huge."""
 
     @property

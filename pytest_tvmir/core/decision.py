@@ -1,8 +1,9 @@
 """The only code that says what passes, fails, xfails or is written, in every mode.
 
-`decide` gives the verdict of one case. `decide_samples` joins the verdicts that share a snapshot
-in a sweep, and `decide_change` takes its place where there is a base to compare with.
-`decide_test` joins all the verdicts of a test into the way that the test ends.
+`verify` finds a Status, which an Outcome holds together with the IR's text. `decide` holds that
+against the snapshot and the known bugs, and gives the Verdict of one case. `decide_samples` joins
+the verdicts that share a snapshot in a sweep, and `decide_change` takes its place where there is a
+base to compare with. `decide_test` joins all the verdicts of a test into its Ending.
 """
 
 from __future__ import annotations
@@ -82,14 +83,14 @@ class Objection(Enum):
     NO_LONGER_RIGHT = auto()
     BUG_SHOWS_OTHERWISE = auto()
     UNUSABLE_SNAPSHOT = auto()
-    OTHER_SNAPSHOT = auto()
+    SNAPSHOT_DIFFERS = auto()
     """The snapshot is missing, or differs."""
     BUG_IS_GONE = auto()
     DEVICE_REQUIRED = auto()
     PLUGIN_BUG = auto()
 
 
-SNAPSHOT_OBJECTIONS = (Objection.UNUSABLE_SNAPSHOT, Objection.OTHER_SNAPSHOT)
+SNAPSHOT_OBJECTIONS = (Objection.UNUSABLE_SNAPSHOT, Objection.SNAPSHOT_DIFFERS)
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Verdict:
     not_run: tuple[str, ...] = ()
     """What was asked for and did not happen. The test cannot pass with any."""
     is_checked: bool = True
-    """Whether a run has confirmed what the entry says. It is False if no target has a device."""
+    """Whether a run has confirmed the entry, so that it may be written. That takes a device."""
     agrees: bool = False
     """Whether the stored entry says the same, as far as it says anything."""
     differs: bool = False
@@ -148,7 +149,7 @@ def decide(
         verdict = _judged(outcome, stored, known_bugs)
     not_run = tuple(status.not_run.values()) if policy.needs_every_target else ()
     verdict = replace(verdict, matched=status.matched, not_run=not_run)
-    was_right = policy.records_failures and stored.is_right and not stored.is_another_releases
+    was_right = policy.records_failures and stored.is_right and not stored.is_for_another_release
     if was_right and not verdict.entry.is_right:
         return replace(verdict, state=State.FAILED, objection=Objection.NO_LONGER_RIGHT)
     verdict = replace(verdict, agrees=_agrees(verdict.entry, stored))
@@ -197,12 +198,12 @@ def decide_samples(
 def decide_change(pairs: Sequence[Pair]) -> Verdict:
     """Only what the change has broken fails. What it left as it was counts as unchanged."""
     effect = gravest(pair.effect for pair in pairs)
-    telling = next((pair.outcome for pair in pairs if pair.effect is effect), None)
-    if telling is None or effect is Effect.NONE:
+    outcome = next((pair.outcome for pair in pairs if pair.effect is effect), None)
+    if outcome is None or effect is Effect.NONE:
         return Verdict(State.UNCHANGED, Entry())
     if effect is Effect.BROKEN:
         return Verdict(State.FAILED, Entry(), Objection.BROKEN_BY_THE_CHANGE)
-    state = State.UNVERIFIED if telling.unverified else decide(telling, Stored(), (), SWEEP).state
+    state = State.UNVERIFIED if outcome.unverified else decide(outcome, Stored(), (), SWEEP).state
     return Verdict(State.KNOWN_BUG if state is State.FAILED else state, Entry())
 
 
@@ -290,7 +291,7 @@ def _bug_line(bug: KnownBug, failures: Sequence[Failure], stored: Stored) -> Bug
 
 def _shows_otherwise(bug: KnownBug, failures: Sequence[Failure], stored: Stored) -> bool:
     then = stored.shows_as(bug.description)
-    is_binding = then and not stored.is_another_releases
+    is_binding = then and not stored.is_for_another_release
     return bool(is_binding and _bug_line(bug, failures, stored).shows_as != then)
 
 
@@ -330,7 +331,7 @@ def _compared(verdict: Verdict, stored: Stored, update: Update) -> Verdict:
         state = "the snapshot differs" if stored.entry else "there is no snapshot yet"
         unblessed = f"{state}, and the IR was not blessed, as no target ran"
         return replace(verdict, differs=True, not_run=(*verdict.not_run, unblessed))
-    return replace(verdict, state=State.FAILED, objection=Objection.OTHER_SNAPSHOT, differs=True)
+    return replace(verdict, state=State.FAILED, objection=Objection.SNAPSHOT_DIFFERS, differs=True)
 
 
 def _agrees(entry: Entry, stored: Stored) -> bool:

@@ -54,7 +54,7 @@ class Stored:
     entry: Entry | None = None
     problem: str | None = None
     """Why the file cannot be used."""
-    is_another_releases: bool = False
+    is_for_another_release: bool = False
     """If so, an update leaves the file alone, and writes a variant for this release."""
     is_format_1: bool = False
     framework_version: str | None = None

@@ -37,7 +37,7 @@ class Context:
 def error_of(verdict: Verdict, context: Context) -> CheckError:
     if verdict.objection is Objection.UNUSABLE_SNAPSHOT:
         return SnapshotError(context.stored.problem)
-    if verdict.objection is Objection.OTHER_SNAPSHOT:
+    if verdict.objection is Objection.SNAPSHOT_DIFFERS:
         return SnapshotError("\n  ".join(_other_snapshot(verdict, context)))
     closing = [*_about_the_ir(context), *_advice(verdict, context)]
     if not verdict.failures:
@@ -165,7 +165,7 @@ def _other_snapshot(verdict: Verdict, context: Context) -> list[str]:
     ]
     if absent and old and old.bugs:
         return [*lines, gone(absent[0], context.other_framework)]
-    what = context.written if old and context.stored.is_another_releases else "it"
+    what = context.written if old and context.stored.is_for_another_release else "it"
     return [*lines, f"To write {what}, if this is right:", f"  {context.bless_command}"]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -67,8 +68,8 @@ class EqualityPatch:
             from pytest_tvmir.ir.programs.modules import classes_that_compare
 
             self._is_applied = True
-            for owner in classes_that_compare():
-                patch = mock.patch.object(owner, "__eq__", _deferring(owner.__eq__))
+            for owner, name in itertools.product(classes_that_compare(), ("__eq__", "__ne__")):
+                patch = mock.patch.object(owner, name, _deferring(getattr(owner, name)))
                 self._undo.enter_context(patch)
 
 

@@ -107,10 +107,16 @@ def _reseed(node: pytest.Item, purpose: str) -> None:
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    with _for_the_extension(item):
-        yield
-    if _PENDING in item.stash:
-        item.stash[_PENDING].conclude()
+    try:
+        with _for_the_extension(item):
+            yield
+    except (pytest.skip.Exception, pytest.xfail.Exception):
+        # Some checks fail their test only at its end, and a skip must not hide them.
+        if (test := existing_test(item)) and any(check.error for check in test.checks):
+            test.conclude()
+        raise
+    if test := existing_test(item):
+        test.conclude()
 
 
 def _for_the_extension(item: pytest.Item) -> AbstractContextManager[None]:

@@ -34,10 +34,36 @@ class ModuleSource:
         keywords = (node for node in self._in(function) if isinstance(node, ast.keyword))
         return any(k.arg in ("name", None) and type(k.value) is not ast.Constant for k in keywords)
 
+    def computes_ids(self, function: str) -> bool:
+        """Look at the test's decorators, and at the statements of a module that they draw on."""
+        decorators = [d for n in self._in(function) for d in getattr(n, "decorator_list", ())]
+        names = {n.id for d in decorators for n in ast.walk(d) if isinstance(n, ast.Name)}
+        statements = (
+            statement
+            for tree in self._trees
+            for statement in tree.body
+            if not hasattr(statement, "decorator_list") and _changes_one_of(statement, names)
+        )
+        return any(map(_computes, (*decorators, *statements)))
+
     def _in(self, function: str) -> Iterator[ast.AST]:
         for node in (node for tree in self._trees for node in ast.walk(tree)):
             if getattr(node, "name", None) == function:
                 yield from ast.walk(node)
+
+
+def _changes_one_of(statement: ast.stmt, names: set[str]) -> bool:
+    return any(getattr(node, "id", None) in names - {"pytest"} for node in ast.walk(statement))
+
+
+def _computes(node: ast.AST) -> bool:
+    """The values in a dict and the body of a lambda are in no id."""
+    if isinstance(node, ast.BinOp | ast.JoinedStr | ast.comprehension):
+        return True
+    if isinstance(node, ast.keyword) and node.arg == "ids":
+        return not isinstance(node.value, ast.List | ast.Tuple) or _computes(node.value)
+    inner = filter(None, node.keys) if isinstance(node, ast.Dict) else ast.iter_child_nodes(node)
+    return not isinstance(node, ast.Lambda) and any(map(_computes, inner))
 
 
 def _imported(nodes: Sequence[ast.AST]) -> Iterator[str]:

@@ -125,7 +125,7 @@ class Options:
             probe=option("tvm_probe"),
         )
 
-    def for_generated_cases(self, timeout: float) -> Settings:
+    def for_automatic_cases(self, timeout: float) -> Settings:
         """Nobody has tried these cases, so importers run in a fork too, with a shorter limit."""
         settings = self.settings
         return replace(

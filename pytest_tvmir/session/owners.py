@@ -54,7 +54,7 @@ class Owners:
             if modules_for(self._root, folder) or folder.partition("/")[0] == SWEEPS:
                 return Owner.NOT_RUN
             return Owner.UNKNOWN if "~" in folder else Owner.GONE
-        source = self._source(folder)
+        source, function = self._source(folder), name.function.rpartition(".")[2]
 
         def judge(missing: str, seen: Iterable[str], may_be_computed: bool) -> Owner:
             # A name with "~" has been shortened or escaped, so it cannot be looked up.
@@ -71,10 +71,11 @@ class Owners:
             is_fixed = has_ids and all(tests[nodeid].has_fixed_ids for nodeid in cases)
             if not name.id:  # The test had no parameters when this file was written.
                 return Owner.GONE if is_fixed else Owner.UNKNOWN
-            return judge(name.id, (tests[nodeid].names[1] for nodeid in cases), not is_fixed)
+            is_computed = not is_fixed or source.computes_ids(function)
+            return judge(name.id, (tests[nodeid].names[1] for nodeid in cases), is_computed)
         if not all(map(inventory.has_finished, own)):
             return Owner.NOT_RUN
-        function, checks = name.function.rpartition(".")[2], self._checks[own[0]]
+        checks = self._checks[own[0]]
         if name.check is None:  # This check has no name to look up.
             may_check = tests[own[0]].has_fixture or source.calls_check(function)
             return Owner.UNKNOWN if may_check else Owner.GONE

@@ -149,7 +149,8 @@ class PendingTest:
             is_good = report.skipped
         else:
             is_good = report.passed and not hasattr(report, "wasxfail")
-        if not is_good or (report.when == "call" and self._ended_well is None):
+        is_the_end = report.when == "call" or raised is not None  # A fixture may make the check.
+        if not is_good or (is_the_end and self._ended_well is None):
             self._ended_well = is_good
 
     def close(self) -> list[str]:

@@ -35,7 +35,7 @@ class Slot:
         return Stored(
             entry,
             self.problem,
-            is_another_releases=self.compared != self.written,
+            is_for_another_release=self.compared != self.written,
             is_format_1=format == 1,
             is_format_2=format == 2,
             framework_version=self.document.framework_version if self.document else None,

@@ -61,7 +61,7 @@ class Diagnosis:
             return found
         is_given = failure.sample.origin is Origin.GIVEN
         is_wanted = not (self._case.is_expected(failure) or self._has_named_an_op)
-        drift_is_excused = failure.is_in_values and (self._case.is_generated or not is_given)
+        drift_is_excused = failure.is_in_values and (self._case.is_automatic or not is_given)
         if not (is_wanted or drift_is_excused):
             return found
         failure = self._search_ops(source, found, with_repro=is_wanted)

@@ -89,7 +89,7 @@ class _Maker:
         if self._inputs.oracle.is_compiled and any(p.is_optional for p in self._parameters):
             yield self._with_junk()
         # The state that a sweep has stored for a sample is of that sample's values.
-        if has_casts and not self._frontend.case.is_generated:
+        if has_casts and not self._frontend.case.is_automatic:
             yield from self._past_the_casts()
         if self.resizes_given:
             yield from self._within_limits(self._at_other_sizes())

@@ -50,6 +50,10 @@ class Function(Oracle):
         return self._try(self._function_in_float64, widened(sample)) if can_answer else None
 
     def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
+        is_given = self.frontend.case.reference is not None
+        if is_given and len(expected) == 1 and isinstance(expected[0], str | None):
+            cause = f"the reference gave {expected[0]!r}; it must return the expected outputs"
+            return Failure(SourceError, Stage.SOURCE, cause=cause)
         for _ in range(_RERUNS):
             try:
                 again = self._run(self._function, sample)

@@ -9,7 +9,7 @@ from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.build_passes import follow_the_build
 from pytest_tvmir.check.running.execution import Execution, execute
-from pytest_tvmir.check.running.limits import limit_behind
+from pytest_tvmir.check.running.limits import limit_that_explains
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.running.targets import targets_for
 from pytest_tvmir.core.errors import Unavailable
@@ -47,7 +47,7 @@ class ModuleBefore(Oracle):
         return program.with_all_buffers()
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
-        is_audit = self.frontend.case.is_generated
+        is_audit = self.frontend.case.is_automatic
         for sample in samples.values() if is_audit else ():
             if undefined := self._undefined(sample):
                 raise undefined
@@ -123,7 +123,7 @@ class ModuleBefore(Oracle):
         return None
 
     def _why_it_fails(self, samples: Mapping[SampleId, Sample], failure: Failure) -> CannotJudge:
-        if (limit := limit_behind(failure, self._program)) and limit.reason:
+        if (limit := limit_that_explains(failure, self._program)) and limit.reason:
             return CannotJudge(limit.reason, _CANNOT_RUN, because=limit)
         with_all_passes: Failure | None = failure
         if self.left_out:

@@ -8,7 +8,7 @@ from pytest_tvmir.ir import externals
 from pytest_tvmir.ir.programs.base import Program
 
 
-def limit_behind(failure: Failure, program: Program) -> Failure | None:
+def limit_that_explains(failure: Failure, program: Program) -> Failure | None:
     if failure.stage not in (Stage.BUILD, Stage.LOAD, Stage.RUN) or failure.target is None:
         return None
     if devices := externals.other_devices(program.module, failure.target.kind):

@@ -13,8 +13,8 @@ from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.caches import wrong_cache
 from pytest_tvmir.check.subjects.history import History
-from pytest_tvmir.core.errors import ExecutionError, SourceError
-from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.failure import Failure, Stage, Step
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.targets import Target
@@ -90,7 +90,7 @@ class Subject(ABC):
         is_sized = self.program.function_kind == "PrimFunc"
         for key in affordable(arguments if is_sized else [FIRST], arguments.get):
             if cause := self.program.race(arguments[key]):
-                failure = Failure(ExecutionError, Stage.RUN, "", target, key, cause)
+                failure = Failure.at(Step(Stage.RUN, target=target, sample=key), cause=cause)
                 return self._blamed_for_a_race(failure, arguments[key])
         return None
 

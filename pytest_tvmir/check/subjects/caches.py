@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.running.execution import execute
 from pytest_tvmir.check.running.supervisor import Supervisor
-from pytest_tvmir.core.errors import NumericsError
-from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.failure import Failure, Stage, Step
 from pytest_tvmir.core.samples import Origin
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.ir.programs.base import Program
@@ -31,5 +30,5 @@ def wrong_cache(
                     f"KV cache {number} is returned with other entries than the method put in it\n"
                     + mismatch.details[0]
                 )
-                return Failure(NumericsError, Stage.COMPARE, "", matched[0], key, cause)
+                return Failure.at(Step(Stage.COMPARE, target=matched[0], sample=key), cause=cause)
     return None

@@ -18,7 +18,7 @@ from pytest_tvmir.ir.programs.calling import have_one_form, narrowed, no_way
 _SPECIALIZING = {"BindParams", "BindSymbolicVars", "UpdateParamType", "UpdateParamStructInfo"}
 
 
-def narrowed_for(
+def with_bound_values(
     before: Program, after: Any, applied: Sequence[Applied], has_inputs: bool
 ) -> Program:
     """Restrict `before` to the inputs that the module `after` can still take."""

@@ -18,13 +18,12 @@ from pytest_tvmir.check.running.execution import require_well_formed
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.base import Companion, Subject, Text
 from pytest_tvmir.check.subjects.history import History
-from pytest_tvmir.check.subjects.pairing import narrowed_for
+from pytest_tvmir.check.subjects.pairing import with_bound_values
 from pytest_tvmir.check.subjects.steps import Applied
 from pytest_tvmir.check.subjects.widened import Widened
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import (
     ConversionError,
-    ExecutionError,
     SourceError,
     Unavailable,
     UsageError,
@@ -56,7 +55,7 @@ from pytest_tvmir.tensors.seeding import seeded
 _ADJOINT = "_adjoint"
 _CASTS = ("relax.astype", "cast")
 _MOST_AUDITED_ELEMENTS = 2**25
-# A snapshot gives any other reason why the function before did not run as DOES_NOT_RUN.
+# A snapshot may give these as the reason why a function did not run. Any other is DOES_NOT_RUN.
 _REASONS_IN_SNAPSHOTS = (Reason.OTHER_PARAMETERS, Reason.NO_INPUTS, Reason.NEEDS_THE_PASSES)
 
 
@@ -88,8 +87,8 @@ class PassResult(Subject):
         with self.supervisor.doing(Step(Stage.IMPORT, self.frontend.name)):
             with seeded(f"{case.seed} convert"):
                 preamble = history.apply_to(self.frontend.given)
-            self._take(self._chosen_function())
-            if case.is_generated:
+            self._set_program(self._chosen_function())
+            if case.is_automatic:
                 self._require_worth_running()
             elif not (case.unverified or self.printed.functions) and history.changes:
                 label = history.changes[-1].label
@@ -109,9 +108,9 @@ class PassResult(Subject):
         history, before = self.history, self._before
         if before.module is not history.after:
             has_inputs = not self.case.needs_made_inputs
-            before = narrowed_for(before, history.after, history.changes, has_inputs)
+            before = with_bound_values(before, history.after, history.changes, has_inputs)
         self.frontend.adopt(before)
-        self._take(self._before)
+        self._set_program(self._before)
         calling = self.program.calling() if self.program.has_entry() else None
         old_ops, new_ops = history.printed_before.ops, history.printed_after.ops
         self.precision = Precision(
@@ -148,7 +147,9 @@ class PassResult(Subject):
                 label = next(applied.label for applied in changes if overrun(applied, arguments))
                 cause = f"the module after the passes goes outside the buffer {name}"
                 culprit = Culprit(Blame.PASS, label)
-                return Failure(ExecutionError, Stage.RUN, "", LLVM, key, cause, culprit=culprit)
+                return Failure.at(
+                    Step(Stage.RUN, target=LLVM, sample=key), cause=cause, culprit=culprit
+                )
         return super().hidden_fault(inputs, matched) if self.precision.narrowed_to is None else None
 
     def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:
@@ -211,7 +212,7 @@ class PassResult(Subject):
         assert self.frontend.program is not None
         return self.frontend.program
 
-    def _take(self, before: Program) -> None:
+    def _set_program(self, before: Program) -> None:
         self.frontend.program, self.program = before, self.history.function_after(before)
         self.printed, self._is_converted = self.history.printed_after, True
 
@@ -219,7 +220,7 @@ class PassResult(Subject):
         """Make a subject of another function, or of other inputs, with no pass applied again."""
         subject = PassResult(case, self.supervisor, self.history)
         subject.capture()
-        subject._take(program or subject.frontend.given)
+        subject._set_program(program or subject.frontend.given)
         subject.prepare_to_run()
         return subject
 

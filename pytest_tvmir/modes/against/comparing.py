@@ -99,6 +99,9 @@ class Comparer:
             pairs.append(pair)
         self._conclude(test, record, pairs, answer, self._tracer.take())
 
+    def failed_on_the_base(self, test: PendingTest) -> bool:
+        return bool(self._latest and self._latest[0] is test and self._latest[1].failure)
+
     def _in_a_test(
         self,
         test: PendingTest,

@@ -126,10 +126,11 @@ class Against:
             yield
         except Classified:
             raise
-        except (Exception, pytest.skip.Exception, pytest.xfail.Exception) as error:
+        except Exception:
             if test := existing_test(item):
                 test.conclude()
-                if isinstance(error, Exception) and any(c.record.still_wrong for c in test.checks):
+                is_still_wrong = any(check.record.still_wrong for check in test.checks)
+                if is_still_wrong and self._comparer.failed_on_the_base(test):
                     pytest.xfail("it uses the result of a check that is wrong on both sides")
             raise
 

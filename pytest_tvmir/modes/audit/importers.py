@@ -65,7 +65,7 @@ class ImportAudit(Audit):
             options=dict(given[frontend.model_parameters :]),
             frontends=self._frontends,
             seed=test.item.name,
-            is_generated=True,
+            is_automatic=True,
         )
         with Attempt() as attempt:
             module = importer(*args, **kwargs)

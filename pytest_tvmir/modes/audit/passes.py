@@ -95,13 +95,17 @@ class PassAudit(Audit):
     def _audit(self, test: PendingTest, applied: Applied, expects_an_error: bool) -> None:
         marks = {mark.name for mark in test.item.iter_markers()}
         dialect = _dialect(applied.before)
-        if expects_an_error or "xfail" in marks:
+        conditions = (
+            mark.args or [mark.kwargs.get("condition", True)]
+            for mark in test.item.iter_markers("xfail")
+        )
+        if expects_an_error or any(map(any, conditions)):
             self._leave(test, Reason.EXPECTS_AN_ERROR, dialect=dialect)
         elif any(mark.startswith("skip_well_formed_check") for mark in marks):
             self._leave(test, Reason.ILL_FORMED_ON_PURPOSE, dialect=dialect)
         else:
-            case = Case(applied.before, passes=applied, seed=test.item.name, is_generated=True)
-            settings = test.options.for_generated_cases(_DEFAULT_TIMEOUT)
+            case = Case(applied.before, passes=applied, seed=test.item.name, is_automatic=True)
+            settings = test.options.for_automatic_cases(_DEFAULT_TIMEOUT)
             self._judge(test, case, settings, _evaluate_step, dialect)
 
 

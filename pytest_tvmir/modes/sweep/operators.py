@@ -29,7 +29,7 @@ def check_operator(
 ) -> None:
     if comparison := test.options.comparison:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
-        settings = test.options.for_generated_cases(_DEFAULT_TIMEOUT)
+        settings = test.options.for_automatic_cases(_DEFAULT_TIMEOUT)
         comparison.of_an_operator(test, record, lambda: _cases(test, samples()), settings)
         return
     check = SnapshotCheck(test)
@@ -53,7 +53,7 @@ def check_operator(
 def _cases(test: PendingTest, samples: Sequence[SuiteSample]) -> dict[str, Case]:
     cases = {one_line(sample.label): sample.case for sample in samples}
     return {
-        label: replace(case, frontends=test.frontends, seed=test.seed(label), is_generated=True)
+        label: replace(case, frontends=test.frontends, seed=test.seed(label), is_automatic=True)
         for label, case in cases.items()
     }
 
@@ -65,6 +65,6 @@ def _evaluate(test: PendingTest, case: Case, stored: Stored) -> Outcome:
         is_expected=lambda failure: not stored.is_right,
     )
     try:
-        return evaluate(case, test.options.for_generated_cases(_DEFAULT_TIMEOUT))
+        return evaluate(case, test.options.for_automatic_cases(_DEFAULT_TIMEOUT))
     except UsageError as error:
         raise error.with_traceback(None) from None

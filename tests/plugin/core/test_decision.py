@@ -96,19 +96,19 @@ def test_each_mode(outcome, fixture, first_sweep, sweep_after_right, audit):
 @pytest.mark.parametrize(
     ("outcome", "stored", "update", "objection", "writes"),
     [
-        ("right", "none", Update.NONE, Objection.OTHER_SNAPSHOT, False),
+        ("right", "none", Update.NONE, Objection.SNAPSHOT_DIFFERS, False),
         ("right", "none", Update.NEW, None, True),
-        ("right", "another", Update.NONE, Objection.OTHER_SNAPSHOT, False),
-        ("right", "another", Update.NEW, Objection.OTHER_SNAPSHOT, False),
+        ("right", "another", Update.NONE, Objection.SNAPSHOT_DIFFERS, False),
+        ("right", "another", Update.NEW, Objection.SNAPSHOT_DIFFERS, False),
         ("right", "another", Update.ALL, None, True),
         ("right", "the same", Update.ALL, None, False),
         ("right", "unusable", Update.ALL, Objection.UNUSABLE_SNAPSHOT, False),
         ("wrong", "none", Update.ALL, Objection.WRONG, False),
         ("wrong", "unusable", Update.ALL, Objection.WRONG, False),
-        ("no device", "another", Update.NONE, Objection.OTHER_SNAPSHOT, False),
+        ("no device", "another", Update.NONE, Objection.SNAPSHOT_DIFFERS, False),
         ("no device", "another", Update.ALL, None, False),
         ("one device of two", "another", Update.ALL, None, True),
-        ("unverified", "the same", Update.NONE, Objection.OTHER_SNAPSHOT, False),
+        ("unverified", "the same", Update.NONE, Objection.SNAPSHOT_DIFFERS, False),
         ("unverified", "the same", Update.ALL, None, True),
     ],
 )
@@ -176,7 +176,7 @@ def test_in_a_sweep_a_crash_and_a_wrong_value_stand_for_each_other():
 
 
 def test_another_releases_snapshot_says_nothing_of_what_this_one_got_right():
-    stored = Stored(Entry(IR), is_another_releases=True)
+    stored = Stored(Entry(IR), is_for_another_release=True)
     assert decide(OUTCOMES["wrong"], stored, (), SWEEP).state is State.KNOWN_BUG
 
 

@@ -187,5 +187,7 @@ def test_the_extension_follows_syrupys_rules(project):
     project.run().expect("1 snapshot passed", passed=1)
     project.test(test.format("a", "sin"))
     project.run().expect("R.sin(x)", failed=1)
+    project.test(test.format("a", "sin").replace("==", "!="))
+    project.run().assert_outcomes(passed=1)
     project.test(test.format("b", "sin"))
     project.bless().expect("1 unused snapshot deleted", passed=1, changed=[a, b])

@@ -159,6 +159,7 @@ COMPUTED_NAMES = {
     "test_a/test_b+on_7": "def test_b(tvmir):\n test_a(tvmir)\n for n in []: tvmir.check(name=n)",
     "test_a/test_b[32]": "@pytest.mark.parametrize('n', [2**n for n in (3, 4)])\ndef test_b(n): ...",
     "test_a/test_b[0.001]": "@pytest.mark.parametrize('n', [1, 1e-3][:1])\ndef test_b(n): ...",
+    "test_a/test_b[16]": "N = [4, 4 * 4][:1]\n@pytest.mark.parametrize('n', N)\ndef test_b(n): ...",
 }
 
 
@@ -170,7 +171,7 @@ def test_a_name_that_another_machine_may_compute_keeps_its_file(project):
         )
         project.write(f"snapshots/{name.replace('test_a', f'test_{number}')}.txt", OURS)
     project.bless()
-    run = project.run("--tvm-prune", "-v").expect("found nothing to delete", passed=8)
+    run = project.run("--tvm-prune", "-v").expect("found nothing to delete", passed=10)
     assert run.output.count("kept, as its test may still exist") == len(COMPUTED_NAMES)
 
 
