@@ -11,6 +11,13 @@ from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.targets import LLVM, Target
 
 
+class Extent(Enum):
+    """How much of a model a test for TVM is to hold."""
+
+    WRONG_OP = "the wrong op"
+    WHOLE = "the whole model"
+
+
 @dataclass(frozen=True)
 class Case:
     """One check. docs/reference.md describes the fields that a test can set."""
@@ -42,6 +49,8 @@ class Case:
     """This text is known to be right, so IR that prints the same need not run."""
     is_expected: Callable[[Failure], bool] = lambda failure: False
     """Says which failures need no diagnosis."""
+    witness: Extent | None = None
+    """If given, a failure's repro is a test, which runs to its end once the fault is gone."""
     is_automatic: bool = False
     """Whether a sweep or an audit made it. Nobody chose it, so it may be random or huge."""
 

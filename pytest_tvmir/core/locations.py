@@ -14,6 +14,8 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _MACHINERY = {"torch", "tvm_ffi", "_ffi", "_pytest", "pluggy", "xdist", "execnet", "numpy"}
 _FRAMES = 3
 REPRO_FILE = "<repro>"
+TEST_FUNCTION = "test_witness"
+"""The name of the function in a test that the plugin has written, until that is saved."""
 
 
 class Frame(NamedTuple):

@@ -52,6 +52,8 @@ class CheckRecord:
     first_wrong_op: str | None = None
     first_wrong_pass: str | None = None
     repro: str | None = None
+    witness: str | None = None
+    """The path of a test that fails on the wrong side of a change, and passes on the right one."""
     picture: Sequence[str] = ()
     bless: str | None = None
     sweep: str | None = None
@@ -79,6 +81,9 @@ class CheckRecord:
     still_wrong: int = 0
     lowered_alike: int = 0
     unaffected: int = 0
+    variants_tried: int = 0
+    variants_not_run: int = 0
+    """The IR of these differs from the base's, and they were beyond the budget for builds."""
     notes: Sequence[str] = ()
     files: Sequence[str] = ()
     """The snapshots that the check owns, relative to their folder."""

@@ -20,6 +20,7 @@ from pytest_tvmir.tensors.made_inputs import candidate_samples
 
 # `from pytest_tvmir import *` must work without TVM, so the methods import what needs it.
 if TYPE_CHECKING:
+    from pytest_tvmir.frontends.script_start import ScriptStart
     from pytest_tvmir.ir.programs.base import Program
 
 
@@ -37,6 +38,8 @@ class Frontend(ABC):
     """Whether the importer makes constants from `weights` without copying them."""
     parameters_follow_options: ClassVar[bool] = False
     """Whether `parameters` allows for options that set shapes, so the audit can go by it."""
+    writes_scripts: ClassVar[bool] = False
+    """Whether it has `script_start`."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.model, self.options = case, case.model, case.options
@@ -165,6 +168,10 @@ class Frontend(ABC):
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
         """Whether what TVM was given still stands for the model on these inputs."""
         return True
+
+    def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
+        """Start a repro of the whole model. This may raise if that cannot be written down."""
+        raise NotImplementedError
 
     def warm_up(self) -> None:  # noqa: B027
         """Do the framework's share of `convert` that is done once, before a child repeats it."""

@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import ast
+import base64
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from pytest_tvmir.ir import arrays
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.comparison import Shape
+from pytest_tvmir.tensors.literals import literal, wrapped
 
 SPELLED_WEIGHTS = 256
+UNPACK_IMPORTS = ("import base64", "import ml_dtypes", "import zlib")
+UNPACK = """def unpack(text, dtype, shape):
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).reshape(shape).copy()
+
+
+"""
+_MOST_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,8 @@ class ScriptStart:
     """The outputs, whose dtypes decide the tolerance."""
     program: Program | None = None
     """None stands for an importer's module, which is Relax with the entry `main`."""
+    has_inputs: bool = True
+    """It is False if the check failed before it had any."""
     has_weights_as_parameters: bool = False
     has_slack: bool = False
     """Whether `setup` also defines `slack`, which has an allowance for each output."""
@@ -48,3 +64,20 @@ def keyword_options(options: Mapping[str, Any]) -> str:
             continue
         written.append(f", {name}={value!r}")
     return "".join(written)
+
+
+def spelled(value: Any) -> str:
+    """Write a nest of arrays exactly. A large array needs UNPACK."""
+    if isinstance(value, Shape):
+        return f"Shape({list(value)})"
+    if isinstance(value, list | tuple):
+        items = "".join(f"{spelled(item)}, " for item in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    if not isinstance(array := arrays.on_host(value), np.ndarray):
+        return repr(value)
+    if array.size <= SPELLED_WEIGHTS:
+        return wrapped(literal(array, "np"), "")
+    packed = zlib.compress(array.tobytes())
+    if len(packed) > _MOST_BYTES:
+        raise ValueError("too large for a script")
+    return f"unpack({base64.b64encode(packed).decode()!r}, {array.dtype.name!r}, {array.shape})"

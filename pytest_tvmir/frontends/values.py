@@ -32,7 +32,7 @@ def numpy_view(tensor: torch.Tensor) -> Array:
         return tensor.numpy()
     except TypeError:  # bfloat16 and the 8-bit floats.
         dtype = numpy_dtype(dtype_name(tensor))
-        if dtype is None:
+        if dtype is None or dtype.itemsize not in _BITS_AS_INTEGER:
             raise SourceError(f"numpy has no counterpart of {tensor.dtype}") from None
         return tensor.view(getattr(torch, _BITS_AS_INTEGER[dtype.itemsize])).numpy().view(dtype)
 

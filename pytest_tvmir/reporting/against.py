@@ -27,7 +27,7 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
         cases=len(pairs),
         still_wrong=len(wrong),
         lowered_alike=sum(pair.is_lowered_alike for pair in pairs),
-        unaffected=sum(pair.outcome is None for pair in pairs),
+        unaffected=sum(pair.outcome is None and pair.base is pair.change for pair in pairs),
     )
     telling = wrong if effect is Effect.NONE else [pair for pair in pairs if pair.effect is effect]
     if not telling:
@@ -39,8 +39,9 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
     if effect is Effect.NONE:
         return record
     typical = telling[0]
+    shown = [typical] if _is_of_variants(record) else pairs
     old, new = (
-        "".join(f"# sample {pair.label}\n" * is_sweep + _texts(pair)[side] for pair in pairs)
+        "".join(f"# sample {pair.label}\n" * is_sweep + _texts(pair)[side] for pair in shown)
         for side in (0, 1)
     )
     changed_pass = typical.changed_pass
@@ -90,8 +91,20 @@ def closing_lines(record: CheckRecord, others: Sequence[Pair], style: Style) -> 
         heading = ["The base is right. The change from it:"]
     else:
         heading = ["The base is right with the same IR, so look at code generation or the runtime."]
-    also = (f"Also broken: {pair.call or pair.label}" for pair in others)
-    return [*heading, *style.diff(record.typical_diff), *also]
+    also = [f"Also broken: {pair.call or pair.label}" for pair in others]
+    also = [f"Also broken: {like_it(record)}"] if like_it(record) else also
+    witness = [f"witness: {record.witness}"] if record.witness else []
+    return [*heading, *style.diff(record.typical_diff), *witness, *also]
+
+
+def _is_of_variants(record: CheckRecord) -> bool:
+    return record.sweep is not None and record.name is not None
+
+
+def like_it(record: CheckRecord) -> str | None:
+    """Count the variants that a record's own one stands for."""
+    is_for_many = _is_of_variants(record) and record.cases > 1
+    return f"{plural(record.cases - 1, 'more variant')} with this effect" if is_for_many else None
 
 
 def opening_lines(compared: Compared, sweeps: Sequence[str], verbose: bool) -> Iterator[str]:
@@ -128,6 +141,11 @@ def totals(run: RunRecord) -> list[str]:
         lines.append(
             f"no case reached {plural(count, 'edit')}, so this does not show that it is safe"
         )
+    if count := sum(check.variants_tried for check in checks):
+        operators = plural(sum(bool(check.variants_tried) for check in checks), "operator")
+        lines.append(f"searched {plural(count, 'variant')} of {operators}")
+    if count := sum(check.variants_not_run for check in checks):
+        lines.append(f"changed, and not run for lack of budget: {plural(count, 'variant')}")
     if count := sum(check.still_wrong for check in checks):
         lines.append(f"wrong on both sides: {plural(count, 'case')}")
     if count := sum(check.lowered_alike for check in checks):
@@ -160,12 +178,18 @@ def summary_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
     yield f"against {compared.base}: {headline}"
     yield from facts
     for effect in EFFECTS:
-        names = [f"{c.label} ({c.transition})" for c in run.checks if c.effect == effect]
+        names = [_summary_of(check) for check in run.checks if check.effect == effect]
         yield from listed(f"{effect}:", names, verbose or effect != "changed")
     yield from _changed_passes(run.checks)
     for heading, items in caveats(run).items():
         # Two releases differ in thousands of places.
         yield from listed(f"{heading}:", items, verbose or not compared.has_other_libraries)
+
+
+def _summary_of(check: CheckRecord) -> str:
+    others = f", and {like_it(check)}" if like_it(check) else ""
+    witness = f"\n  witness: {check.witness}" if check.witness else ""
+    return f"{check.label} ({check.transition}){others}{witness}"
 
 
 def _changed_passes(checks: Sequence[CheckRecord]) -> Iterator[str]:

@@ -107,7 +107,10 @@ def _results(check: CheckRecord) -> str:
     if check.result_before is None or check.result_after is None:
         return ""
     call = f"{_code(check.call)}\n\n" if check.call else ""
-    return f"{call}- Before: {_code(check.result_before)}\n- After: {_code(check.result_after)}\n"
+    text = f"{call}- Before: {_code(check.result_before)}\n- After: {_code(check.result_after)}\n"
+    text += f"- A test for it: {_code(check.witness)}\n" if check.witness else ""
+    others = against.like_it(check)
+    return text + (f"- And {others}\n" if others else "")
 
 
 def _failures(checks: Sequence[CheckRecord]) -> Iterator[str]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvmir.core.failure import Attachment, BadKernel, Failure
-from pytest_tvmir.core.locations import short_path
+from pytest_tvmir.core.locations import TEST_FUNCTION, short_path
 from pytest_tvmir.reporting.failure import headline
 from pytest_tvmir.session.pending import PendingTest
+
+_NAME_LENGTH = 60
 
 
 def with_saved_files(
@@ -39,6 +43,15 @@ def _with_files(failure: Failure, test: PendingTest, stem: str) -> Failure:
     # With a prefix, so that it is neither collected as a test nor shadows a module.
     repro = _saved(Attachment(head + failure.repro.text), test, f"repro_{stem}.py")
     return replace(failure, repro=repro)
+
+
+def saved_witness(text: str, test: PendingTest, name: str | None) -> str | None:
+    """TVM's lint takes no blanks in a file's name, and pytest needs one that is a module's."""
+    stem = re.sub(r"\W+", "_", test.item.name, flags=re.ASCII).strip("_").lower()
+    own = hashlib.sha256(ascii((test.item.nodeid, name)).encode()).hexdigest()[:6]
+    function = f"test_{stem.removeprefix('test_')[:_NAME_LENGTH]}"
+    renamed = text.replace(f"\ndef {TEST_FUNCTION}(", f"\ndef {function}(")
+    return _saved(Attachment(renamed), test, f"{function}_{own}.py").path
 
 
 def _saved(attachment: Attachment, test: PendingTest, name: str) -> Attachment:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.core.variants import Variants
 
 if TYPE_CHECKING:
     from pytest_tvmir.session.pending import PendingTest
@@ -39,3 +40,8 @@ class Comparison(Protocol):
         settings: Settings,
     ) -> None:
         """Compare a sweep's samples, by label. They are made only if they are needed."""
+
+    def of_variants(
+        self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
+    ) -> None:
+        """Search an operator's variants for those that the change fixes or breaks."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import pytest
 
+from pytest_tvmir.core.variants import Variants
 from pytest_tvmir.snapshots.paths import TestIdentity, module_folder
 
 _FOLDED_NAMES = pytest.StashKey[Counter[str]]()
@@ -19,6 +21,13 @@ class GeneratedItem(pytest.Item):
     snapshot_folder: tuple[str, ...]
     selecting_arguments: tuple[str, ...]
     """The command-line arguments that run it."""
+    variants: Variants[Any] | None = None
+    """It is set for an operator in a sweep of variants."""
+
+
+def sweep_id(suite: str, *operator: str) -> str:
+    """Give the node id of a sweep, or of one of its operators."""
+    return "::".join([f"sweep-{suite}", *operator])
 
 
 def note_children(

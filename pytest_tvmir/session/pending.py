@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.decision import Action, Objection, State, Verdict, decide_test
 from pytest_tvmir.core.errors import SnapshotError
 from pytest_tvmir.core.known_bugs import KnownBug
@@ -85,6 +86,10 @@ class PendingTest:
 
     def seed(self, purpose: str) -> str:
         return f"{self.identity.path(keeps_blanks=True).as_posix()} {purpose}"
+
+    def automatic(self, case: Case, label: str) -> Case:
+        """Complete a case that a sweep has made."""
+        return replace(case, frontends=self.frontends, seed=self.seed(label), is_automatic=True)
 
     def skip_check(self, reason: str, notes: Sequence[str] = ()) -> NoReturn:
         self.checks.append(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,26 +10,21 @@ import numpy as np
 
 from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.core.targets import LLVM, Target
-from pytest_tvmir.frontends.script_start import ScriptStart
-from pytest_tvmir.ir import arrays, scripts
+from pytest_tvmir.frontends.script_start import UNPACK, UNPACK_IMPORTS, ScriptStart, spelled
+from pytest_tvmir.ir import scripts
 from pytest_tvmir.ir.passes import Application
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.calling import Lifted
 from pytest_tvmir.ir.releases import make_target
-from pytest_tvmir.tensors.comparison import Shape, as_array
-from pytest_tvmir.tensors.literals import Verbatim, literal, wrapped
+from pytest_tvmir.tensors.comparison import as_array
+from pytest_tvmir.tensors.literals import Verbatim
 
-_SPELLED, _MOST_BYTES = 256, 2**22
-_IMPORTS = ("import base64", "import ml_dtypes", "import tvm.script", "import zlib")
+_IMPORTS = (*UNPACK_IMPORTS, "import textwrap", "import tvm.script")
 _HELPERS = """def parse(text, *constants):
     constants = [relax.const(constant, str(constant.dtype)) for constant in constants]
     names = dict(tvm.script.parser.core.entry._default_globals())
     names["metadata"] = dict.fromkeys(["relax.expr.Constant", "ir.GenericConst"], constants)
-    return tvm.script.from_source(text, names, check_well_formed=False)
-
-
-def unpack(text, dtype, shape):
-    return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).reshape(shape).copy()
+    return tvm.script.from_source(textwrap.dedent(text), names, check_well_formed=False)
 
 
 """
@@ -53,7 +46,8 @@ class ModuleScript:
     program: Program
     target: Target | None = None
     """It is None if the check failed before a build."""
-    arguments: Sequence[Any] = ()
+    arguments: Sequence[Any] | None = None
+    """It is None if the check failed before it had inputs."""
     expected: Sequence[Any] = ()
     keeps_dtypes: bool = True
     before: Program | None = None
@@ -64,7 +58,7 @@ class ModuleScript:
 
     def start(self, applies_passes: bool) -> ScriptStart:
         """Raise if the IR, the passes or the data cannot be written down."""
-        before, program, setup = self.before, self.program, _HELPERS
+        before, program, setup = self.before, self.program, _HELPERS + UNPACK
         is_emulated = self.target is not None and self.target.is_emulated
         runs_before = bool(self.expected) and self.left_out is not None and not is_emulated
         if before and (applies_passes or runs_before):
@@ -79,24 +73,27 @@ class ModuleScript:
             module = self._as_built(program, self.target) if self.target else program.module
             setup += f"{note * bool(names)}after = {_parsing(module)}\n"
             conversion = "mod = after\n"
-        if self.target:
-            setup += f"inputs = {_spelled(tuple(program.all_arguments(self.arguments)))}\n"
+        if self.arguments is not None:
+            setup += f"inputs = {spelled(tuple(program.all_arguments(self.arguments)))}\n"
         if before and runs_before:
             setup += _running_before(before, self.left_out or ())
         elif self.expected:
-            setup += f"expected = {_spelled([np.asarray(as_array(e)) for e in self.expected])}\n"
+            setup += f"expected = {spelled([np.asarray(as_array(e)) for e in self.expected])}\n"
         return _ModuleStart(
             _IMPORTS,
             setup,
             conversion,
             self.expected,
             program,
+            has_inputs=self.arguments is not None,
             keeps_dtypes=self.keeps_dtypes,
-            arguments=self.arguments,
+            arguments=self.arguments or (),
         )
 
     def _as_built(self, program: Program, target: Target) -> Any:
-        return program.as_built([self.arguments], make_target(target.spec))
+        return program.as_built(
+            [] if self.arguments is None else [self.arguments], make_target(target.spec)
+        )
 
 
 def _running_before(before: Program, left_out: Collection[str]) -> str:
@@ -116,13 +113,13 @@ def _run_lines(program: Program, given: Sequence[Any], result: str, prefix: str 
         return tuple(fields) if parameter.kind == "tuple" else Verbatim(name)
 
     def lift(lifted: Lifted, weights: list[Any]) -> Any:
-        call = f"executable[{lifted.name!r}](*on(device, {_spelled(tuple(weights))}))"
+        call = f"executable[{lifted.name!r}](*on(device, {spelled(tuple(weights))}))"
         lines.append(f"lifted = {call}")
         return named(lifted.result, "lifted")
 
     if calling := program.calling():
         rearranged = calling.arguments(program.all_arguments(given), lift)
-        arguments = f"on(device, {_spelled(tuple(rearranged))})"
+        arguments = f"on(device, {spelled(tuple(rearranged))})"
     outputs = ["returned"] if program.function_kind == "Function" else []
     outputs += (f"values[{place}]" for place in program.shown())
     lines.append(f"{prefix}returned = executable[{program.entry_name()!r}](*{arguments})")
@@ -133,20 +130,4 @@ def _parsing(module: Any) -> str:
     text, constants = scripts.script_of(module)
     is_plain = "'''" not in text and text.replace("\n", "").isprintable()
     quoted = f"r'''\n{text}\n'''" if is_plain else repr(text)
-    return f"parse({', '.join([quoted, *map(_spelled, constants)])})"
-
-
-def _spelled(value: Any) -> str:
-    if isinstance(value, Shape):
-        return f"Shape({list(value)})"
-    if isinstance(value, list | tuple):
-        items = "".join(f"{_spelled(item)}, " for item in value)
-        return f"[{items}]" if isinstance(value, list) else f"({items})"
-    if not isinstance(array := arrays.on_host(value), np.ndarray):
-        return repr(value)
-    if array.size <= _SPELLED:
-        return wrapped(literal(array, "np"), "")
-    packed = zlib.compress(array.tobytes())
-    if len(packed) > _MOST_BYTES:
-        raise ValueError("too large for a script")
-    return f"unpack({base64.b64encode(packed).decode()!r}, {array.dtype.name!r}, {array.shape})"
+    return f"parse({', '.join([quoted, *map(spelled, constants)])})"

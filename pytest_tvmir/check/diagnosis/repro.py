@@ -13,9 +13,10 @@ from pytest_tvmir.check.diagnosis.script import Script, write
 from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.emulation import doing
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
-from pytest_tvmir.core.errors import Unavailable
+from pytest_tvmir.core.errors import Unavailable, UsageError
 from pytest_tvmir.core.failure import Attachment, BadKernel, Failed, Failure, Stage, Step
 from pytest_tvmir.core.foreign_errors import Attempt, Raised
+from pytest_tvmir.core.locations import TEST_FUNCTION
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.graph import Graph
 from pytest_tvmir.frontends.script_start import ScriptStart
@@ -29,20 +30,23 @@ Candidate = Callable[[], ScriptStart]
 
 
 def first_repro(
-    candidates: Iterable[Candidate], failure: Failure, tolerance: Tolerance, supervisor: Supervisor
+    candidates: Iterable[Candidate],
+    failure: Failure,
+    tolerance: Tolerance,
+    supervisor: Supervisor,
+    is_a_test: bool,
 ) -> Attachment | None:
     for candidate in candidates:
         with Attempt() as writing:
-            script = write(candidate(), failure, tolerance)
+            script = write(candidate(), failure, tolerance, is_a_test)
         if not writing.error and _fails_alike(script, failure, supervisor):
-            return Attachment("".join(script.values()))
+            return Attachment(script.as_test() if is_a_test else script.text)
     return None
 
 
-def parts_of(graph: Graph, op: int | None, failure: Failure) -> Iterator[Candidate]:
-    """Yield the smallest first: the wrong op alone before the whole, and cropped inputs first."""
-    compares = failure.stage is Stage.COMPARE
-    for part in map(graph.part, dict.fromkeys([op, None])):
+def parts_of(graph: Graph, ops: Iterable[int | None], compares: bool) -> Iterator[Candidate]:
+    """Yield each op alone, or the whole graph for None. Cropped inputs come first."""
+    for part in map(graph.part, dict.fromkeys(ops)):
         is_large = any(array.size > _SMALL for array in part.inputs)
         for length in _CROPS if is_large else ():
             cropped = [np.asarray(array[(slice(length),) * array.ndim]) for array in part.inputs]
@@ -51,14 +55,27 @@ def parts_of(graph: Graph, op: int | None, failure: Failure) -> Iterator[Candida
             yield functools.partial(part.write, part.inputs, most, compares)
 
 
+def passes(test: str, supervisor: Supervisor) -> bool:
+    """Run the text of a test that `first_repro` has given, perhaps on another TVM."""
+
+    def run() -> None:
+        with supervisor.doing(Step(Stage.RUN)):
+            in_worker.run_script_part(f"{test}\n{TEST_FUNCTION}()\n", True, LLVM)
+
+    with suppress(Failed, UsageError):
+        supervisor.run_search(run)
+        return True
+    return False
+
+
 def _fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bool:
     target = failure.target or LLVM
 
     def run(where: Where) -> None:
-        for stage, source in script.items():
-            part = functools.partial(
-                in_worker.run_script_part, source, stage is Stage.SOURCE, target
-            )
+        for stage, lines in script.parts.items():
+            is_first = stage is Stage.SOURCE
+            source = script.head * is_first + lines
+            part = functools.partial(in_worker.run_script_part, source, is_first, target)
             with doing(supervisor, Step(stage, target=target)):
                 supervisor.run(part, where)
 

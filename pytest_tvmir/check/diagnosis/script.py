@@ -1,4 +1,4 @@
-"""Write a standalone repro script.
+"""Write a standalone repro: a script, or a test for TVM's own suite.
 
 A frontend, or module_script.py, writes the start: the lines that make `mod`, `inputs` and
 `expected`. The lines that build, run and compare are the same for all, and are written here.
@@ -7,12 +7,15 @@ A frontend, or module_script.py, writes the start: the lines that make `mod`, `i
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pytest_tvmir.core.failure import Failure, Stage
+from pytest_tvmir.core.locations import TEST_FUNCTION
 from pytest_tvmir.core.targets import LLVM, Target
 from pytest_tvmir.frontends.script_start import ScriptStart
 from pytest_tvmir.ir import scripts
@@ -21,10 +24,8 @@ from pytest_tvmir.ir.targets import cuda_toolkit
 from pytest_tvmir.tensors.comparison import Tolerance, as_array
 from pytest_tvmir.tensors.dtypes import is_inexact
 
-Script = dict[Stage, str]
-"""A script in parts, so that a failure can be told by the part in which it happens."""
-
 _IMPORTS = ("import numpy as np", "import tvm", "from tvm import relax", scripts.SHAPE_IMPORT)
+_TEST_IMPORTS = ("import pytest", "import tvm.testing")
 _HELPERS = """
 
 def as_numpy(value):
@@ -69,7 +70,7 @@ assert len(actual) == len(expected), (len(actual), len(expected))
 for got, wanted{amount} in zip(actual, expected{amounts}):
     assert got.shape == wanted.shape{dtypes}, (got, wanted)
     got, wanted = got.astype(float), wanted.astype(float){slack}
-    np.testing.assert_allclose(got, wanted, rtol={rtol}, atol={atol})
+    {testing}.assert_allclose(got, wanted, rtol={rtol}, atol={atol})
 """
 _SLACK = """
     is_near = (abs(got - wanted) <= amount * 1.001) | np.isinf(amount)
@@ -78,30 +79,52 @@ _UNJUDGED = """
     got = np.where(np.isinf(amount), wanted, got)"""
 
 
-def write(start: ScriptStart, failure: Failure, tolerance: Tolerance) -> Script:
-    imports = sorted({*_IMPORTS, *start.imports}, key=lambda line: (line.startswith("from"), line))
+@dataclass(frozen=True)
+class Script:
+    head: str
+    """The imports and the helpers."""
+    parts: Mapping[Stage, str]
+    """The rest is in parts, so that a failure can be told by the part in which it happens."""
+    needs_a_gpu: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.head + "".join(self.parts.values())
+
+    def as_test(self) -> str:
+        marker = "@pytest.mark.gpu\n" * self.needs_a_gpu
+        body = textwrap.indent("".join(self.parts.values()), "    ")
+        return f"{self.head}{marker}def {TEST_FUNCTION}():\n{body}"
+
+
+def write(start: ScriptStart, failure: Failure, tolerance: Tolerance, is_a_test: bool) -> Script:
+    """A script ends where the check failed. A test goes on to compare the outputs."""
+    imports = {*_IMPORTS, *start.imports, *(_TEST_IMPORTS if is_a_test else ())}
     helpers = _HELPERS.format(as_numpy=start.as_numpy, tensor=scripts.TENSOR, shapes=start.shapes)
-    script = {Stage.SOURCE: "\n".join([*imports, helpers]) + start.setup}
-    script[Stage.PASS if failure.stage is Stage.PASS else Stage.IMPORT] = start.conversion
+    head = "\n".join([*sorted(imports, key=lambda line: (line.startswith("from"), line)), helpers])
+    parts = {Stage.SOURCE: start.setup}
+    parts[Stage.PASS if failure.stage is Stage.PASS else Stage.IMPORT] = start.conversion
     if failure.stage is Stage.WELL_FORMED:
-        script[Stage.WELL_FORMED] = scripts.well_formed(start.program)
+        parts[Stage.WELL_FORMED] = scripts.well_formed(start.program)
     target = failure.target or LLVM
-    if failure.target is None and start.program:  # Such a failure had no inputs to write down.
-        return script
-    script[Stage.BUILD] = _build_lines(start, target)
-    if target.missing_device:  # Running would fail for that reason, even once the bug is fixed.
-        return script
-    script[Stage.LOAD] = "device = tvm.device(target.get_target_device_type(), 0)\n"
-    script[Stage.LOAD] += scripts.loading(start.program)
-    script[Stage.RUN] = start.run_lines("with emulator.reporting():\n    " * target.is_emulated)
-    if failure.stage is Stage.COMPARE:
-        script[Stage.COMPARE] = _comparison(start, tolerance)
-    return script
+    if failure.target is None and not start.has_inputs:
+        return Script(head, parts)
+    # TVM's own suite has no emulator. Without a device, a run would fail even once the bug is gone.
+    can_run = not (target.missing_device or (is_a_test and target.is_emulated))
+    parts[Stage.BUILD] = _build_lines(start, target, emulates=can_run and target.is_emulated)
+    if not (can_run and start.has_inputs):
+        return Script(head, parts)
+    parts[Stage.LOAD] = "device = tvm.device(target.get_target_device_type(), 0)\n"
+    parts[Stage.LOAD] += scripts.loading(start.program)
+    parts[Stage.RUN] = start.run_lines("with emulator.reporting():\n    " * target.is_emulated)
+    if failure.stage is Stage.COMPARE or (is_a_test and start.expected):
+        parts[Stage.COMPARE] = _comparison(start, tolerance, is_a_test)
+    return Script(head, parts, target.is_gpu)
 
 
-def _build_lines(start: ScriptStart, target: Target) -> str:
+def _build_lines(start: ScriptStart, target: Target, emulates: bool) -> str:
     spec = json.loads(target.spec) if target.spec.startswith("{") else target.spec
-    lines = _EMULATION if target.is_emulated and not target.missing_device else ""
+    lines = _EMULATION if emulates else ""
     lines += f"target = tvm.target.Target({spec!r})\n"
     if start.has_weights_as_parameters:
         lines += "mod, weights = relax.frontend.detach_params(mod)\n"
@@ -112,7 +135,7 @@ def _build_lines(start: ScriptStart, target: Target) -> str:
     return lines
 
 
-def _comparison(start: ScriptStart, tolerance: Tolerance) -> str:
+def _comparison(start: ScriptStart, tolerance: Tolerance, is_a_test: bool) -> str:
     rtol, atol = _loosest(start.expected, tolerance)
     has_dtypes = all(isinstance(output, np.ndarray) for output in start.expected)
     return _COMPARISON.format(
@@ -120,6 +143,7 @@ def _comparison(start: ScriptStart, tolerance: Tolerance) -> str:
         amounts=", slack" * start.has_slack,
         dtypes=" and got.dtype == wanted.dtype" if has_dtypes and start.keeps_dtypes else "",
         slack=(_SLACK if tolerance.atol != 0 else _UNJUDGED) if start.has_slack else "",
+        testing="tvm.testing" if is_a_test else "np.testing",
         rtol=rtol,
         atol=atol,
     )

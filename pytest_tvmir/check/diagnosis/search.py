@@ -7,20 +7,23 @@ among the passes that a test applied, and wrong_build.py among the passes of the
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pytest_tvmir.check.diagnosis import wrong_pass
 from pytest_tvmir.check.diagnosis.module_script import ModuleScript
-from pytest_tvmir.check.diagnosis.repro import first_repro, parts_of
+from pytest_tvmir.check.diagnosis.repro import Candidate, first_repro, parts_of
 from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_build_pass
 from pytest_tvmir.check.diagnosis.wrong_op import OpSearch
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.core.case import Extent
 from pytest_tvmir.core.errors import Classified, PluginError, SourceError
-from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Stage, failure_of
+from pytest_tvmir.core.failure import Attachment, Blame, Culprit, Failed, Failure, Stage, failure_of
 from pytest_tvmir.core.foreign_errors import failing_as
 from pytest_tvmir.core.samples import Origin
-from pytest_tvmir.frontends.graph import Diagnosable
+from pytest_tvmir.frontends.graph import Diagnosable, Graph
+from pytest_tvmir.tensors.comparison import Tolerance
 
 
 class Diagnosis:
@@ -40,11 +43,7 @@ class Diagnosis:
             except (Failed, SourceError) as error:  # A model that cannot run is no fault of TVM's.
                 return failure_of(error)
         found = self.with_wrong_op(self._harness.without_outputs(failure, expected))
-        return (
-            self._with_script(self._with_wrong_pass(found))
-            if self._subject.history
-            else found.failure
-        )
+        return self._with_script(self._with_wrong_pass(found) if self._subject.history else found)
 
     def after_the_runs(self, found: Counterexample) -> Failure:
         """Diagnose the first failure of a subject that has run on all targets."""
@@ -52,7 +51,7 @@ class Diagnosis:
             found = self._with_wrong_pass(found)
         elif _may_be_a_fault(found.failure):
             found = self._with_wrong_build_pass(found)
-        return self._with_script(found) if self._subject.starts_from_ir else found.failure
+        return self._with_script(found)
 
     def with_wrong_op(self, found: Counterexample) -> Counterexample:
         """Name the op once for all targets. The search also detects accumulated rounding."""
@@ -87,11 +86,9 @@ class Diagnosis:
             best.set(replace(failure, culprit=culprit))
             if not with_repro or culprit.blame is Blame.CAPTURE:
                 return
-            how = failure, found.tolerance, supervisor
             with failing_as(SourceError, "it raised"):
-                repro = first_repro(parts_of(graph, op, failure), *how) if graph else None
-                if repro is None and (captured := source.captured_graph(sample)):
-                    repro = first_repro(parts_of(captured, None, failure), *how)
+                candidates = self._parts(source, graph, op, found)
+                repro = self._first_repro(candidates, failure, found.tolerance)
             best.set(replace(best.value, repro=repro))
 
         try:
@@ -100,6 +97,25 @@ class Diagnosis:
             stopped = Culprit(Blame.UNKNOWN, stopped_by=failure_of(error))
             return replace(best.value, culprit=best.value.culprit or stopped)
         return best.value
+
+    def _parts(
+        self, source: Diagnosable, graph: Graph | None, op: int | None, found: Counterexample
+    ) -> Iterator[Candidate]:
+        """Yield the smallest first, unless the whole model is asked for."""
+        witness = self._case.witness
+        compares = found.failure.stage is Stage.COMPARE or witness is not None
+        if graph and witness is not Extent.WHOLE:
+            yield from parts_of(graph, [op, None], compares)
+        if captured := source.captured_graph(found.sample):
+            yield from parts_of(captured, [None], compares)
+        if graph and witness is Extent.WHOLE:
+            yield from parts_of(graph, [None], compares)
+
+    def _first_repro(
+        self, candidates: Iterable[Candidate], failure: Failure, tolerance: Tolerance
+    ) -> Attachment | None:
+        is_a_test = self._case.witness is not None
+        return first_repro(candidates, failure, tolerance, self._supervisor, is_a_test)
 
     def _with_wrong_pass(self, found: Counterexample) -> Counterexample:
         return replace(found, failure=wrong_pass.blamed(self._harness, found))
@@ -112,47 +128,54 @@ class Diagnosis:
         return found.but(culprit=failure.culprit or failing_build_pass(harness, program, failure))
 
     def _with_script(self, found: Counterexample) -> Failure:
+        """Write the repro of a subject that has no graph of ops."""
         failure, supervisor = found.failure, self._supervisor
         is_wanted = _may_be_a_fault(failure) and not self._case.is_expected(failure)
-        if not is_wanted or supervisor.is_overdue:
+        if not is_wanted or supervisor.is_overdue or self._subject.source_graph:
             return failure
-        script = self._module_script(found)
-        if script is None or script.program.function_kind == "relay.Function":
-            return failure
-        candidates = [
-            functools.partial(script.start, applies_passes)
-            for applies_passes in ((True, False) if script.before else (False,))
-        ]
         tolerance = self._harness.oracle.repro_tolerance or found.tolerance
         try:
             repro = supervisor.run_search(
-                lambda: first_repro(candidates, failure, tolerance, supervisor)
+                lambda: self._first_repro(self._scripts(found), failure, tolerance)
             )
         except Failed:
             return failure
         return replace(failure, repro=repro)
+
+    def _scripts(self, found: Counterexample) -> Iterator[Candidate]:
+        subject = self._subject
+        if subject.frontend.writes_scripts:
+            yield functools.partial(subject.frontend.script_start, found.sample, found.expected)
+        elif not subject.starts_from_ir:
+            return
+        script = self._module_script(found)
+        if script and script.program.function_kind != "relay.Function":
+            for applies_passes in (True, False) if script.before else (False,):
+                yield functools.partial(script.start, applies_passes)
 
     def _module_script(self, found: Counterexample) -> ModuleScript | None:
         subject, oracle, failure = self._subject, self._harness.oracle, found.failure
         history, called = subject.history, subject.frontend.program
         if history and failure.stage is Stage.PASS:
             return wrong_pass.script_of_a_failed_pass(history, called or history.before)
-        if called is None:
+        if failure.stage is Stage.IMPORT:
             return None
-        script = ModuleScript(subject.program)
-        if failure.target:
+        script = ModuleScript(subject.program, failure.target)
+        if failure.target and found.expected:
+            compares = failure.stage is Stage.COMPARE or self._case.witness is not None
             script = ModuleScript(
                 oracle.observed(subject.program),
                 failure.target,
                 subject.frontend.arguments(found.sample),
-                found.expected if failure.stage is Stage.COMPARE else (),
+                found.expected if compares else (),
                 keeps_dtypes=not failure.is_in_values,
             )
         if history is None:
             return script
+        before = oracle.observed(called.transformed(history.before.module)) if called else None
         return replace(
             script,
-            before=oracle.observed(called.transformed(history.before.module)),
+            before=before or history.before,
             applications=[a for step in history.changes for a in step.recorder.applications],
             left_out=oracle.left_out if oracle.is_compiled else None,
         )

@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -23,9 +23,11 @@ from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import signatures, torch_reference, values
 from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
+from pytest_tvmir.frontends.nn import script
 from pytest_tvmir.frontends.nn.appends import with_appended_entries
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.nn.weights import bound, portable_weights
+from pytest_tvmir.frontends.script_start import ScriptStart
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.effects import EffectsProgram
@@ -34,6 +36,7 @@ from pytest_tvmir.ir.programs.modules import relax_program
 
 class Nn(Frontend):
     name = "nn"
+    writes_scripts = True
 
     def __init__(self, case: Case) -> None:
         # A callable is called through `run`, which shows it the weights.
@@ -137,6 +140,17 @@ class Nn(Frontend):
 
     def arguments(self, sample: Sample) -> list[Any]:
         return signatures.bind(self.parameters() or [], Sample(self._method.inputs(sample)))
+
+    def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
+        spec = self.options.get("spec") or {self._function: self._method.spec(self.samples)}
+        call = script.Call(
+            self._function,
+            self._method.inputs(sample),
+            self._method.constants(sample),
+            self._weights,
+            has_effects=isinstance(self.program, EffectsProgram) and bool(self.program.effects()),
+        )
+        return script.write(self.model, {**self.options, "spec": spec}, call, expected)
 
     def made_inputs(self) -> list[Sample] | None:
         return super().made_inputs() if "spec" in self.options else [Sample(())]

@@ -25,6 +25,10 @@ class Method:
         """Those that the exported function takes, in its order."""
         return tuple(self._split(sample)[0].values())
 
+    def constants(self, sample: Sample) -> dict[str, Any]:
+        """Give the arguments that are baked into the exported function, by name."""
+        return self._split(sample)[1]
+
     def with_fixed_ints(self, samples: Sequence[Sample]) -> Method | None:
         """The same with its ints as constants, if it has any and all samples agree on them."""
         fixed = Method(self._method, (*self._constant_types, int))

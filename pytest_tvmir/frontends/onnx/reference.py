@@ -30,12 +30,15 @@ class OnnxReference:
         """
         self._model, self.ir_version = model, model.ir_version
         self._refusal: str | None = like._refusal if like else None
+        self.lacks_a_kernel = False
+        """Whether that is the only reason why onnxruntime refuses the model."""
         if self._refusal is None:
             with Attempt() as attempt:
                 _require_numpy_types(model)
                 self._runner = self._session(path)
             if attempt.error:
                 self._refusal = " ".join(str(attempt.error).split())
+                self.lacks_a_kernel = type(attempt.error).__name__ == "NotImplemented"
                 # The evaluator would run nearly anything.
                 if complaint := checker_complaint(model):
                     raise SourceError(self._cannot_run(f"rejects it: {complaint}")) from None

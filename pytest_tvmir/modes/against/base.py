@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -92,7 +91,7 @@ class BaseSide:
         line = ""
         try:
             with suppress(BrokenPipeError):
-                print(json.dumps(asdict(message)), file=process.stdin, flush=True)
+                print(json.dumps(message.as_json()), file=process.stdin, flush=True)
             line = process.stdout.readline()
         finally:
             if not line:  # It has died, or we were interrupted and its answer would come late.

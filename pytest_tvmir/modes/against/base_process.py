@@ -27,6 +27,7 @@ from pytest_tvmir.core.errors import Misfit, PluginError, UsageError
 from pytest_tvmir.core.failure import Death
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.core.variants import Variants
 from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.overlay import PACKAGE_FOLDER, Overlay
 from pytest_tvmir.modes.against.flags import BASE_PLUGIN
@@ -35,9 +36,12 @@ from pytest_tvmir.modes.against.observing import (
     as_the_test_expects,
     observation_of,
     with_lowering,
+    written_test,
 )
-from pytest_tvmir.modes.against.protocol import Answer, Question, Start, audit_key
+from pytest_tvmir.modes.against.protocol import Answer, Question, Start, Task, audit_key
+from pytest_tvmir.modes.against.screening import Screener
 from pytest_tvmir.modes.against.tracing import Tracer
+from pytest_tvmir.modes.against.witness import passes_here
 from pytest_tvmir.session.callers import is_inside_raises
 from pytest_tvmir.session.comparison import Evaluate
 from pytest_tvmir.session.options import OPTIONS
@@ -96,14 +100,20 @@ class _Server:
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
         session.config.stash[OPTIONS].comparison = self
         while True:
-            if item := self._items.get(self._question.test):
+            if self._question.task is Task.RUN_A_TEST:
+                is_right = passes_here(
+                    self._question.source, session.config.stash[OPTIONS].settings
+                )
+                self._answer.failure = None if is_right else "the test fails on the base"
+            elif item := self._items.get(self._question.test):
+                self._tracer.by_line = set(self._question.lines_in)
                 with self._tracer.tracing():
                     item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-                    self._answer.calls = self._tracer.take().calls
+                    self._answer.calls |= self._tracer.take().calls
             else:
                 self._answer.failure = "the base cannot collect the test"
             self._channel.send(self._answer)
-            self._question, self._answer = Question(**self._channel.receive()), Answer()
+            self._question, self._answer = Question.from_json(self._channel.receive()), Answer()
 
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
         if call.excinfo is not None:
@@ -140,14 +150,42 @@ class _Server:
         from pytest_tvmir.check.evaluate import evaluate
 
         for label, case in cases().items():
-            if label in self._question.closely or not self._question.closely:
+            if label in self._question.keys or not self._question.keys:
                 self._observe(label, _undiagnosed(case), settings, evaluate)
 
+    def of_variants(
+        self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
+    ) -> None:
+        from pytest_tvmir.check.evaluate import evaluate
+
+        question, answer = self._question, self._answer
+        # An option that only the change's importer has cannot be varied here.
+        asked = list(filter(variants.exists, question.variants))
+        if question.task not in (Task.SCOUT, Task.SCREEN):
+            for variant in asked:
+                case = test.automatic(variants.case(variant), variant.label)
+                self._observe(variant.label, _undiagnosed(case), settings, evaluate)
+            return
+        is_scouting = question.task is Task.SCOUT
+        screener = Screener(test, variants, settings, self._tracer)
+        if is_scouting:
+            asked = screener.valid(variants.scouts())
+        answer.observations = screener.screen(asked, self._start.lowers and not is_scouting)
+        answer.calls = screener.trace.calls
+
     def _observe(self, key: str, case: Case, settings: Settings, evaluate: Evaluate) -> Outcome:
-        if key in self._question.closely:
-            settings = with_lowering(settings, Lowering.EACH_PASS, self._question.closely[key])
-        elif self._start.lowers:
-            settings = with_lowering(settings, Lowering.RESULT)
+        question = self._question
+        is_asked = key in question.keys or not question.keys
+        lowering = Lowering.RESULT if self._start.lowers else Lowering.NONE
+        if is_asked and question.task is Task.FOLLOW:
+            lowering = Lowering.EACH_PASS
+        elif question.extent:
+            lowering = Lowering.NONE
+        settings = with_lowering(settings, lowering, is_asked and question.on_a_gpu)
+        if is_asked and question.extent:
+            self._answer.source = written_test(
+                case, settings, evaluate, question.extent, question.right_on
+            )
         outcome = evaluate(case, settings)
         self._answer.observations[key] = observation_of(outcome, settings.lowering)
         # A timeout or a kill may be due to a busy machine.
@@ -190,7 +228,7 @@ def _serve(channel: _Channel, scratch: Path) -> None:
         channel.send(Answer(error=_complaint(error).replace(f"{scratch}{os.sep}", "")))
         return
     channel.send(Answer(calls=at_import))
-    server = _Server(channel, start, tracer, Question(**channel.receive()))
+    server = _Server(channel, start, tracer, Question.from_json(channel.receive()))
     own = [f"--basetemp={scratch / 'tmp'}", "-Wignore::pytest.PytestAssertRewriteWarning"]
     pytest.main([*start.arguments, *own], [server])
 

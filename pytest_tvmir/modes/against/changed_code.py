@@ -45,7 +45,7 @@ class Edit:
     is_traceable: bool = False
     """Whether only a case that called `old` can be affected."""
     users: frozenset[Call] = frozenset()
-    """For a declaration: the functions, on either side, that it belongs to or that name it."""
+    """The functions, on either side, that name it or that belong to the same class or function."""
     names: frozenset[str] = frozenset()
     """For a declaration: the names that it gained or lost."""
 
@@ -136,7 +136,11 @@ def _edit(
         known = set(map(ast.dump, _statements(was))) if was else set()
         fresh = (s for s in (_statements(now) if now else ()) if ast.dump(s) not in known)
         lines = [(range(s.lineno, (s.end_lineno or 0) + 1), label(s.lineno)) for s in fresh]
-        return Edit(file, label(piece.line), False, old, new, lines, is_traceable)
+        owner, _, name = piece.scope.rpartition(".")
+        users = [body for body in bodies if name in body.names and body.scope != piece.scope]
+        users = users or [body for body in bodies if owner and body.scope.startswith(f"{owner}.")]
+        calls = frozenset(filter(None, (_call(file, body) for body in users)))
+        return Edit(file, label(piece.line), False, old, new, lines, is_traceable, calls)
     users = [b for b in bodies if piece.owner and f"{b.scope}.".startswith(f"{piece.owner}.")]
     users = users or [body for body in bodies if body.names & piece.defines]
     old_names, new_names = (each.names if each else set() for each in (was, now))

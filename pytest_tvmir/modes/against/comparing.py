@@ -7,34 +7,36 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from pytest_tvmir.core.case import Case, Lowering, Settings
+from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.decision import decide_change
-from pytest_tvmir.core.effects import Effect, Pair, first_changed_pass, targets_lowered_otherwise
+from pytest_tvmir.core.effects import Effect, Pair, gravest
 from pytest_tvmir.core.failure import Failure
-from pytest_tvmir.core.observation import Observation
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.core.variants import Variants
 from pytest_tvmir.isolation.forking import CAN_FORK
 from pytest_tvmir.modes.against.base import BaseSide
 from pytest_tvmir.modes.against.cache import fingerprint
+from pytest_tvmir.modes.against.nearness import Nearness
 from pytest_tvmir.modes.against.observing import (
     as_the_test_expects,
-    observation_of,
-    with_lowering,
 )
 from pytest_tvmir.modes.against.patch import Patch
 from pytest_tvmir.modes.against.protocol import Answer, Question, audit_key
 from pytest_tvmir.modes.against.reach import Reach
+from pytest_tvmir.modes.against.screening import Screener
+from pytest_tvmir.modes.against.searching import OperatorSearch
+from pytest_tvmir.modes.against.sides import Sides, is_due_to_the_change
 from pytest_tvmir.modes.against.tracing import Trace, Tracer
 from pytest_tvmir.reporting.against import closing_lines, with_effect
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import with_failures, with_findings
-from pytest_tvmir.session.attachments import with_saved_files
-from pytest_tvmir.session.callers import is_inside_raises
+from pytest_tvmir.session.attachments import saved_witness, with_saved_files
 from pytest_tvmir.session.comparison import Evaluate
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
 
@@ -44,8 +46,11 @@ __tracebackhide__ = True
 class Comparer:
     """The run's Comparison in the change's process."""
 
-    def __init__(self, patch: Patch, reach: Reach, base: BaseSide, tracer: Tracer) -> None:
-        self._patch, self._reach, self._base, self._tracer = patch, reach, base, tracer
+    def __init__(
+        self, patch: Patch, reach: Reach, base: BaseSide, tracer: Tracer, nearness: Nearness
+    ) -> None:
+        self._nearness, self._lowers = nearness, not patch.is_in_frontends
+        self._reach, self._base, self._tracer = reach, base, tracer
         self.while_collecting = Trace()
         self._latest: tuple[PendingTest, Answer] | None = None
 
@@ -80,7 +85,7 @@ class Comparer:
         if reach.changes_nothing:
             self._conclude(test, record, [], Answer())
             return
-        circumstances = f"{settings} {_circumstances(test.item.config)}"
+        circumstances = _circumstances(test.item.config, settings)
         answer = self._base.ask(Question(test.item.nodeid), circumstances)
         # Without a fork for each case, a function that caches its result runs for the first alone.
         can_select = settings.isolate == "all" and CAN_FORK and answer.failure is None
@@ -88,16 +93,36 @@ class Comparer:
             pairs = [Pair(label, old, old) for label, old in answer.observations.items()]
             self._conclude(test, record, pairs, answer)
             return
-        # If only a declaration in a frontend has changed, the same IR gives the same results.
-        ir_settles_it = self._patch.is_in_frontends and not reach.calls_an_edit(answer.calls)
-        pairs = []
+        pairs, sides = list[Pair](), {}
         for label, case in cases().items():
             old = answer.observations.get(label)
-            case = replace(case, verified_text=old.text if old and ir_settles_it else None)
+            # If only frontends have changed, the same IR gives the same results.
+            known = old.text if old and not self._lowers else None
+            question = Question(test.item.nodeid, keys=[label])
+            sides[label] = Sides(self._base, question, circumstances, case, settings, evaluate)
             is_first = all(pair.effect is not Effect.BROKEN for pair in pairs)
-            pair = self._pair(test, label, old, case, settings, evaluate, circumstances, is_first)
-            pairs.append(pair)
-        self._conclude(test, record, pairs, answer, self._tracer.take())
+            own = replace(sides[label], case=replace(case, verified_text=known))
+            pairs.append(own.thoroughly(old, self._lowers, diagnoses=is_first))
+        effect = gravest(pair.effect for pair in pairs)
+        typical = next((sides[pair.label] for pair in pairs if pair.effect is effect), None)
+        self._conclude(test, record, pairs, answer, self._tracer.take(), typical)
+
+    def of_variants(
+        self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
+    ) -> None:
+        """An operator that is not searched gets no record, since nothing of it was compared."""
+        circumstances = _circumstances(test.item.config, settings)
+        screener = Screener(test, variants, settings, self._tracer)
+        if not (allotment := self._nearness.allotment(test.item, screener, circumstances)):
+            return
+        edited = self._reach.old_functions
+        search = OperatorSearch(screener, self._base, circumstances, edited, self._lowers)
+        findings = list(search.findings(allotment))
+        trace, answer = screener.trace | self._tracer.take(), Answer(calls=search.base_calls)
+        counted = record.but(variants_tried=search.tried, variants_not_run=search.not_run)
+        for place, (pairs, simplest) in enumerate(findings):
+            own = (record if place else counted).but(name=simplest and simplest.key)
+            self._conclude(test, own, pairs, answer, trace, simplest)
 
     def failed_on_the_base(self, test: PendingTest) -> bool:
         return bool(self._latest and self._latest[0] is test and self._latest[1].failure)
@@ -115,49 +140,14 @@ class Comparer:
         if self._latest is None or self._latest[0] is not test:
             self._latest = test, self._base.ask(Question(test.item.nodeid))
         answer = self._latest[1]
-        pair = self._pair(test, key, answer.observations.get(key), case, settings, evaluate)
+        question = Question(test.item.nodeid, keys=[key])
+        sides = Sides(self._base, question, None, case, settings, evaluate)
+        pair = sides.thoroughly(answer.observations.get(key), self._lowers, diagnoses=True)
         assert pair.outcome is not None
         if record.is_audit or pair.outcome.status.reason is not Reason.UNAVAILABLE:
             trace = self._tracer.take() | self.while_collecting
-            self._conclude(test, record, [pair], answer, trace)
+            self._conclude(test, record, [pair], answer, trace, sides)
         return pair.outcome
-
-    def _pair(
-        self,
-        test: PendingTest,
-        key: str,
-        old: Observation | None,
-        case: Case,
-        settings: Settings,
-        evaluate: Evaluate,
-        circumstances: str | None = None,
-        diagnoses: bool = True,
-    ) -> Pair:
-        def observe(base: Observation | None, settings: Settings, diagnoses: bool) -> Pair:
-            def is_expected(failure: Failure) -> bool:
-                return not (expects_an_error or (diagnoses and _is_new(failure, base)))
-
-            outcome = evaluate(replace(case, is_expected=is_expected), settings)
-            if base and outcome.status.reason is Reason.UNCHANGED:
-                return Pair(key, base, base, outcome, case.call)
-            return Pair(key, base, observation_of(outcome, settings.lowering), outcome, case.call)
-
-        expects_an_error = is_inside_raises()
-        if self._patch.is_in_frontends:
-            return observe(old, settings, diagnoses)
-        with_results = with_lowering(settings, Lowering.RESULT)
-        pair = observe(old, with_results, diagnoses=False)
-        is_broken, closer = pair.effect is Effect.BROKEN, None
-        if targets := targets_lowered_otherwise(pair.base, pair.change):
-            # Both sides go through the build again, pass by pass, and run what has changed.
-            on_a_gpu = "cuda" in targets and not is_broken
-            answer = self._base.ask(Question(test.item.nodeid, {key: on_a_gpu}), circumstances)
-            closer = answer.observations.get(key)
-        if closer is None:
-            return observe(old, with_results, diagnoses) if is_broken and diagnoses else pair
-        pair = observe(closer, with_lowering(settings, Lowering.EACH_PASS, on_a_gpu), diagnoses)
-        changed = (first_changed_pass(closer, pair.change, target) for target in targets)
-        return replace(pair, changed_pass=next(filter(None, changed), None))
 
     def _conclude(
         self,
@@ -166,8 +156,12 @@ class Comparer:
         pairs: list[Pair],
         answer: Answer,
         trace: Trace | None = None,
+        typical: Sides | None = None,
     ) -> None:
-        """A broken check fails its test at the end, so that the later checks are compared too."""
+        """A broken check fails its test at the end, so that the later checks are compared too.
+
+        `typical` is the first of the cases that have the gravest effect.
+        """
         trace, verdict = trace or Trace(), decide_change(pairs)
         for outcome in (pair.outcome for pair in pairs if pair.outcome):
             record = with_findings(record, outcome)
@@ -176,6 +170,10 @@ class Comparer:
         record = record.but(reached=self._reach.reached(trace, answer.calls, differs))
         if any(pair.base is None for pair in pairs):
             record = record.but(reason=answer.failure or "the base does not make this check")
+        if typical and record.effect in (Effect.FIXED.value, Effect.BROKEN.value):
+            text = typical.witness(next(pair for pair in pairs if pair.label == typical.key))
+            record = record.but(witness=text and saved_witness(text, test, record.name))
+            self._tracer.take()  # The next check of the test has not run this.
         test.checks.append(check := PendingCheck(record, verdict))
         if not verdict.objection:
             return
@@ -183,20 +181,11 @@ class Comparer:
         first, *others = (pair for pair in pairs if pair.effect is Effect.BROKEN)
         assert first.outcome is not None
         failures = [_blamed(failure, first, suspects) for failure in first.outcome.status.failures]
-        failures.sort(key=lambda failure: not _is_new(failure, first.base))
+        failures.sort(key=lambda failure: not is_due_to_the_change(failure, first.base))
         saved = with_saved_files(failures, test, test.identity.path(record.name).stem)
         check.record = with_failures(record, saved)
         closing = closing_lines(record, others, terminal_style(test.item.config))
         check.error = saved[0].kind(message(saved, closing))
-
-
-def _is_new(failure: Failure, base: Observation | None) -> bool:
-    """Only what the change has broken is worth a diagnosis."""
-    if base is None:
-        return True
-    if failure.target is None:
-        return bool(base.matched) or not base.symptoms
-    return failure.target.name in base.matched
 
 
 def _blamed(failure: Failure, pair: Pair, suspects: tuple[str, ...]) -> Failure:
@@ -207,8 +196,8 @@ def _blamed(failure: Failure, pair: Pair, suspects: tuple[str, ...]) -> Failure:
 
 
 @cache
-def _circumstances(config: pytest.Config) -> str:
+def _circumstances(config: pytest.Config, settings: Settings) -> str:
     """A conftest or a plugin may add a frontend, or patch one."""
     modules = filter(inspect.ismodule, config.pluginmanager.get_plugins())
     files = (Path(getattr(module, "__file__", None) or "") for module in modules)
-    return f"{config.getoption('tvm_sweep_samples')} {fingerprint(files)}"
+    return f"{settings} {config.getoption('tvm_sweep_samples')} {fingerprint(files)}"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_tvmir.core.case import Lowering, Settings
+from pytest_tvmir.core.case import Case, Extent, Lowering, Settings
 from pytest_tvmir.core.decision import SWEEP
+from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.known_bugs import AT_RUN_TIME, symptom
 from pytest_tvmir.core.observation import Observation, digest
 from pytest_tvmir.core.outcome import Outcome
@@ -13,6 +15,7 @@ from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import numeric_verdict, one_line_result, why_not_judged
 from pytest_tvmir.session.callers import is_inside_raises
+from pytest_tvmir.session.comparison import Evaluate
 from pytest_tvmir.session.pending import PendingTest
 
 __tracebackhide__ = True
@@ -43,6 +46,20 @@ def observation_of(outcome: Outcome, lowering: Lowering) -> Observation:
         verdict=numeric_verdict([outcome]),
         detail=one_line_result(status),
     )
+
+
+def is_new(failure: Failure, matched: Sequence[str]) -> bool:
+    """Say whether a failure is what sets its side apart from one that is right on some targets."""
+    return failure.target is None or failure.target.name in matched
+
+
+def written_test(
+    case: Case, settings: Settings, evaluate: Evaluate, extent: Extent, right_on: Sequence[str]
+) -> str | None:
+    """Write a test that fails on this side."""
+    case = replace(case, witness=extent, is_expected=lambda failure: not is_new(failure, right_on))
+    failures = evaluate(case, settings).status.failures
+    return next((failure.repro.text for failure in failures if failure.repro), None)
 
 
 def as_the_test_expects(test: PendingTest, outcome: Outcome) -> Outcome:

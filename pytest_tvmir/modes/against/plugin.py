@@ -19,6 +19,7 @@ from pytest_tvmir.ir import overlay
 from pytest_tvmir.modes.against.base import BaseSide
 from pytest_tvmir.modes.against.cache import Cache
 from pytest_tvmir.modes.against.comparing import Comparer
+from pytest_tvmir.modes.against.nearness import Nearness
 from pytest_tvmir.modes.against.patch import checkout_around, find_patch
 from pytest_tvmir.modes.against.protocol import Start
 from pytest_tvmir.modes.against.reach import Reach
@@ -65,15 +66,24 @@ class Against:
         self._only_sweeps = self._is_in_a_checkout and not (has_paths or audits)
         if self._only_sweeps:
             config.args = []
-            config.option.tvm_sweep = config.getoption("tvm_sweep") or self._reach.sweeps()
+            config.option.tvm_sweep = config.getoption("tvm_sweep") or _with_variants(
+                self._reach.sweeps()
+            )
         self._base = self._base_side()
         config.add_cleanup(self._base.stop)
         if not (self._reach.changes_nothing and self._only_sweeps):
             _ = self._base.calls_at_import  # A base that does not fit is one error, and not many.
-        options.comparison = self._comparer = Comparer(patch, self._reach, self._base, self._tracer)
+        nearness = Nearness(self._reach, self._base, self._origin_sweeps())
+        self._comparer = Comparer(patch, self._reach, self._base, self._tracer, nearness)
+        options.comparison = self._comparer
         config.pluginmanager.register(self, "tvmir-against")
         config.stash.setdefault(AMENDMENTS, []).append(self._with_the_patch)
         config.stash.setdefault(OBJECTIONS, []).append(self._objections)
+
+    def _origin_sweeps(self) -> list[str]:
+        """Name the plain sweeps whose cases are varied. The base runs them to see their reach."""
+        chosen = self._config.getoption("tvm_sweep")
+        return [sweep for sweep in self._reach.sweeps() if _variants_of(sweep) in chosen]
 
     def _base_side(self) -> BaseSide:
         config, base = self._config, self._patch.base
@@ -84,7 +94,7 @@ class Against:
             str(base.built) if base.built else None,
             lowers=not self._patch.is_in_frontends,
             arguments=[*map(str, config.invocation_params.args), *["-n0"] * has_xdist],
-            sweeps=config.getoption("tvm_sweep"),
+            sweeps=[*config.getoption("tvm_sweep"), *self._origin_sweeps()],
             collects_files=not self._only_sweeps,
         )
         cache = Cache(_cache_folder(config), base, start.lowers)
@@ -169,6 +179,14 @@ class Against:
 
 
 AGAINST = pytest.StashKey[Against]()
+
+
+def _variants_of(sweep: str) -> str:
+    return f"{sweep.partition('-')[0]}-variants"
+
+
+def _with_variants(sweeps: list[str]) -> list[str]:
+    return list(dict.fromkeys([*sweeps, *map(_variants_of, sweeps)]))
 
 
 def _cache_folder(config: pytest.Config) -> Path | None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER, PACKAGE_FOLDER
 from pytest_tvmir.modes.against.changed_code import Call, Edit, edits_between
 from pytest_tvmir.modes.against.patch import Patch, is_frontend
 from pytest_tvmir.modes.against.tracing import Trace
+
+Key = TypeVar("Key")
 
 # The files that only the other torch frontend loads.
 _OTHER_TORCH_FILES = {
@@ -37,8 +40,12 @@ class Reach:
     def new_functions(self) -> list[Call]:
         return [edit.new for edit in self.edits if edit.new]
 
+    @property
+    def old_functions(self) -> list[Call]:
+        return [edit.old for edit in self.edits if edit.old]
+
     def sweeps(self) -> list[str]:
-        """Name the sweeps that can reach the patch."""
+        """Name the plain sweeps that can reach the patch."""
         if self._patch.has_other_libraries or not all(map(_frontend_of, self._files)):
             return list(dict.fromkeys(["opinfo", *self._torch_sweeps(), "onnx"]))
         has_onnx = any(_frontend_of(file) == "onnx" for file in self._files)
@@ -46,6 +53,16 @@ class Reach:
 
     def calls_an_edit(self, base_calls: Collection[Call]) -> bool:
         return any(edit.old in base_calls for edit in self.edits)
+
+    def nearest(self, base_calls: Mapping[Key, Collection[Call]]) -> set[Key]:
+        """Choose the operators whose variants may reach an edit, given the calls of each."""
+        if self._patch.has_other_libraries:
+            return set(base_calls)
+        chosen = set()
+        for edit in self.edits:
+            callers = {name for name, calls in base_calls.items() if edit.old in calls}
+            chosen |= callers or {n for n, calls in base_calls.items() if edit.is_used_by(calls)}
+        return chosen
 
     def may_affect(self, base_calls: Collection[Call], at_import: Collection[Call]) -> bool:
         """Say whether a case can differ, given what it ran on the base. In doubt, it can."""

@@ -34,7 +34,7 @@ class Tracer:
     def __init__(self, packages: Sequence[Path], by_line: Collection[Call] = ()) -> None:
         """`packages` are the folders `tvm` in use. Lines are traced only in `by_line`."""
         self._roots = tuple(f"{package}{os.sep}" for package in packages)
-        self._by_line = set(by_line)
+        self.by_line = set(by_line)
         self._log: IO[bytes] | None = None
         self._seen: dict[tuple[Any, ...], Any] = {}
         self._paths: dict[str, str] = {}
@@ -77,7 +77,7 @@ class Tracer:
             path = code.co_filename.removeprefix(root).replace(os.sep, "/")
             self._paths[code.co_filename] = path
             self._write(call := Call(path, *key[1:]))
-            self._seen[key] = self._on_line if call in self._by_line else None
+            self._seen[key] = self._on_line if call in self.by_line else None
         return self._seen[key]
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:

@@ -19,16 +19,25 @@ def add_options(parser: pytest.Parser) -> None:
         "--tvm-sweep",
         action="append",
         default=[],
-        choices=("opinfo", "opinfo-fx", "opinfo-dtypes", "onnx"),
+        choices=(
+            "opinfo",
+            "opinfo-fx",
+            "opinfo-dtypes",
+            "opinfo-variants",
+            "onnx",
+            "onnx-variants",
+        ),
         help="Add a test for each operator of torch's OpInfo: through export, through fx, or in "
-        "float16, int64 and bool. Or add one for each of ONNX's node cases.",
+        "float16, int64 and bool. Or add one for each of ONNX's node cases. The variants are "
+        "derived from those cases, with other dtypes, shapes, constants and the like.",
     )
     group.addoption(
         "--tvm-sweep-samples",
         type=_count,
         default=3,
         metavar="N",
-        help="The most samples that a sweep takes for one operator. Default: 3.",
+        help="The most samples that a sweep takes for one operator. The number of variants grows "
+        "with it. Default: 3.",
     )
 
 

@@ -26,7 +26,7 @@ def operators(suite: str) -> dict[str, Any]:
 
 def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SuiteSample]:
     for index, pair in enumerate(test.data_sets[:most]):
-        inputs, outputs = ([_array(value) for value in values] for values in pair)
+        inputs, outputs = ([as_array(value) for value in values] for values in pair)
         # The case's own tolerance is meant for float32; the narrow types keep ours.
         is_wide = all(
             str(getattr(output, "dtype", "")) not in ("float16", "bfloat16") for output in outputs
@@ -67,7 +67,7 @@ def _attribute(attribute: Any) -> str:
     return "..." if hasattr(value, "SerializeToString") else textwrap.shorten(repr(value), 60)
 
 
-def _array(value: Any) -> Any:
+def as_array(value: Any) -> Any:
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value

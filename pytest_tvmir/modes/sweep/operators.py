@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pytest_tvmir.check.evaluate import evaluate
-from pytest_tvmir.core.case import Case
+from pytest_tvmir.check.validity import valid_among
+from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.decision import SWEEP, Update, decide, decide_samples, effect_on_a_snapshot
 from pytest_tvmir.core.entries import Stored, one_line
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
+from pytest_tvmir.core.variants import Variants
 from pytest_tvmir.modes.sweep.samples import SuiteSample
 from pytest_tvmir.reporting.verdicts import sweep_row, with_findings
 from pytest_tvmir.session.pending import PendingTest
@@ -21,15 +25,18 @@ from pytest_tvmir.snapshots.sweep_text import samples_in, text_of_samples
 
 __tracebackhide__ = True
 
-_DEFAULT_TIMEOUT = 30.0  # Samples are tiny, and some do hang.
+_DEFAULT_TIMEOUT, _VARIANT_TIMEOUT = 30.0, 10.0  # Samples are tiny, and some do hang.
 
 
 def check_operator(
-    test: PendingTest, suite: str, samples: Callable[[], Sequence[SuiteSample]]
+    test: PendingTest,
+    suite: str,
+    samples: Callable[[], Sequence[SuiteSample]],
+    timeout: float = _DEFAULT_TIMEOUT,
 ) -> None:
+    settings = test.options.for_automatic_cases(timeout)
     if comparison := test.options.comparison:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
-        settings = test.options.for_automatic_cases(_DEFAULT_TIMEOUT)
         comparison.of_an_operator(test, record, lambda: _cases(test, samples()), settings)
         return
     check = SnapshotCheck(test)
@@ -39,7 +46,7 @@ def check_operator(
     verdicts, by_effect, version = {}, defaultdict(list), None
     for label, case in _cases(test, taken).items():
         stored = replace(file, entry=entries.get(label))
-        outcome = _evaluate(test, case, stored)
+        outcome = _evaluate(test, case, stored, settings)
         verdicts[label] = decide(outcome, stored, (), SWEEP)
         by_effect[effect_on_a_snapshot(verdicts[label], stored)].append((stored, outcome))
         check.record = with_findings(check.record, outcome)
@@ -50,21 +57,30 @@ def check_operator(
     check.conclude(decide_samples(verdicts, text, file, entries, test.options.update), version)
 
 
+def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most: int) -> None:
+    settings = test.options.for_automatic_cases(_VARIANT_TIMEOUT)
+    if comparison := test.options.comparison:
+        record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
+        comparison.of_variants(test, record, variants, settings)
+        return
+    valid = valid_among(variants.in_order(variants.origins), variants)
+    chosen = itertools.islice(valid, most * variants.swept)
+    samples = [SuiteSample(variant.label, variants.case(variant)) for variant in chosen]
+    check_operator(test, suite, lambda: samples, _VARIANT_TIMEOUT)
+
+
 def _cases(test: PendingTest, samples: Sequence[SuiteSample]) -> dict[str, Case]:
     cases = {one_line(sample.label): sample.case for sample in samples}
-    return {
-        label: replace(case, frontends=test.frontends, seed=test.seed(label), is_automatic=True)
-        for label, case in cases.items()
-    }
+    return {label: test.automatic(case, label) for label, case in cases.items()}
 
 
-def _evaluate(test: PendingTest, case: Case, stored: Stored) -> Outcome:
+def _evaluate(test: PendingTest, case: Case, stored: Stored, settings: Settings) -> Outcome:
     case = replace(
         case,
         verified_text=stored.verified_text if test.options.runs_changed_only else None,
         is_expected=lambda failure: not stored.is_right,
     )
     try:
-        return evaluate(case, test.options.for_automatic_cases(_DEFAULT_TIMEOUT))
+        return evaluate(case, settings)
     except UsageError as error:
         raise error.with_traceback(None) from None

@@ -46,33 +46,44 @@ def operators(suite: str) -> dict[str, Operator]:
     return {op.full_name: Operator(op, dtypes[0], frontend) for op, dtypes in usual if dtypes}
 
 
-def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[SuiteSample]:
+def offered_samples(operator: Operator) -> list[Any]:
     offered = list(itertools.islice(operator.op.sample_inputs("cpu", operator.dtype), _CONSIDERED))
     # torch draws this keyword from a set of strings, whose order changes with each process.
-    offered.sort(key=lambda sample: sample.kwargs.get("indexing", ""))
-    op = operator.op
+    return sorted(offered, key=lambda sample: sample.kwargs.get("indexing", ""))
+
+
+def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[SuiteSample]:
+    op, offered = operator.op, offered_samples(operator)
 
     def model(input: Any, *args: Any, **kwargs: Any) -> Any:
-        return op.op(input, *args, **kwargs)
+        return called(op.op, input, *args, **kwargs)
 
     indices = chosen(offered, math.ceil(most / operator.share))
     for index in (*indices, *_with_nonfinite_values(offered, indices)):
         args, kwargs = (offered[index].input, *offered[index].args), offered[index].kwargs
-        shown = [*map(_show, args), *(f"{name}={_show(value)}" for name, value in kwargs.items())]
-        case = Case(model, args, kwargs, operator.frontend, call=_call(op.name, args, kwargs))
+        shown = [*map(show, args), *(f"{name}={show(value)}" for name, value in kwargs.items())]
+        case = Case(model, args, kwargs, operator.frontend, call=call_of(op.name, args, kwargs))
         yield SuiteSample(f"{index}: {', '.join(shown)}", case, is_extra=index not in indices)
 
 
-def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+def called(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A builtin has no frame, so its IndexError would look like a bug of the plugin."""
+    try:
+        return function(*args, **kwargs)
+    except (ArithmeticError, AssertionError, AttributeError, LookupError) as error:
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+
+
+def call_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """Write a sample as in `torch.select(x: f32[2, 3], 1, -1)`."""
     variables = iter("xyzuvw")
 
     def argument(value: Any) -> str:
         variable = next(variables, "t") if isinstance(value, torch.Tensor) else None
-        return f"{variable}: {_show(value)}" if variable else _show(value)
+        return f"{variable}: {show(value)}" if variable else show(value)
 
     owner = "torch" if hasattr(torch, name.partition(".")[0]) else "torch.Tensor"
-    shown = [*map(argument, args), *(f"{key}={_show(value)}" for key, value in kwargs.items())]
+    shown = [*map(argument, args), *(f"{key}={show(value)}" for key, value in kwargs.items())]
     return f"{owner}.{name}({', '.join(shown)})"
 
 
@@ -98,7 +109,7 @@ def _floats(sample: Any) -> list[torch.Tensor]:
 def chosen(samples: Sequence[Any], most: int) -> list[int]:
     """Pick the samples that add the most new features, one at a time. Plain tensors go first."""
     features = [set(_features(sample)) for sample in samples]
-    oddities = [_oddity(sample) for sample in samples]
+    oddities = [oddity(sample) for sample in samples]
     picked: list[int] = []
     shown: set[Any] = set()
     for _ in range(min(most, len(samples))):
@@ -133,18 +144,18 @@ def _features(sample: Any) -> Iterator[Any]:
                 )
 
 
-def _oddity(sample: Any) -> int:
+def oddity(sample: Any) -> int:
     """An empty or 0-d input would hide a wrong value, and a large one is slow."""
     leaves = pytree.tree_leaves((sample.input, sample.args))
     sizes = [leaf.numel() for leaf in leaves if isinstance(leaf, torch.Tensor)] or [2]
     return 2 if min(sizes) == 0 else int(sizes[0] == 1 or max(sizes) > _LARGE)
 
 
-def _show(value: Any) -> str:
+def show(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         return f"{short_dtype(values.dtype_name(value))}{list(value.shape)}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_show, value))}]"
+        return f"[{', '.join(map(show, value))}]"
     if isinstance(value, float):
         return f"{value:.4g}"
     return (

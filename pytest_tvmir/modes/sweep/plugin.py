@@ -11,17 +11,19 @@ from typing import Any
 import pytest
 
 from pytest_tvmir.core.errors import CheckError, UsageError
-from pytest_tvmir.session.identity import GeneratedItem
+from pytest_tvmir.core.variants import Variants
+from pytest_tvmir.session.identity import GeneratedItem, sweep_id
 from pytest_tvmir.session.lifecycle import pending_test
 from pytest_tvmir.snapshots.paths import SWEEPS
 
 
 def load_suite(name: str) -> ModuleType:
-    extra = name.partition("-")[0]
+    extra, _, kind = name.partition("-")
+    module = f"{extra}_{kind}" if kind == "variants" else extra
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return importlib.import_module(f"pytest_tvmir.modes.sweep.{extra}")
+            return importlib.import_module(f"pytest_tvmir.modes.sweep.{module}")
     except ModuleNotFoundError as error:
         raise pytest.UsageError(
             f"--tvm-sweep={name} needs {error.name}: install the extra [{extra}]"
@@ -48,17 +50,28 @@ class Operator(GeneratedItem):
         self.suite, self._operator = suite, operator
         self.snapshot_folder = SWEEPS, suite
         self.selecting_arguments = f"--tvm-sweep={suite}", "-k", self.name
+        if isinstance(operator, Variants):
+            self.variants = operator
+            # `-k` then finds the variants by the names of their origins too.
+            self.extra_keyword_matches.update(name for _, name in operator.plain_tests)
 
     def runtest(self) -> None:
-        from pytest_tvmir.modes.sweep.operators import check_operator
+        from pytest_tvmir.modes.sweep.operators import check_operator, check_variants
 
         test, most = pending_test(self), self.config.getoption("tvm_sweep_samples")
         test.require_targets()
         is_probing = test.options.settings.probe is not None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The suite's own operators warn by the hundred.
-            samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
-            check_operator(test, self.suite, lambda: list(samples))
+            if self.variants:
+                check_variants(test, self.suite, self.variants, most)
+            else:
+                samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
+                check_operator(test, self.suite, lambda: list(samples))
+
+    def teardown(self) -> None:
+        if self.variants:
+            self.variants.forget()
 
     def repr_failure(self, excinfo: Any, style: Any = None) -> Any:
         if isinstance(excinfo.value, CheckError | UsageError):
@@ -82,5 +95,5 @@ class Sweeps:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
-        for name in (f"sweep-{suite}" for suite in self._suites):
+        for name in map(sweep_id, self._suites):
             items += session.genitems(Suite.from_parent(session, name=name, nodeid=name))

@@ -1,0 +1,45 @@
+"""Do many small jobs in one child process, where a fork for each would cost more than the job."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.core.case import Settings
+from pytest_tvmir.core.failure import Failed
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_WAITING = 10  # A child that only waits is stopped after this many times its CPU time.
+
+
+def map_in_a_child(work: Callable[[T], R], items: Sequence[T], seconds: float) -> list[R | None]:
+    """Give None for an item that crashes, or takes more CPU time. A new child does the rest."""
+    results: list[R | None] = []
+    while remaining := items[len(results) :]:
+        done = _until_the_child_ends(work, remaining, seconds)
+        results += [*done, None][: len(remaining)]
+    return results
+
+
+def _until_the_child_ends(
+    work: Callable[[T], R], items: Sequence[T], seconds: float
+) -> Sequence[R]:
+    supervisor = Supervisor(Settings(timeout=_MOST_WAITING * seconds * len(items)))
+    done, parent = supervisor.checkpoint(tuple[R, ...]()), os.getpid()
+
+    def work_on_each() -> None:
+        for item in items:
+            if os.getpid() != parent:
+                # This signal ends the child. CPU time does not depend on how busy the machine is.
+                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+            done.set((*done.value, work(item)))
+
+    with suppress(Failed):
+        supervisor.run_search(work_on_each)
+    return done.value

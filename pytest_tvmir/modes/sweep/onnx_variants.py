@@ -1,0 +1,171 @@
+"""Variants of ONNX's node cases. The reference is onnxruntime."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.variants import Variant, Variants, Variation, in_turns
+from pytest_tvmir.frontends.onnx.reference import OnnxReference
+from pytest_tvmir.modes.sweep import onnx as suite
+from pytest_tvmir.modes.sweep import onnx_variations as vary
+from pytest_tvmir.modes.sweep.onnx_nodes import Graph, Node, Operand
+from pytest_tvmir.tensors.variations import MOST_ELEMENTS
+
+_MOST_ORIGINS = 12
+_SCOUTED_KINDS = ("opset", "constants")
+
+
+def operators(name: str) -> dict[str, OnnxVariants]:
+    tests: dict[str, dict[str, Any]] = defaultdict(dict)
+    words = defaultdict[str, set[bytes]](set)
+    for case, test in sorted(suite.operators("onnx").items()):
+        first, *others = test.model.graph.node
+        if not (others or first.domain):
+            tests[first.op_type][case] = test
+            for attribute in first.attribute:
+                words[attribute.name].update([attribute.s] * attribute.HasField("s"))
+    return {operator: OnnxVariants(operator, own, words) for operator, own in tests.items()}
+
+
+class OnnxVariants(Variants[Node]):
+    swept, searched, lowering_cost, seconds = 8, 160, 8, 0.3
+    kinds_in_a_call = ("shape", "dtype", "opset", "optional", "attribute")
+    has_scouts = True
+
+    def __init__(
+        self, operator: str, tests: Mapping[str, Any], words: Mapping[str, set[bytes]]
+    ) -> None:
+        super().__init__(operator, [("onnx", name) for name in tests])
+        self._tests, self._words = tests, words
+
+    @functools.cached_property
+    def _nodes(self) -> dict[str, Node]:
+        nodes = {name: _node_of(test) for name, test in self._tests.items()}
+        return dict(sorted(((k, n) for k, n in nodes.items() if n), key=lambda p: _size(p[1])))
+
+    def _find_origins(self) -> dict[str, Node]:
+        """Cases that differ in their attributes, operands or outputs come before near repeats."""
+        by_form = defaultdict(list)
+        for name, node in self._nodes.items():
+            operands = [
+                (n, each.array.dtype.kind, each.array.ndim) for n, each in node.given.items()
+            ]
+            by_form[str((sorted(node.attributes), operands, node.outputs))].append(name)
+        chosen = list(in_turns(self._shuffled(by_form.values())))[:_MOST_ORIGINS]
+        return {name: node for name, node in self._nodes.items() if name in chosen}
+
+    def scouts(self) -> list[Variant]:
+        """An importer has other code for other opsets, and for constants."""
+        return [
+            origin.then(name)
+            for origin in map(Variant, list(self.origins)[:1])
+            for name, variation in self._variations(origin).items()
+            if variation.kind in _SCOUTED_KINDS
+        ]
+
+    def _vary(self, draft: Node) -> Iterator[Variation[Node]]:
+        others = list(self._nodes.values())
+        kinds = {
+            "constants": vary.constants(draft),
+            "from a shape": vary.operands_from_shapes(draft),
+            "shape": vary.shapes(draft),
+            "symbolic": vary.symbolic_sizes(draft),
+            "values": vary.values(draft),
+            "dtype": vary.dtypes(draft),
+            "opset": vary.opsets(draft, _newest_opset()),
+            "optional": vary.optional_parts(draft, others),
+            "attribute": vary.attributes(draft, others, self._words),
+            "context": vary.contexts(draft),
+        }
+        return (Variation(kind, *pair) for kind, pairs in kinds.items() for pair in pairs)
+
+    def _case_of(self, draft: Node) -> Case:
+        graph, plain = Graph(draft), {n: Operand(o.name, o.array) for n, o in draft.given.items()}
+        model = onnx.shape_inference.infer_shapes(
+            graph.model(), check_type=True, strict_mode=True, data_prop=True
+        )
+        call = suite.call_of(Graph(replace(draft.with_operands(plain), context=None)).model())
+        return Case(model, tuple(graph.feeds.values()), options=draft.options, call=call)
+
+    def _is_valid(self, draft: Node) -> bool:
+        if vary.repeats_an_axis(draft):
+            return False
+        model = self._case_of(draft).model
+        checked = copy.deepcopy(model)
+        for output in checked.graph.output:  # The checker wants a shape, even if none is known.
+            output.type.tensor_type.shape.SetInParent()
+        onnx.checker.check_model(checked)
+        reference = OnnxReference(model)
+        # onnx's evaluator runs nearly anything, so it only stands in for a kernel that is missing.
+        if reference.caveat and not reference.lacks_a_kernel:
+            return False
+        outputs = reference.run(Graph(draft).feeds)
+        return all(map(_is_as_declared, outputs, model.graph.output))
+
+
+def _is_as_declared(output: Any, value: Any) -> bool:
+    tensor = value.type.tensor_type
+    if not _is_plain(output) or output.dtype != helper.tensor_dtype_to_np_dtype(tensor.elem_type):
+        return False
+    sizes = [size.dim_value if size.HasField("dim_value") else None for size in tensor.shape.dim]
+    return not tensor.HasField("shape") or (
+        len(sizes) == output.ndim
+        and all(size in (None, length) for size, length in zip(sizes, output.shape, strict=True))
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fiub"
+    return is_numeric and value.dtype.isbuiltin == 1 and value.size <= MOST_ELEMENTS
+
+
+def _node_of(test: Any) -> Node | None:
+    """Give None for a case with strings, sequences, or tensors that are large or not numpy's."""
+    graph, (inputs, outputs) = test.model.graph, (map(suite.as_array, v) for v in test.data_sets[0])
+    arrays = dict(zip((value.name for value in graph.input), inputs, strict=True))
+    if not all(map(_is_plain, (*arrays.values(), *outputs))):
+        return None
+    (node,) = graph.node
+    opset = next(each.version for each in test.model.opset_import if not each.domain)
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    made = Node(
+        node.op_type,
+        opset,
+        tuple(
+            Operand(vary.input_name(schema, place), arrays[name]) if name else None
+            for place, name in enumerate(node.input)
+        ),
+        {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute},
+        tuple(name and vary.output_name(schema, place) for place, name in enumerate(node.output)),
+    )
+    if opset <= _newest_opset():
+        return made
+    is_known = onnx.defs.has(node.op_type, _newest_opset())
+    return vary.in_opset(made, _newest_opset()) if is_known else None
+
+
+def _size(node: Node) -> tuple[bool, int]:
+    """An empty input would hide a wrong value, so it is not the simplest."""
+    sizes = [operand.array.size for operand in node.given.values()]
+    return 0 in sizes, sum(sizes)
+
+
+@functools.cache
+def _newest_opset() -> int:
+    """onnxruntime refuses a model of an opset that is newer than itself."""
+    operands = (Operand("x", np.zeros(1, "float32")),)
+    for opset in range(onnx.defs.onnx_opset_version(), 1, -1):
+        model = Graph(Node("Relu", opset, operands, {}, ("y",))).model()
+        if OnnxReference(onnx.shape_inference.infer_shapes(model)).caveat is None:
+            break
+    return opset

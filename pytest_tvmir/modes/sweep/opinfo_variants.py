@@ -1,0 +1,123 @@
+"""Variants of the samples in torch's operator database."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.variants import Variants, Variation
+from pytest_tvmir.frontends import values
+from pytest_tvmir.modes.sweep import opinfo as suite
+from pytest_tvmir.modes.sweep import opinfo_variations as vary
+from pytest_tvmir.modes.sweep.opinfo_variations import Call
+from pytest_tvmir.tensors.seeding import seeded
+from pytest_tvmir.tensors.variations import DTYPES, MOST_ELEMENTS
+
+_SWEEPS = {"export": "opinfo", "fx": "opinfo-fx"}
+_MOST_SAMPLES = 8
+
+
+def operators(name: str) -> dict[str, OpInfoVariants]:
+    return {key: OpInfoVariants(key, each) for key, each in suite.operators("opinfo").items()}
+
+
+class OpInfoVariants(Variants[Call]):
+    swept, searched, lowering_cost, seconds = 3, 30, 2, 4.0
+    kinds_in_a_call = ("dtype", "shape", "scalar", "argument")
+
+    def __init__(self, name: str, entry: suite.Operator) -> None:
+        super().__init__(name, [(sweep, name) for sweep in _SWEEPS.values()])
+        self._operator, self._op = entry, entry.op
+
+    def _find_origins(self) -> dict[str, Call]:
+        with seeded(self.operator):
+            offered = suite.offered_samples(self._operator)
+        calls = {n: Call((s.input, *s.args), s.kwargs, "export") for n, s in enumerate(offered)}
+        usable = [n for n, call in calls.items() if all(map(_is_plain, call.tensors.values()))]
+        chosen = [usable[n] for n in suite.chosen([offered[n] for n in usable], _MOST_SAMPLES)]
+        chosen.sort(key=lambda n: (suite.oddity(offered[n]), _size(calls[n])))
+        return {
+            f"{n} through {frontend}": Call(calls[n].args, calls[n].kwargs, frontend)
+            for n in chosen
+            for frontend in _SWEEPS
+        }
+
+    def origins_from(self, sweeps: Collection[str]) -> list[str]:
+        return [name for name, call in self.origins.items() if _SWEEPS[call.frontend] in sweeps]
+
+    @functools.cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return vary.optional_parameters(self._op)
+
+    def _vary(self, draft: Call) -> Iterator[Variation[Call]]:
+        kinds = {
+            "dtype": vary.dtypes(draft),
+            "shape": vary.shapes(draft),
+            "values": vary.values(draft),
+            "scalar": vary.scalars(draft),
+            "constants": vary.constants(draft),
+            "dynamic": vary.dynamic_shapes(draft),
+            "argument": vary.arguments(draft, list(self.origins.values()), self._defaults),
+            "option": vary.importer_options(draft),
+            "form": vary.forms(draft, self._op),
+        }
+        return (Variation(kind, *pair) for kind, pairs in kinds.items() for pair in pairs)
+
+    def _case_of(self, draft: Call) -> Case:
+        end = len(draft.leaves) if draft.constant_from is None else draft.constant_from
+        inputs = {place: tensor for place, tensor in draft.tensors.items() if place < end}
+
+        def model(*tensors: Any) -> Any:
+            call = draft.with_leaves(dict(zip(inputs, tensors, strict=True)))
+            first, *args = call.args
+            if draft.form == "op":
+                return suite.called(self._op.op, first, *args, **call.kwargs)
+            # fx traces a method only if it is looked up on the tensor.
+            method = operator.methodcaller(
+                getattr(self._op, draft.form).__name__, *args, **call.kwargs
+            )
+            return suite.called(method, first.clone() if draft.form == "inplace_variant" else first)
+
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        names = [inspect.Parameter(f"x{place}", kind) for place in range(len(inputs))]
+        model.__signature__ = inspect.Signature(names)  # type: ignore[attr-defined]
+        dynamic = tuple(
+            {
+                n: torch.export.Dim.AUTO
+                for n, size in enumerate(t.shape[: draft.dynamic_axes])
+                if size > 1
+            }
+            for t in inputs.values()
+        )
+        call = suite.call_of(self._op.name, draft.args, draft.kwargs)
+        return Case(
+            model,
+            tuple(inputs.values()),
+            frontend=draft.frontend,
+            options=draft.options,
+            dynamic_shapes=dynamic if any(dynamic) else None,
+            call=f"{call} through {draft.frontend}",
+        )
+
+    def _is_valid(self, draft: Call) -> bool:
+        case = self._case_of(draft)
+        with torch.no_grad():
+            outputs = pytree.tree_leaves(case.model(*values.copied(case.inputs)))
+        tensors = [output for output in outputs if isinstance(output, torch.Tensor)]
+        return bool(tensors) and all(map(_is_plain, tensors))
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    is_dense = tensor.layout is torch.strided
+    return is_dense and values.dtype_name(tensor) in DTYPES and tensor.numel() <= MOST_ELEMENTS
+
+
+def _size(call: Call) -> int:
+    return sum(tensor.numel() for tensor in call.tensors.values())
