@@ -25,7 +25,7 @@ class Observation:
     """The IR after each pass of the build, by target, if that was asked for."""
     is_lowered: bool = False
     """Whether the build got to its end for at least one target."""
-    lines: Sequence[str] = ()
+    lines: Sequence[tuple[str, int]] = ()
     """The lines of the edited functions that a screened variant ran."""
     verdict: str = "not run"
     """For reports: right, unsupported, an error's class, not judged or not run."""

@@ -115,6 +115,8 @@ class Compared:
     """The edits that no case reached."""
     unreached_lines: Sequence[str] = ()
     """In each of the other edits, the first new line that no case ran."""
+    unreached_deletions: Sequence[str] = ()
+    """In each edit that a search reached, the first deleted line that no variant ran."""
     not_compared: Mapping[str, str] = field(default_factory=dict)
     """The changed source files that took no part, each with what to do about it."""
     failed_tests: Sequence[str] = ()

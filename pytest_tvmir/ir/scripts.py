@@ -20,7 +20,8 @@ from pytest_tvmir.tensors.comparison import Array
 
 _TIR, _S_TIR = releases.tir.__name__, releases.s_tir.__name__
 TENSOR = "tvm.runtime.tensor" if hasattr(tvm.runtime, "tensor") else "tvm.nd.array"
-SHAPE_IMPORT = f"from {releases.Shape.__module__} import {releases.Shape.__name__}" + (
+_SHAPE_MODULE = releases.Shape.__module__.partition("._")[0]
+SHAPE_IMPORT = f"from {_SHAPE_MODULE} import {releases.Shape.__name__}" + (
     "" if releases.Shape.__name__ == "Shape" else " as Shape"
 )
 

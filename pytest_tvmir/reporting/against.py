@@ -137,10 +137,9 @@ def totals(run: RunRecord) -> list[str]:
         lines.append(f"these totals leave out {plural(count, 'changed file')} of TVM")
     if count := len(compared.failed_tests):
         lines.append(f"these totals leave out the rest of {plural(count, 'test')} that failed")
-    if count := len(compared.unreached) + len(compared.unreached_lines):
-        lines.append(
-            f"no case reached {plural(count, 'edit')}, so this does not show that it is safe"
-        )
+    if gaps := [*compared.unreached, *compared.unreached_lines, *compared.unreached_deletions]:
+        places = plural(len(gaps), "changed place")
+        lines.append(f"no case reached {places}, so this does not show that the patch is safe")
     if count := sum(check.variants_tried for check in checks):
         operators = plural(sum(bool(check.variants_tried) for check in checks), "operator")
         lines.append(f"searched {plural(count, 'variant')} of {operators}")
@@ -167,6 +166,7 @@ def caveats(run: RunRecord) -> dict[str, Sequence[str]]:
         "still wrong": [f"{check.label} ({check.transition})" for check in wrong],
         "changed, and reached by no case": compared.unreached,
         "called, but no case ran its new line": compared.unreached_lines,
+        "called, but no variant ran its deleted line": compared.unreached_deletions,
     }
     return {heading: items for heading, items in lists.items() if items}
 

@@ -70,7 +70,9 @@ def _as_json(run: RunRecord) -> dict[str, object]:
         "changes": [asdict(change) for change in shared_hunks(run.checks)],
         "against": against.base if against else None,
         "unreached": list(against.unreached if against else ()),
-        "unreached_lines": list(against.unreached_lines if against else ()),
+        "unreached_lines": [*against.unreached_lines, *against.unreached_deletions]
+        if against
+        else [],
         "not_compared": list(against.not_compared if against else ()),
         "checks": [{name: getattr(check, name) for name in _JSON_FIELDS} for check in checks],
     }

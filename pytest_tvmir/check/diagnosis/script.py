@@ -33,7 +33,7 @@ def as_numpy(value):
 
 
 def on(device, value):
-    if isinstance(value, (list, tuple)) and not isinstance(value, Shape):
+    if isinstance(value, list | tuple) and not isinstance(value, Shape):
         return tuple(on(device, item) for item in value)
     return {tensor}(as_numpy(value), device) if hasattr(value, "dtype") else value
 

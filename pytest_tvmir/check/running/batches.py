@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import pickle
 import signal
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -27,19 +29,21 @@ def map_in_a_child(work: Callable[[T], R], items: Sequence[T], seconds: float) -
     return results
 
 
-def _until_the_child_ends(
-    work: Callable[[T], R], items: Sequence[T], seconds: float
-) -> Sequence[R]:
+def _until_the_child_ends(work: Callable[[T], R], items: Sequence[T], seconds: float) -> list[R]:
     supervisor = Supervisor(Settings(timeout=_MOST_WAITING * seconds * len(items)))
-    done, parent = supervisor.checkpoint(tuple[R, ...]()), os.getpid()
+    done, parent = supervisor.checkpoint(0), os.getpid()
 
     def work_on_each() -> None:
         for item in items:
             if os.getpid() != parent:
                 # This signal ends the child. CPU time does not depend on how busy the machine is.
                 signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-            done.set((*done.value, work(item)))
+            results.write(pickle.dumps(work(item)))
+            results.flush()
+            done.set(done.value + 1)
 
-    with suppress(Failed):
-        supervisor.run_search(work_on_each)
-    return done.value
+    with tempfile.TemporaryFile() as results:
+        with suppress(Failed):
+            supervisor.run_search(work_on_each)
+        results.seek(0)
+        return [pickle.load(results) for _ in range(done.value)]

@@ -70,7 +70,7 @@ class FxScriptWriter:
             expected,
             has_weights_as_parameters=bool(self.options.get("keep_params_as_input")),
             as_numpy=_BFLOAT16_AS_NUMPY if has_bfloat16 else "value.numpy()",
-            shapes="(Shape, torch.Size)",
+            shapes="Shape | torch.Size",
         )
 
 

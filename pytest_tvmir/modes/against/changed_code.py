@@ -49,6 +49,9 @@ class Edit:
     names: frozenset[str] = frozenset()
     """For a declaration: the names that it gained or lost."""
 
+    old_lines: Sequence[tuple[range, str]] = ()
+    """Each statement that the function has lost, with its label."""
+
     def is_used_by(self, calls: Iterable[Call]) -> bool:
         return any(call in self.users or call.name in self.names for call in calls)
 
@@ -121,9 +124,9 @@ def _edit(
 ) -> Edit:
     piece = now or was
     assert piece is not None
+    place = f"{PACKAGE_FOLDER.as_posix()}/{file}"
 
     def label(line: int) -> str:
-        place = f"{PACKAGE_FOLDER.as_posix()}/{file}"
         return f"{piece.title} ({place}:{line})" if now else f"{piece.title} (deleted from {place})"
 
     old, new = _call(file, was), _call(file, now)
@@ -133,14 +136,17 @@ def _edit(
     is_in_place = bool(old and new and decorators[0] == decorators[1])
     is_traceable = is_called and (is_in_place or (piece.is_private and not any(decorators)))
     if piece.is_body and not any(names & tvmscript for names in decorators):
-        known = set(map(ast.dump, _statements(was))) if was else set()
-        fresh = (s for s in (_statements(now) if now else ()) if ast.dump(s) not in known)
-        lines = [(range(s.lineno, (s.end_lineno or 0) + 1), label(s.lineno)) for s in fresh]
+        lines = [(numbers, label(numbers[0])) for numbers in _lines_only_in(now, was)]
+        lost = [
+            (n, f"{piece.title} ({place}:{n[0]} on the base)") for n in _lines_only_in(was, now)
+        ]
         owner, _, name = piece.scope.rpartition(".")
         users = [body for body in bodies if name in body.names and body.scope != piece.scope]
         users = users or [body for body in bodies if owner and body.scope.startswith(f"{owner}.")]
         calls = frozenset(filter(None, (_call(file, body) for body in users)))
-        return Edit(file, label(piece.line), False, old, new, lines, is_traceable, calls)
+        return Edit(
+            file, label(piece.line), False, old, new, lines, is_traceable, calls, old_lines=lost
+        )
     users = [b for b in bodies if piece.owner and f"{b.scope}.".startswith(f"{piece.owner}.")]
     users = users or [body for body in bodies if body.names & piece.defines]
     old_names, new_names = (each.names if each else set() for each in (was, now))
@@ -162,6 +168,12 @@ def _call(file: str, piece: _Piece | None) -> Call | None:
         node.lineno for node in (piece.function, *getattr(piece.function, "decorator_list", ()))
     ]
     return Call(file, min(lines), piece.scope.rpartition(".")[2])
+
+
+def _lines_only_in(piece: _Piece | None, other: _Piece | None) -> list[range]:
+    known = set(map(ast.dump, _statements(other))) if other else set()
+    own = (s for s in (_statements(piece) if piece else ()) if ast.dump(s) not in known)
+    return [range(s.lineno, (s.end_lineno or 0) + 1) for s in own]
 
 
 def _statements(piece: _Piece) -> list[ast.stmt]:

@@ -118,8 +118,12 @@ class Comparer:
         edited = self._reach.old_functions
         search = OperatorSearch(screener, self._base, circumstances, edited, self._lowers)
         findings = list(search.findings(allotment))
-        trace, answer = screener.trace | self._tracer.take(), Answer(calls=search.base_calls)
-        counted = record.but(variants_tried=search.tried, variants_not_run=search.not_run)
+        trace, answer = screener.trace | self._tracer.take(), Answer(calls=search.base_trace.calls)
+        counted = record.but(
+            variants_tried=search.tried,
+            variants_not_run=search.not_run,
+            reached=self._reach.reached_on_the_base(search.base_trace),
+        )
         for place, (pairs, simplest) in enumerate(findings):
             own = (record if place else counted).but(name=simplest and simplest.key)
             self._conclude(test, own, pairs, answer, trace, simplest)
@@ -167,7 +171,9 @@ class Comparer:
             record = with_findings(record, outcome)
         record = with_effect(record, pairs).but(verdict=verdict.state.value)
         differs = record.effect != Effect.NONE.value
-        record = record.but(reached=self._reach.reached(trace, answer.calls, differs))
+        record = record.but(
+            reached=[*record.reached, *self._reach.reached(trace, answer.calls, differs)]
+        )
         if any(pair.base is None for pair in pairs):
             record = record.but(reason=answer.failure or "the base does not make this check")
         if typical and record.effect in (Effect.FIXED.value, Effect.BROKEN.value):

@@ -163,6 +163,7 @@ class Against:
             self._compared(),
             unreached=unreached,
             unreached_lines=lines,
+            unreached_deletions=self._reach.deleted_gaps(reached),
             not_compared=self._reach.not_compared(reached),
             failed_tests=sorted(set(self._failed) - explained),
         )

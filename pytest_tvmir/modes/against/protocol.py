@@ -103,7 +103,8 @@ class Answer:
     def from_json(cls, data: Mapping[str, Any]) -> Answer:
         def observation(fields: dict[str, Any]) -> Observation:
             passes = {t: [LoweredBy(*p) for p in texts] for t, texts in fields["passes"].items()}
-            return Observation(**{**fields, "passes": passes})
+            lines = list(map(tuple, fields["lines"]))
+            return Observation(**{**fields, "passes": passes, "lines": lines})
 
         observations = {key: observation(each) for key, each in data["observations"].items()}
         calls = {Call(*call) for call in data["calls"]}

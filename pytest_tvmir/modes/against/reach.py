@@ -85,6 +85,21 @@ class Reach:
         )
         return sorted({*files, *(edit.label for edit in edits), *lines})
 
+    def reached_on_the_base(self, trace: Trace) -> list[str]:
+        """Name the deleted lines that some variants ran. Only for variants are they traced."""
+        return [
+            label
+            for edit in self.edits
+            for numbers, label in edit.old_lines
+            if any((edit.file, number) in trace.lines for number in numbers)
+        ] + [_searched(edit) for edit in self.edits if edit.old in trace.calls]
+
+    def deleted_gaps(self, reached: Collection[str]) -> list[str]:
+        """Name the first deleted line that did not run, in each edit that a search reached."""
+        searched = (edit for edit in self.edits if _searched(edit) in reached)
+        missed = ([label for _, label in e.old_lines if label not in reached] for e in searched)
+        return [labels[0] for labels in missed if labels]
+
     def suspects(self, trace: Trace, base_calls: Collection[Call]) -> list[str]:
         """Name the edits that may have broken a case."""
         edits = self._involved(trace, base_calls, with_declarations=True)
@@ -122,6 +137,10 @@ class Reach:
     def _torch_sweeps(self) -> Iterator[str]:
         names = {PurePosixPath(file).name for file in self._files if _frontend_of(file) == "torch"}
         return (sweep for sweep, others in _OTHER_TORCH_FILES.items() if names - set(others))
+
+
+def _searched(edit: Edit) -> str:
+    return f"searched {edit.label}"
 
 
 def _frontend_of(file: str) -> str | None:

@@ -42,7 +42,7 @@ class Screener:
             self._tracer.take()
             observation = observation_of(evaluate(self._case(variant), in_the_child), lowering)
             trace = self._tracer.take()
-            return replace(observation, lines=[f"{f}:{n}" for f, n in sorted(trace.lines)]), trace
+            return replace(observation, lines=sorted(trace.lines)), trace
 
         for variant in batch[:1]:  # What the framework loads on first use must outlast the child.
             evaluate(self._case(Variant(variant.origin)), self.settings)

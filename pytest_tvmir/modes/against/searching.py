@@ -15,6 +15,7 @@ from pytest_tvmir.modes.against.nearness import Allotment
 from pytest_tvmir.modes.against.protocol import Question, Task
 from pytest_tvmir.modes.against.screening import Screener
 from pytest_tvmir.modes.against.sides import Sides
+from pytest_tvmir.modes.against.tracing import Trace
 
 __tracebackhide__ = True
 
@@ -45,7 +46,7 @@ class OperatorSearch:
         self._edited, self._lowers = edited, lowers
         self._screened: dict[Variant, Pair] = {}
         self._built: dict[Variant, Pair] = {}
-        self.base_calls: set[Call] = set()
+        self.base_trace = Trace()
         self.tried = self.not_run = 0
 
     def findings(self, allotment: Allotment) -> Iterator[Finding]:
@@ -88,7 +89,8 @@ class OperatorSearch:
         question = Question(self._test.item.nodeid, Task.SCREEN, (), valid, lines_in=self._edited)
         old = self._base.ask(question, self._circumstances)
         new = self._screener.screen(valid, self._lowers)
-        self.base_calls |= old.calls
+        lines = {line for observation in old.observations.values() for line in observation.lines}
+        self.base_trace |= Trace(old.calls, lines)
         known = (variant for variant in valid if variant.label in old.observations)
         pairs = {v: Pair(v.label, old.observations[v.label], new[v.label]) for v in known}
         self._screened |= pairs

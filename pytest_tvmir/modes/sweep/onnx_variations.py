@@ -20,7 +20,8 @@ from pytest_tvmir.tensors import variations
 Varied = Iterator[tuple[str, Node]]
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
-_SHAPES = {"a static shape": Source.SHAPE, "a symbolic shape": Source.SYMBOLIC_SHAPE}
+_SHAPES = {"static": Source.SHAPE, "symbolic": Source.SYMBOLIC_SHAPE}
+_SIZES = {"shape": ([2, 3, 4, 5], [3, -2, 4, 2]), "size": (7, -2)}
 
 
 def constants(node: Node) -> Varied:
@@ -39,19 +40,25 @@ def constants(node: Node) -> Varied:
 
 
 def operands_from_shapes(node: Node) -> Varied:
+    """An importer computes with sizes in other ways than with tensors."""
     for place, operand in node.given.items():
-        array, varied = operand.array, node
-        if not (array.dtype == "int64" and array.ndim <= 1):
-            if place:
-                continue
-            # The operator then computes on a shape, and its other operands are constants.
-            peers = _by_type(node)[_formal(node.schema.inputs, 0).type_str]
-            varied = node.with_arrays({n: np.array([2, 3, 4, 5]) + n for n in peers})
-            varied = _with_source(varied, peers, Source.INITIALIZER)
-        sizes = varied.given[place].array.ravel().tolist()
-        if all(size >= 0 for size in sizes) and math.prod(sizes) <= variations.MOST_ELEMENTS:
-            for name, source in _SHAPES.items():
-                yield f"{operand.name} from {name}", _with_source(varied, [place], source)
+        forms = (
+            {"shape": node} if operand.array.dtype == "int64" and operand.array.ndim <= 1 else {}
+        )
+        peers = next(places for places in _by_type(node).values() if place in places)
+        for form, (own, other) in _SIZES.items() if 0 in peers else ():
+            # The other operands of its type become constants.
+            arrays = {n: np.array(own if n == place else other) for n in peers}
+            varied = _with_source(node.with_arrays(arrays), peers, Source.INITIALIZER)
+            forms.setdefault(form, varied)
+        for form, varied in forms.items():
+            lengths = varied.given[place].array.ravel().tolist()
+            if min(lengths, default=0) >= 0 and math.prod(lengths) <= variations.MOST_ELEMENTS:
+                for name, source in _SHAPES.items():
+                    yield (
+                        f"{operand.name} from a {name} {form}",
+                        _with_source(varied, [place], source),
+                    )
 
 
 def shapes(node: Node) -> Varied:
