@@ -37,7 +37,7 @@ class Process:
     output: str
 
 
-def run_pytest(folder, *arguments, env=None):
+def run_pytest(folder, *arguments, env=None, may_fail=False):
     """A whole pytest process, which must pass. It can import the modules of this folder."""
     paths = [str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     environment = {
@@ -53,7 +53,7 @@ def run_pytest(folder, *arguments, env=None):
         taken, process.returncode = time.perf_counter() - start, status
         log.seek(0)
         output = log.read()
-    if status:
+    if status and not may_fail:
         sys.exit(output)
     return Process(taken, usage.ru_maxrss / 1024, output)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +21,11 @@ from pytest_tvmir.tensors.comparison import as_array
 from pytest_tvmir.tensors.literals import Verbatim
 
 _IMPORTS = (*UNPACK_IMPORTS, "import textwrap", "import tvm.script")
-_HELPERS = """def parse(text, *constants):
+_DECLARATION = re.compile(r"(?m)^ +(\w+): (R\.(?:(?! = ).)*[^,\n])\n")
+_HOLDER = "@R.function\ndef holder({name}: {type}):\n    return {name}"
+_HELPERS = """def parse(text, *constants, **undefined):
     constants = [relax.const(constant, str(constant.dtype)) for constant in constants]
-    names = dict(tvm.script.parser.core.entry._default_globals())
+    names = dict(tvm.script.parser.core.entry._default_globals(), **undefined)
     names["metadata"] = dict.fromkeys(["relax.expr.Constant", "ir.GenericConst"], constants)
     return tvm.script.from_source(textwrap.dedent(text), names, check_well_formed=False)
 
@@ -128,6 +131,12 @@ def _run_lines(program: Program, given: Sequence[Any], result: str, prefix: str 
 
 def _parsing(module: Any) -> str:
     text, constants = scripts.script_of(module)
+    # The printer declares a variable that nothing defines, in a way that the parser refuses.
+    undefined = [
+        f"{name}=parse({_HOLDER.format(name=name, type=type)!r}).params[0]"
+        for name, type in dict(_DECLARATION.findall(text)).items()
+    ]
+    text = _DECLARATION.sub("", text)
     is_plain = "'''" not in text and text.replace("\n", "").isprintable()
     quoted = f"r'''\n{text}\n'''" if is_plain else repr(text)
-    return f"parse({', '.join([quoted, *map(spelled, constants)])})"
+    return f"parse({', '.join([quoted, *map(spelled, constants), *undefined])})"

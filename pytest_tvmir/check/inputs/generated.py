@@ -2,7 +2,7 @@
 
 Made inputs are varied in their scale, their sizes and their values. A test's own inputs are varied
 in their sizes, since its model may need values such as it chose. They get other values only where
-the program has a cast that these inputs might survive unchanged.
+the program has a cast that these inputs might survive unchanged, or a threshold that they may miss.
 """
 
 from __future__ import annotations
@@ -31,15 +31,18 @@ from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.tir import with_outputs
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors import further_inputs
-from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
+from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, step_of
 from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact, numpy_dtype
 from pytest_tvmir.tensors.further_inputs import Fill, Lengths, Resizer
 
 # Each has the scales of floats, the largest integer, the sign of a tie, and the growth of sizes.
 _SCALES = (((8,), 9, 1, 10), ((1 / 32, 32), 100, -1, 15), ((1, 512), 1000, 1, 3))
 _ALL_DIGITS = math.pi / 3.15
-_CAST = re.compile(r"astype|\bcast\(", re.IGNORECASE)  # This spares most models a walk.
-_MOST_SIZES = 64
+# These spare most models a walk of their IR.
+_CAST = re.compile(r"astype|\bcast\(", re.IGNORECASE)
+_STEP = re.compile(r"\b(less|greater|(\w+_)?equal|round|floor|ceil|trunc|sign)\(")
+_MOST_SIZES, _MOST_ROUNDS = 64, 4
+_QUANTIZED_VALUES, _MOST_REPEATS, _QUANTIZED_INPUT = 200, 16, 255
 _MOST_ELEMENTS, _MOST_ELEMENTS_IN_ALL = 2**20, 2**23
 
 
@@ -48,8 +51,7 @@ def add_generated_samples(inputs: Inputs, printed: NormalForm, dictionary: Dicti
     if frontend.program is None or not oracle.takes_any_inputs:
         return
     maker = _Maker(inputs, frontend.program, dictionary)
-    has_casts = bool(_CAST.search(printed.text))
-    found = list(accepted(maker.candidates(has_casts), oracle, at_once=None, on_budget=True))
+    found = list(accepted(maker.candidates(printed.text), oracle, at_once=None, on_budget=True))
     # A callable that returns what it has stored is a fixed value too.
     first, exactly = inputs.expected[FIRST], Tolerance(0, 0)
     is_fixed = maker.resizes_given and not any(compare(e, first, exactly) for _, e in found)
@@ -79,18 +81,20 @@ class _Maker:
             narrow_floats=found.narrow_floats | bound,
         )
 
-    def candidates(self, has_casts: bool) -> Iterator[Sample]:
+    def candidates(self, text: str) -> Iterator[Sample]:
         if self._inputs.are_made and self._parameters:
             yield from self._at_each_scale()
             yield self._sample({}, further_inputs.respecting(self.uses, _with_all_digits, 0))
             yield from self._within_limits(self._with_telling_values())
+            yield from self._to_show_a_bias()
             yield from self._within_limits(self._at_other_sizes())
             return
         if self._inputs.oracle.is_compiled and any(p.is_optional for p in self._parameters):
             yield self._with_junk()
         # The state that a sweep has stored for a sample is of that sample's values.
-        if has_casts and not self._frontend.case.is_automatic:
-            yield from self._past_the_casts()
+        if not self._frontend.case.is_automatic:
+            yield from self._past_the_casts() if _CAST.search(text) else ()
+            yield from self._at_the_thresholds() if _STEP.search(text) else ()
         if self.resizes_given:
             yield from self._within_limits(self._at_other_sizes())
 
@@ -123,6 +127,14 @@ class _Maker:
                 fill = numbers.holding(chosen, start, _modest(seed), seed)
                 yield self._sample(lengths, further_inputs.respecting(self.uses, fill, seed))
 
+    def _to_show_a_bias(self) -> Iterator[Sample]:
+        """A quantized output may be one step off, so it takes many values to judge its rounding."""
+        sizes = [output.size for output in self._inputs.expected[FIRST] if step_of(output)]
+        count = min(_QUANTIZED_VALUES // max(min(sizes), 1), _MOST_REPEATS) if sizes else 0
+        for seed in range(count):
+            fill = further_inputs.at_scale((2,), _QUANTIZED_INPUT, 1, seed)
+            yield self._sample({}, further_inputs.respecting(self.uses, fill, seed))
+
     def _past_the_casts(self) -> Iterator[Sample]:
         arrays = values.arrays_in(self._first)
         widest = max((array.itemsize for array in arrays if is_inexact(array.dtype)), default=0)
@@ -134,6 +146,19 @@ class _Maker:
         are_tensors = all(leaf.kind == "tensor" for leaf in leaves(self._program.parameters()))
         if are_tensors and all(array.dtype.kind in "iub" for array in everything):
             yield from self._within_limits(self._with_telling_values())
+
+    def _at_the_thresholds(self) -> Iterator[Sample]:
+        """Put the program's numbers into the float inputs, at the same places in each."""
+        arrays = values.arrays_in(self._first)
+        known = [*self._dictionary.subject.thresholds, *self._frontend.constants()]
+        pools = [numbers.within_range_of(array, known) for array in arrays]
+        rounds = (math.ceil(len(p) / a.size) for a, p in zip(arrays, pools, strict=True) if len(p))
+        for turn in range(min(max(rounds, default=0), _MOST_ROUNDS)):
+            varied = [array.copy() for array in arrays]
+            for array, pool in zip(varied, pools, strict=True):
+                chosen = pool[turn * array.size :][: array.size]
+                array.flat[: len(chosen)] = chosen
+            yield values.with_arrays(self._first, varied)
 
     def _at_other_sizes(self) -> Iterator[Sample]:
         """The small ones come first, since the time of each foretells that of the next."""

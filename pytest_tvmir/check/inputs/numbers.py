@@ -20,6 +20,7 @@ from pytest_tvmir.tensors.further_inputs import Fill
 _MOST_NUMBERS = 16
 _LARGEST_FLOAT = 1e6  # Beyond this, rounding hides all the other values of a sum.
 _HEADROOM = 4
+_LOOKED_AT, _FEWEST_DISTINCT = 1024, 3
 _HALVES = (0.5, -0.5, 1.5, -1.5, 2.5, -2.5)
 _BESIDE = 1 / 64  # Nearer neighbours would differ by no more than rounding in 16 bits.
 
@@ -40,6 +41,19 @@ def pools_for(
         is_unsafe = dtype.kind == "i" and (dtype.itemsize > 2 or dictionary.source.can_overflow)
         low = int(np.iinfo(dtype).min) + is_unsafe
     return [np.array([n for n in pool if low <= n <= largest_of(dtype)], dtype) for pool in around]
+
+
+def within_range_of(array: Array, constants: Iterable[Any]) -> Array:
+    """Give values at and beside some numbers, no smaller or greater than a float array's own.
+
+    An array with few distinct values may be a mask, so it gets none.
+    """
+    if array.dtype.kind != "f" or len(np.unique(array.flat[:_LOOKED_AT])) < _FEWEST_DISTINCT:
+        return np.zeros(0, array.dtype)
+    known = sorted({0.0, *(float(n) for n in constants if math.isfinite(n))}, key=abs)
+    near = [n * (1 + step) for n in known[:_MOST_NUMBERS] for step in (0, _BESIDE, -_BESIDE)]
+    candidates = dict.fromkeys([*near, _BESIDE, -_BESIDE, *_HALVES])
+    return np.array([n for n in candidates if array.min() <= n <= array.max()], array.dtype)
 
 
 def holding(pools: Mapping[np.dtype[Any], Array], start: int, others: Fill, seed: int) -> Fill:

@@ -13,10 +13,10 @@ from pytest_tvmir.check.judging import rounding
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.oracle import Oracle
 from pytest_tvmir.core.failure import Aspect
-from pytest_tvmir.core.samples import Origin, SampleId
+from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.dictionary import Dictionary
-from pytest_tvmir.tensors.bias import is_biased
+from pytest_tvmir.tensors.bias import Rounded, is_biased
 from pytest_tvmir.tensors.comparison import FULL_FLOAT64_RTOL, Loose, Tolerance, compare, step_of
 
 _LONG_ROW = 64  # Shorter rows may be small by chance.
@@ -27,6 +27,7 @@ class Strictness:
         self._oracle, self._dictionary = oracle, dictionary
         self.noisy: set[SampleId] = set()
         """The samples with a small output that is mostly rounding error."""
+        self._quantized: dict[SampleId, list[Rounded]] = {}
 
     def hidden_error(self, match: Counterexample) -> Counterexample | None:
         """Judge outputs again that are within the tolerance."""
@@ -41,20 +42,27 @@ class Strictness:
         return found or self._lost_float64(match)
 
     def _bias(self, match: Counterexample) -> Counterexample | None:
-        everything = functools.cache(lambda: self._oracle.frontend.unrounded(match.sample))
-
-        def unrounded(index: int) -> Any:
-            return dict(enumerate(everything() or ())).get(index)
-
-        for index, (got, wanted) in enumerate(zip(match.actual, match.expected, strict=True)):
+        """One sample may have too few elements to show a bias, so the earlier ones count too."""
+        failure, frontend = match.failure, self._oracle.frontend
+        if not any(map(step_of, match.expected)):
+            return None
+        if failure.sample == FIRST:
+            self._quantized = {}
+        real = functools.cache(lambda: dict(enumerate(frontend.unrounded(match.sample) or ())))
+        self._quantized[failure.sample] = [
+            Rounded(got, wanted, functools.partial(lambda n: real().get(n), index))
+            for index, (got, wanted) in enumerate(zip(match.actual, match.expected, strict=True))
+        ]
+        for index, wanted in enumerate(match.expected):
             is_stated = (match.tolerance.atol or 0) >= step_of(wanted)
-            if not is_stated and is_biased(got, wanted, functools.partial(unrounded, index)):
+            found = None if is_stated else _under(replace(match.tolerance, atol=0), match, index)
+            runs = [outputs[index] for outputs in self._quantized.values()]
+            if found and (is_biased(runs[-1:]) or is_biased(runs)):
                 advice = (
                     "The errors are of one step, but they go one way, which rounding does not "
                     f"explain. atol={step_of(wanted):.9g} would allow that."
                 )
-                found = _under(replace(match.tolerance, atol=0), match, index)
-                return found and found.but(advice=advice)
+                return found.but(advice=advice)
         return None
 
     def _at_own_scale(self, match: Counterexample) -> Counterexample | None:

@@ -18,7 +18,7 @@ from pytest_tvmir.frontends.tflite.interpreter import interpret
 from pytest_tvmir.frontends.tflite.model import TfliteModel
 from pytest_tvmir.frontends.tflite.reading import dtype_of, ints
 from pytest_tvmir.frontends.tflite.slack import random_tensors, slack
-from pytest_tvmir.tensors.bias import is_biased
+from pytest_tvmir.tensors.bias import Rounded, is_biased
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, loosened
 
 _SIZES_ONLY = ("SHAPE", "RANK")
@@ -88,7 +88,8 @@ class TfliteGraph(Graph):
                 with suppress(SourceError):
                     exact = [loosened(array, 1) for array in in_floats(part, inputs)]
                     expected = expected if compare(leaves, exact, Tolerance()) else exact
-            if leaves and is_biased(leaves[0], expected[0], functools.partial(_real, part, inputs)):
+            real = functools.partial(_real, part, inputs)
+            if leaves and is_biased([Rounded(leaves[0], expected[0], real)]):
                 expected[0] = np.asarray(expected[0])
             for index, got, wanted in zip(results, actual, expected, strict=True):
                 yield Replayed(op, got, [wanted])

@@ -138,3 +138,19 @@ class TestValues:
         plant(monkeypatch, "neg.default", lambda x: through(-x, narrow, dtype))
         with pytest.raises(NumericsError, match=r"(?s)generated input.*wrong op: aten\.neg"):
             check(torch.neg, X.astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("model", "key", "fault"),
+    [
+        (lambda x: x > 0.3, "gt.Scalar", lambda x, _: op.greater(x, relax.const(0.302))),
+        (lambda x: x < x.flip(0) * 0 + 1, "lt.Tensor", op.less_equal),
+        (torch.round, "round.default", lambda x: op.floor(x + relax.const(0.5))),
+    ],
+)
+def test_a_threshold_that_the_given_input_misses(check, monkeypatch, model, key, fault):
+    x = torch.tensor([-1.9, -0.7, 0.2, 0.9, 1.2, 1.7, 1.9, -1.2])
+    assert check.passes(model, x)
+    plant(monkeypatch, key, fault)
+    with pytest.raises(NumericsError, match="for a generated input"):
+        check(model, x)
