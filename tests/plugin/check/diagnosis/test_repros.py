@@ -77,7 +77,7 @@ def with_a_stray_variable(module):
 def with_an_impure_call(module):
     builder, variable = relax.BlockBuilder(), module["main"].params[0]
     with builder.function("main", [variable]):
-        builder.emit_func_output(relax.op.call_packed("f", variable, ty_args=variable.ty))
+        builder.emit_func_output(relax.Call(relax.ExternFunc("f"), [variable], None, [variable.ty]))
     return builder.get()
 
 
