@@ -38,6 +38,8 @@ class Frontend(ABC):
     """Whether the importer makes constants from `weights` without copying them."""
     parameters_follow_options: ClassVar[bool] = False
     """Whether `parameters` allows for options that set shapes, so the audit can go by it."""
+    knows_undefined_casts: ClassVar[bool] = False
+    """Whether it has `run_with_undefined_casts`, so that floats of any size may be tried."""
     writes_scripts: ClassVar[bool] = False
     """Whether it has `script_start`."""
 

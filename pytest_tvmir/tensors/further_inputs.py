@@ -17,7 +17,7 @@ Lengths = Mapping[int, int]
 Fill = Callable[[int, Array, list[int]], Array]
 """Makes an array, given its parameter's position, its first value and its new shape."""
 
-_STEPS = 512
+_STEPS, _LARGE_INTEGER = 512, 1000
 _NARROW_FLOAT_SCALE = 8  # A few products of larger ones would overflow 16 bits.
 
 
@@ -106,6 +106,33 @@ def at_scale(floats: Sequence[float], integers: int, sign: int, seed: int) -> Fi
         array = np.asarray(values).astype(dtype)
         array.flat[:1] = largest if dtype.kind == "u" else largest * sign
         return array
+
+    return fill
+
+
+def of_one_sign(sign: int) -> Fill:
+    """Large values that do not cancel show a wrong initial value, or a sum that is too narrow."""
+    random = np.random.RandomState(sign + 1)
+
+    def fill(position: int, first: Array, shape: list[int]) -> Array:
+        dtype = first.dtype
+        if dtype.kind not in "fiu" or (dtype.kind == "f" and dtype.itemsize <= 2):
+            return np.resize(first, shape)  # In 16 bits, such a sum loses too much.
+        largest = 2 if dtype.kind == "f" else min(np.iinfo(dtype).max, _LARGE_INTEGER)
+        values = random.randint(_STEPS // 2, _STEPS, shape) / _STEPS * largest
+        return np.asarray(values * (1 if dtype.kind == "u" else sign)).astype(dtype)
+
+    return fill
+
+
+def on_a_grid(seed: int) -> Fill:
+    """Arithmetic on multiples of 1/16 is mostly exact, so results fall on thresholds and halves."""
+    random = np.random.RandomState(seed)
+
+    def fill(position: int, first: Array, shape: list[int]) -> Array:
+        if not is_inexact(first.dtype):
+            return np.resize(first, shape)
+        return np.resize(random.permutation(64) / 16 - 2, shape).astype(first.dtype)
 
     return fill
 

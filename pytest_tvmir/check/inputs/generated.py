@@ -40,8 +40,10 @@ _SCALES = (((8,), 9, 1, 10), ((1 / 32, 32), 100, -1, 15), ((1, 512), 1000, 1, 3)
 _ALL_DIGITS = math.pi / 3.15
 # These spare most models a walk of their IR.
 _CAST = re.compile(r"astype|\bcast\(", re.IGNORECASE)
-_STEP = re.compile(r"\b(less|greater|(\w+_)?equal|round|floor|ceil|trunc|sign)\(")
-_MOST_SIZES, _MOST_ROUNDS = 64, 4
+_STEP = re.compile(
+    r"\b(less|greater|(\w+_)?equal|round|floor|ceil|trunc|sign|quantize|nearbyint)\(| [<>]=? "
+)
+_MOST_SIZES, _MOST_ROUNDS, _GRIDS = 64, 4, 3
 _QUANTIZED_VALUES, _MOST_REPEATS, _QUANTIZED_INPUT = 200, 16, 255
 _MOST_ELEMENTS, _MOST_ELEMENTS_IN_ALL = 2**20, 2**23
 
@@ -75,10 +77,13 @@ class _Maker:
     def uses(self) -> InputUses:
         found = input_uses(self._program.module, self._program.variables())
         bound = {place for place, p in enumerate(self._parameters) if p.value is not None}
+        floats = found.narrow_floats
+        if self._frontend.knows_undefined_casts and self._frontend.case.reference is None:
+            floats &= found.narrow_integers | found.parts_of_divisors
         return replace(
             found,
             narrow_integers=found.narrow_integers | bound,
-            narrow_floats=found.narrow_floats | bound,
+            narrow_floats=floats | bound,
         )
 
     def candidates(self, text: str) -> Iterator[Sample]:
@@ -86,6 +91,7 @@ class _Maker:
             yield from self._at_each_scale()
             yield self._sample({}, further_inputs.respecting(self.uses, _with_all_digits, 0))
             yield from self._within_limits(self._with_telling_values())
+            yield from self._within_limits(self._patterned(has_steps=bool(_STEP.search(text))))
             yield from self._to_show_a_bias()
             yield from self._within_limits(self._at_other_sizes())
             return
@@ -127,6 +133,12 @@ class _Maker:
                 fill = numbers.holding(chosen, start, _modest(seed), seed)
                 yield self._sample(lengths, further_inputs.respecting(self.uses, fill, seed))
 
+    def _patterned(self, has_steps: bool) -> Iterator[Sample]:
+        """Random values hide some faults, since they cancel and they never tie."""
+        fills = [further_inputs.of_one_sign(sign) for sign in (1, -1)]
+        fills += map(further_inputs.on_a_grid, range(_GRIDS if has_steps else 0))
+        return (self._sample({}, further_inputs.respecting(self.uses, f, 0)) for f in fills)
+
     def _to_show_a_bias(self) -> Iterator[Sample]:
         """A quantized output may be one step off, so it takes many values to judge its rounding."""
         sizes = [output.size for output in self._inputs.expected[FIRST] if step_of(output)]
@@ -166,7 +178,9 @@ class _Maker:
         if not ranges:
             return
         are_made = self._inputs.are_made
-        keeps_order = self.uses.has_unchecked_sizes
+        # A kernel may take for granted that one size is below another. Its indices show that.
+        is_a_kernel = self._program.function_kind == "PrimFunc"
+        keeps_order = self.uses.has_unchecked_sizes and not is_a_kernel
         most = max(_MOST_ELEMENTS, 2 * elements_in(self._arguments))
         choices = (
             lengths
@@ -181,7 +195,11 @@ class _Maker:
                 fill = further_inputs.respecting(self.uses, _modest(seed), seed)
             else:
                 fill = further_inputs.redrawn(self.uses, seed)
-            yield self._sample(lengths, fill)
+            sample = self._sample(lengths, fill)
+            sizes_in_order = [lengths.get(old, old) for old in ranges]
+            is_in_order = all(a < b for a, b in itertools.pairwise(sizes_in_order))
+            if is_in_order or not self._program.why_undefined(self._frontend.arguments(sample)):
+                yield sample
 
     def _ranges(self) -> sizes.Ranges:
         """No size shrinks past an index that the inputs hold."""

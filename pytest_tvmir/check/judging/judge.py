@@ -23,14 +23,21 @@ from pytest_tvmir.check.judging.narrowing import Precision, beyond_narrowing
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.judging.strictness import Strictness
 from pytest_tvmir.check.running.supervisor import Supervisor
-from pytest_tvmir.core.failure import Failed, Failure, Mismatch, Stage, Step
+from pytest_tvmir.core.failure import Blame, Culprit, Failed, Failure, Mismatch, Stage, Step
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.samples import Origin, Sample, SampleId
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.dictionary import Dictionary
-from pytest_tvmir.tensors.comparison import Tolerance, compare, largest_value, step_of, weakness
-from pytest_tvmir.tensors.dtypes import is_inexact
+from pytest_tvmir.tensors.comparison import (
+    Tolerance,
+    compare,
+    largest_value,
+    passing_atol,
+    step_of,
+    weakness,
+)
+from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
 
 # Beyond these, a formula that is right may overflow on the way, as log(1 + exp(x)) does.
 _MODEST_INPUT, _MODEST_NARROW_INPUT, _MODEST_INTEGER = 32, 8, 1000
@@ -147,7 +154,7 @@ class Judge:
         precision, given, mismatch = self._precision, self._oracle.tolerance, found.failure.mismatch
         dtype = self._narrow_float(mismatch, found.expected) if mismatch else None
         if dtype is None:
-            return found
+            return self._unless_a_narrow_sum(found)
         left = beyond_narrowing(found, dtype, given)
         if precision.narrowed_to is None or precision.is_meant:
             return left
@@ -159,6 +166,20 @@ class Judge:
                 f"if that is meant, pass rtol={given.for_dtype(dtype)[0]:g}"
             )
         return left
+
+    def _unless_a_narrow_sum(self, found: Counterexample) -> Counterexample:
+        """A pass may reorder a sum of 16-bit floats whose result is then widened."""
+        oracle, narrow = self._oracle, self._dictionary.source.dtypes & {"float16", "bfloat16"}
+        if not (narrow and oracle.is_compiled and found.failure.is_in_values):
+            return found
+        dtype, arguments = numpy_dtype(min(narrow)), oracle.frontend.arguments(found.sample)
+        if dtype is None or self._dictionary.longest_sum(arguments) < rounding.FEWEST_TERMS:
+            return found
+        left = beyond_narrowing(found, dtype, oracle.tolerance)
+        if left and not left.failure.is_blamed_on(Blame.DRIFT):
+            return found
+        atol = passing_atol(found.actual, found.expected, found.tolerance)
+        return found.but(culprit=Culprit(Blame.DRIFT, dtype.name, passing_atol=atol))
 
     def _beyond_the_oracles_faults(self, found: Counterexample) -> Counterexample | None:
         oracle, supervisor, opinion = self._oracle, self._supervisor, None

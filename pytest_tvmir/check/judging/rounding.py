@@ -28,7 +28,7 @@ from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact
 _NUDGES, _NUDGE_ULPS = 4, 4
 _SENSITIVITY_MARGIN, _TERMS_IN_THE_MARGIN = 4, 64
 _FINE_ULPS, _COARSER = 2**22, 2**10  # Of float64. The fine nudge is a hundredth of float32's unit.
-_FEWEST_TERMS, _TYPICAL_SHARE, _HOPELESS_SHARE = 16, 0.2, 8
+FEWEST_TERMS, _TYPICAL_SHARE, _HOPELESS_SHARE = 16, 0.2, 8
 _FAST_TANH = 2**-11
 # TVM sums from left to right, which loses far more than the frameworks' trees do. The tolerances
 # of 16-bit floats allow for that already.
@@ -121,7 +121,7 @@ def without_accumulation(
     Each addition rounds its partial sum, so the error grows with the root of the number of terms.
     The result shows how large those sums are. Where the terms cancel, its slope shows that.
     """
-    if terms < _FEWEST_TERMS or not _has_float_errors(actual, expected):
+    if terms < FEWEST_TERMS or not _has_float_errors(actual, expected):
         return actual
     floats = (array.dtype for array in values.arrays_in(sample) if is_inexact(array.dtype))
     nudge = _NUDGE_ULPS * max(map(epsilon_of, floats), default=1)

@@ -26,6 +26,8 @@ from pytest_tvmir.tensors.made_inputs import candidate_samples
 
 
 class _FromOnnx(Frontend):
+    knows_undefined_casts = True
+
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         try:

@@ -154,3 +154,47 @@ def test_a_threshold_that_the_given_input_misses(check, monkeypatch, model, key,
     plant(monkeypatch, key, fault)
     with pytest.raises(NumericsError, match="for a generated input"):
         check(model, x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "before", "after"),
+    [
+        ("float32", lambda x, y: op.max(x), lambda x, y: op.nn.relu(op.max(x))),
+        ("float32", lambda x, y: op.greater_equal(x * relax.const(4.0) + y * relax.const(0.0), relax.const(2.75)), lambda x, y: op.greater(x * relax.const(4.0) + y * relax.const(0.0), relax.const(2.75))),
+    ],
+)  # fmt: skip
+def test_a_fault_that_random_values_hide(check, dtype, before, after):
+    def module(body):
+        return graph(lambda _, x, y: body(x, y), x=Tensor([64], dtype), y=Tensor([64], dtype))
+
+    with pytest.raises(NumericsError, match="for a generated input"):
+        check(module(before), passes=lambda _: module(after))
+
+
+def test_a_kernel_runs_with_its_sizes_in_any_order_that_stays_in_bounds(check):
+    def two_sizes(element):
+        n, m = size(), T.Var("m", "int64")
+        a, b = te.placeholder((n,), "float32", "a"), te.placeholder((m,), "float32", "b")
+        result = te.compute((n,), lambda i: element(a, b, i, n, m))
+        return tvm.IRModule({"main": te.create_prim_func([a, b, result])})
+
+    def wrong(a, b, i, n, m):
+        return T.Select(n > m, a[i], a[i] * 2)
+
+    with pytest.raises(NumericsError, match="for a generated input"):
+        check(two_sizes(lambda a, b, i, n, m: a[i] * 2), passes=lambda _: two_sizes(wrong))
+    assert check.passes(
+        two_sizes(lambda a, b, i, n, m: a[i] + b[i]),
+        passes=lambda _: two_sizes(lambda a, b, i, n, m: b[i] + a[i]),
+    )
+
+
+def test_a_quantizer_that_does_not_saturate(check, monkeypatch):
+    def convert(cls, builder, inputs, attributes, parameters):
+        return through(op.round(inputs[0] / inputs[1]), "int32", "int8")
+
+    model = onnx_model("(float[8] x) => (int8[8] y) <float s = {0.25}, int8 z = {0}> { y = QuantizeLinear(x, s, z) }")  # fmt: skip
+    assert check.passes(model)
+    monkeypatch.setattr(onnx_frontend.QuantizeLinear, "get_converter", lambda _: lambda *a: convert(None, *a))  # fmt: skip
+    with pytest.raises(NumericsError, match="for a generated input"):
+        check(model)
