@@ -38,6 +38,7 @@ from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import with_failures, with_findings
 from pytest_tvmir.session.attachments import saved_witness, with_saved_files
 from pytest_tvmir.session.comparison import Evaluate
+from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
 
 __tracebackhide__ = True
@@ -85,7 +86,7 @@ class Comparer:
         if reach.changes_nothing:
             self._conclude(test, record, [], Answer())
             return
-        circumstances = _circumstances(test.item.config, settings)
+        circumstances = _circumstances(test.item.config)
         answer = self._base.ask(Question(test.item.nodeid), circumstances)
         # Without a fork for each case, a function that caches its result runs for the first alone.
         can_select = settings.isolate == "all" and CAN_FORK and answer.failure is None
@@ -111,7 +112,7 @@ class Comparer:
         self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
     ) -> None:
         """An operator that is not searched gets no record, since nothing of it was compared."""
-        circumstances = _circumstances(test.item.config, settings)
+        circumstances = _circumstances(test.item.config)
         screener = Screener(test, variants, settings, self._tracer)
         if not (allotment := self._nearness.allotment(test.item, screener, circumstances)):
             return
@@ -202,8 +203,9 @@ def _blamed(failure: Failure, pair: Pair, suspects: tuple[str, ...]) -> Failure:
 
 
 @cache
-def _circumstances(config: pytest.Config, settings: Settings) -> str:
+def _circumstances(config: pytest.Config) -> str:
     """A conftest or a plugin may add a frontend, or patch one."""
     modules = filter(inspect.ismodule, config.pluginmanager.get_plugins())
     files = (Path(getattr(module, "__file__", None) or "") for module in modules)
-    return f"{settings} {config.getoption('tvm_sweep_samples')} {fingerprint(files)}"
+    options = config.stash[OPTIONS]
+    return f"{options.settings} {options.timeout} {config.getoption('tvm_sweep_samples')} {fingerprint(files)}"

@@ -14,6 +14,7 @@ import onnx
 from onnx import helper
 
 from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.variants import Variant, Variants, Variation, in_turns
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
 from pytest_tvmir.modes.sweep import onnx as suite
@@ -148,10 +149,16 @@ def _node_of(test: Any) -> Node | None:
         {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute},
         tuple(name and vary.output_name(schema, place) for place, name in enumerate(node.output)),
     )
-    if opset <= _newest_opset():
-        return made
-    is_known = onnx.defs.has(node.op_type, _newest_opset())
-    return vary.in_opset(made, _newest_opset()) if is_known else None
+    older = [each for _, each in vary.opsets(made, _newest_opset()) if each.opset < opset]
+    candidates = [made] * (opset <= _newest_opset()) + older[::-1]
+    # onnxruntime may lack a kernel for the newest version of an operator.
+    return next(filter(_is_for_onnxruntime, candidates[:2]), candidates[0] if candidates else None)
+
+
+def _is_for_onnxruntime(node: Node) -> bool:
+    with Attempt():
+        return OnnxReference(onnx.shape_inference.infer_shapes(Graph(node).model())).caveat is None
+    return False
 
 
 def _size(node: Node) -> tuple[bool, int]:
@@ -163,9 +170,6 @@ def _size(node: Node) -> tuple[bool, int]:
 @functools.cache
 def _newest_opset() -> int:
     """onnxruntime refuses a model of an opset that is newer than itself."""
-    operands = (Operand("x", np.zeros(1, "float32")),)
-    for opset in range(onnx.defs.onnx_opset_version(), 1, -1):
-        model = Graph(Node("Relu", opset, operands, {}, ("y",))).model()
-        if OnnxReference(onnx.shape_inference.infer_shapes(model)).caveat is None:
-            break
-    return opset
+    relu = Node("Relu", 0, (Operand("x", np.zeros(1, "float32")),), {}, ("y",))
+    opsets = range(onnx.defs.onnx_opset_version(), 0, -1)
+    return next(opset for opset in opsets if _is_for_onnxruntime(replace(relu, opset=opset)))

@@ -75,11 +75,12 @@ def test_the_bare_command_runs_the_sweep_that_reaches_the_edit_and_caches_the_ba
 ):
     translator = "relax/frontend/torch/fx_translator.py"
     checkout.replace(translator, "def _sqrt(self, node: fx.Node) -> relax.Var:\n", "def _sqrt(self, node: fx.Node) -> relax.Var:\n        return self._unary_op(relax.op.exp)(node)\n")  # fmt: skip
-    chosen = "-k", "(sqrt and not rsqrt) or acosh or test_of_tvm"
+    chosen = "-k", "((sqrt and not rsqrt) or acosh or test_of_tvm) and not variants"
 
     def run():
         project.run(*AGAINST, *chosen, fresh=True).expect(
             "tvmir: the base is main (",
+            "tvmir: sweeps: opinfo-fx, opinfo-variants.",
             f"tvmir: differs: python/tvm/{translator}",
             "broken: sweep-opinfo-fx::sqrt (right -> NumericsError)",
             "torch.sqrt(x: f32[20, 20])",
