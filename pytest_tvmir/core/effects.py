@@ -44,6 +44,12 @@ class Pair:
         return effect_of(self.base, self.change)
 
     @property
+    def is_newly_wrong(self) -> bool:
+        """Say whether the base refused the model, and the change imports it wrongly."""
+        was_refused = self.base is not None and self.base.text is None
+        return was_refused and self.change.text is not None and self.change.is_wrong
+
+    @property
     def is_lowered_alike(self) -> bool:
         if self.base is None or not self.change.is_lowered:
             return False

@@ -77,8 +77,9 @@ class CheckRecord:
     typical_diff: Sequence[str] = ()
     """These four are for one typical case among those that have the effect."""
     cases: int = 0
-    """How many cases were compared with the base. The next three count some of them."""
+    """How many cases were compared with the base. The next four count some of them."""
     still_wrong: int = 0
+    newly_wrong: int = 0
     lowered_alike: int = 0
     unaffected: int = 0
     variants_tried: int = 0

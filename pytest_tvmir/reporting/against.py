@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_tvmir.core.decision import State
 from pytest_tvmir.core.effects import Effect, Pair, gravest
 from pytest_tvmir.core.entries import one_line
 from pytest_tvmir.core.observation import Observation
@@ -15,6 +16,7 @@ from pytest_tvmir.reporting.words import EFFECTS, listed, plural
 
 _NO_BASE = Observation(detail="the base did not get to this check")
 _SUMMARY_DIFF_LINES = 30
+_DEEPER = "a greater --tvm-sweep-samples tries more"
 
 
 def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
@@ -26,6 +28,7 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
         effect=effect.value,
         cases=len(pairs),
         still_wrong=len(wrong),
+        newly_wrong=sum(pair.is_newly_wrong for pair in pairs),
         lowered_alike=sum(pair.is_lowered_alike for pair in pairs),
         unaffected=sum(pair.outcome is None and pair.base is pair.change for pair in pairs),
     )
@@ -142,10 +145,12 @@ def totals(run: RunRecord) -> list[str]:
         lines.append(f"no case reached {places}, so this does not show that the patch is safe")
     if count := sum(check.variants_tried for check in checks):
         operators = plural(sum(bool(check.variants_tried) for check in checks), "operator")
-        lines.append(f"searched {plural(count, 'variant')} of {operators}")
+        lines.append(f"searched {plural(count, 'variant')} of {operators}; {_DEEPER}")
     if count := sum(check.variants_not_run for check in checks):
         lines.append(f"changed, and not run for lack of budget: {plural(count, 'variant')}")
-    if count := sum(check.still_wrong for check in checks):
+    if count := sum(check.newly_wrong for check in checks):
+        lines.append(f"refused by the base, and now imported but wrong: {plural(count, 'case')}")
+    if count := sum(check.still_wrong for check in checks if _is_judged(check)):
         lines.append(f"wrong on both sides: {plural(count, 'case')}")
     if count := sum(check.lowered_alike for check in checks):
         lines.append(f"the lowered IR is identical for {plural(count, 'case')}")
@@ -155,15 +160,21 @@ def totals(run: RunRecord) -> list[str]:
     return lines
 
 
+def _is_judged(check: CheckRecord) -> bool:
+    return check.after != State.NOT_JUDGED.value
+
+
 def caveats(run: RunRecord) -> dict[str, Sequence[str]]:
     """List, by heading, what the counts of the effects do not show."""
     compared = run.against
     assert compared is not None
-    wrong = (check for check in run.checks if check.still_wrong and not check.sweep)
+    failing = [check for check in run.checks if check.still_wrong and not check.sweep]
     lists = {
         "not compared": [f"{path}: {why}" for path, why in compared.not_compared.items()],
         "failed outside a check": compared.failed_tests,
-        "still wrong": [f"{check.label} ({check.transition})" for check in wrong],
+        "now imported but wrong": [check.label for check in run.checks if check.newly_wrong],
+        "still wrong": [f"{c.label} ({c.transition})" for c in failing if _is_judged(c)],
+        "cannot be judged on either side": [c.label for c in failing if not _is_judged(c)],
         "changed, and reached by no case": compared.unreached,
         "called, but no case ran its new line": compared.unreached_lines,
         "called, but no variant ran its deleted line": compared.unreached_deletions,

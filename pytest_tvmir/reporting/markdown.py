@@ -44,10 +44,10 @@ def comment(run: RunRecord) -> str:
 
 def _head(run: RunRecord) -> str:
     text, checks = "## TVM IR checks\n\n", plural(len(run.checks), "check")
+    facts: list[str] = []
     if run.against:
         headline, *facts = against.totals(run)
         text += f"{checks} against {_code(run.against.base)}: {headline}."
-        text += "".join(f" {fact[0].upper()}{fact[1:]}." for fact in facts)
     else:
         verdicts = Counter(check.verdict for check in run.checks)
         parts = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
@@ -56,7 +56,8 @@ def _head(run: RunRecord) -> str:
         text += f" TVM {_code(run.versions.tvm)}, torch {_code(run.versions.torch)}."
     if targets := sorted({target for check in run.checks for target in check.targets}):
         text += f" Targets: {', '.join(map(_code, targets))}."
-    return text + (" **The run was cut short.**\n" if run.is_cut_short else "\n")
+    text += " **The run was cut short.**\n" if run.is_cut_short else "\n"
+    return text + "\n" * bool(facts) + "".join(f"- {f[0].upper()}{f[1:]}.\n" for f in facts)
 
 
 def _table(checks: Sequence[CheckRecord]) -> str:

@@ -151,6 +151,8 @@ def _edit(
     users = users or [body for body in bodies if body.names & piece.defines]
     old_names, new_names = (each.names if each else set() for each in (was, now))
     names = (old_names ^ new_names) or (set() if users else new_names)
+    if users and not (was and now):  # A new class is not used by all that share its base class.
+        names = set()
     users += (body for body in bodies if names & set(body.scope.split(".")))
     calls = frozenset(filter(None, (_call(file, body) for body in users)))
     return Edit(file, label(piece.line), True, old, new, (), is_traceable, calls, frozenset(names))

@@ -207,5 +207,5 @@ def _circumstances(config: pytest.Config) -> str:
     """A conftest or a plugin may add a frontend, or patch one."""
     modules = filter(inspect.ismodule, config.pluginmanager.get_plugins())
     files = (Path(getattr(module, "__file__", None) or "") for module in modules)
-    options = config.stash[OPTIONS]
-    return f"{options.settings} {options.timeout} {config.getoption('tvm_sweep_samples')} {fingerprint(files)}"
+    options, samples = config.stash[OPTIONS], config.getoption("tvm_sweep_samples")
+    return f"{options.settings} {options.timeout} {samples} {fingerprint(files)}"

@@ -65,7 +65,7 @@ def worth_a_build(screened: Mapping[Variant, Pair]) -> Iterator[Variant]:
 def distinct_effect(pair: Pair) -> Hashable:
     """Variants for which this is equal probably show the same thing."""
     if pair.base is None or pair.effect in (Effect.CHANGED, Effect.NONE):
-        return pair.effect
+        return (pair.effect, *pair.change.symptoms) if pair.is_newly_wrong else pair.effect
     return pair.effect, tuple(pair.base.symptoms), tuple(pair.change.symptoms)
 
 

@@ -123,6 +123,22 @@ def test_a_sweep_under_xdist_with_an_importer_that_crashes(project, checkout):
     assert effects_in(project) == {"abs": "broken", "acosh_example": "none"}
 
 
+def test_a_new_converter_that_is_half_right(project, checkout):
+    checkout.replace(ONNX, '"Sinh": Sinh,', '"Sinh": Sinh, "Det": Det, "Tan": Sinh,')
+    checkout.replace(ONNX, '"Tan": Tan,', "")
+    checkout.replace(ONNX, "class Sinh(", "class Det(OnnxOpConverter):\n    @classmethod\n    def _impl_v1(cls, bb, inputs, attr, params):\n        return relax.op.sum(inputs[0])\n\n\nclass Sinh(")  # fmt: skip
+    project.test("""
+        from onnx.parser import parse_model
+        @pytest.mark.parametrize(("op", "shape"), [("Det", ""), ("Tan", "[2, 2]")], ids=["det", "tan"])
+        def test_a(tvmir, op, shape):
+            tvmir.check(parse_model(f'<ir_version: 8, opset_import: ["" : 18]> g (float[2, 2] x) => (float{shape} y) {{ y = {op}(x) }}'))
+    """)
+    run = project.run(*AGAINST, fresh=True).expect(
+        "now imported but wrong: test_a.py::test_a[det]", "witness: ", passed=1, failed=1
+    )
+    assert "changed code that it ran: class Det" not in run.output
+
+
 def test_two_releases_as_folders(project):
     project.test("""
         def test_split(tvmir): tvmir.check(lambda x: x.split(6), torch.arange(10.0), frontend="fx")
