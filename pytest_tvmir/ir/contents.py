@@ -93,7 +93,7 @@ class Contents:
                 self.operands.add(number)
         if name in ("astype", "cast"):
             self.casts.add(str(dtype_name(attrs["dtype"])))
-        if found := _sum_in(name, list(map(_shape_of, call["args"])), _shape_of(call.obj)):
+        if found := _sum_in(name, list(map(_shape_of, call["args"])), _shape_of(call.obj), attrs):
             self.sums.add(found)
 
 
@@ -123,8 +123,14 @@ def _shape_of(value: Any) -> Sizes | None:
     return sizes_of(ty.shape.values) if has_shape else None
 
 
-def _sum_in(op: str, operands: list[Sizes | None], result: Sizes | None) -> Sum | None:
+def _sum_in(
+    op: str, operands: list[Sizes | None], result: Sizes | None, attrs: dict[str, Any]
+) -> Sum | None:
     first, second, *_ = *operands, None, None
+    if first and "norm" in op and (axes := numbers_in(attrs.get("axes"))):
+        # A group has some of the channels too.
+        channels = [attrs["channel_axis"]] if "num_groups" in attrs else []
+        return Sum(tuple(first[axis] for axis in (*axes, *channels) if axis < len(first)))
     if first and re.search("matmul|linear|softmax|norm|attention|cumsum", op):
         return Sum(first[-1:])
     if second and "conv" in op:

@@ -225,8 +225,8 @@ class _Maker:
         first, total = dictionary.varying_shapes(arguments), 0
         most = max([_MOST_ELEMENTS, *(2 * math.prod(shape) for shape in first)])
         floats = filter(None, (numpy_dtype(d) for d in dictionary.source.dtypes if "float" in d))
-        # Past this many terms, a sum stops growing.
-        most_terms = min((1 / epsilon_of(dtype) for dtype in floats), default=math.inf)
+        # In a longer sum, terms are so small beside the total that their errors no longer cancel.
+        most_terms = min((epsilon_of(dtype) ** (-2 / 3) for dtype in floats), default=math.inf)
         most_terms = max(most_terms, dictionary.longest_sum(arguments))
         for sample in samples:
             arguments = self._frontend.arguments(sample)

@@ -198,3 +198,10 @@ def test_a_quantizer_that_does_not_saturate(check, monkeypatch):
     monkeypatch.setattr(onnx_frontend.QuantizeLinear, "get_converter", lambda _: lambda *a: convert(None, *a))  # fmt: skip
     with pytest.raises(NumericsError, match="for a generated input"):
         check(model)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_no_size_makes_a_sum_too_long_for_its_dtype(check, dtype):
+    shapes = (dict.fromkeys(range(3), torch.export.Dim.AUTO),)
+    x = torch.linspace(0.1, 1.9, 24, dtype=dtype).reshape(2, 3, 4)
+    assert check.passes(lambda x: (x * x).sum(), x, dynamic_shapes=shapes)
