@@ -11,6 +11,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ from pytest_tvmir.check.inputs.constant_outputs import constant_outputs, varying
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.inputs.search import accepted
 from pytest_tvmir.check.running.budget import elements_in
+from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.samples import FIRST, Sample
 from pytest_tvmir.core.signature import InputUses, Parameter, leaves
 from pytest_tvmir.frontends import values
@@ -195,11 +197,19 @@ class _Maker:
                 fill = further_inputs.respecting(self.uses, _modest(seed), seed)
             else:
                 fill = further_inputs.redrawn(self.uses, seed)
-            sample = self._sample(lengths, fill)
+            if not self._fits(sample := self._sample(lengths, fill)):
+                continue
             sizes_in_order = [lengths.get(old, old) for old in ranges]
             is_in_order = all(a < b for a, b in itertools.pairwise(sizes_in_order))
             if is_in_order or not self._program.why_undefined(self._frontend.arguments(sample)):
                 yield sample
+
+    def _fits(self, sample: Sample) -> bool:
+        """The importer may leave open a size that the model has fixed."""
+        with suppress(SourceError):
+            self._frontend.arguments(sample)
+            return True
+        return False
 
     def _ranges(self) -> sizes.Ranges:
         """No size shrinks past an index that the inputs hold."""

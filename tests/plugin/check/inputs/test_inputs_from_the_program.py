@@ -205,3 +205,8 @@ def test_no_size_makes_a_sum_too_long_for_its_dtype(check, dtype):
     shapes = (dict.fromkeys(range(3), torch.export.Dim.AUTO),)
     x = torch.linspace(0.1, 1.9, 24, dtype=dtype).reshape(2, 3, 4)
     assert check.passes(lambda x: (x * x).sum(), x, dynamic_shapes=shapes)
+
+
+def test_a_size_of_zero_that_the_importer_takes_for_a_symbol(check):
+    model = onnx_model("(float[2, 0] x, float[2, 1] z) => (float[2, 1] y) { y = Concat <axis = 1> (x, z) }")  # fmt: skip
+    assert check.passes(model, np.zeros((2, 0), "float32"), X[:2, None])
