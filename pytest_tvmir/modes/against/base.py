@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shutil
 import subprocess
@@ -9,14 +10,15 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.modes.against.cache import Cache
 from pytest_tvmir.modes.against.changed_code import Call
 from pytest_tvmir.modes.against.protocol import Answer, Question, Start
+
+T = TypeVar("T")
 
 _PROGRAM = "from pytest_tvmir.modes.against.base_process import main; main()"
 _OUTPUT_LINES = 20
@@ -31,8 +33,9 @@ class BaseSide:
         self._process: subprocess.Popen[str] | None = None
         self._output: IO[bytes]
         self._scratch, self._is_serving = "", False
+        self._meanwhile: Callable[[], object] | None = None
 
-    @cached_property
+    @functools.cached_property
     def calls_at_import(self) -> set[Call]:
         """Reading this raises UsageError if the base cannot be loaded."""
         return self._cached("", self._launch).calls
@@ -42,6 +45,16 @@ class BaseSide:
         if circumstances is None:
             return self._ask(question)
         return self._cached(f"{question} {circumstances}", lambda: self._ask(question))
+
+    def ask_during(
+        self, work: Callable[[], T], question: Question, circumstances: str | None
+    ) -> tuple[Answer, T]:
+        """Let the base think while this process does its own side of the question."""
+        self._meanwhile = done = functools.cache(work)
+        try:
+            return self.ask(question, circumstances), done()
+        finally:
+            self._meanwhile = None
 
     def stop(self) -> None:
         """Closing its stdin tells the process to clean up and end."""
@@ -92,6 +105,8 @@ class BaseSide:
         try:
             with suppress(BrokenPipeError):
                 print(json.dumps(message.as_json()), file=process.stdin, flush=True)
+            if self._meanwhile:
+                self._meanwhile()
             line = process.stdout.readline()
         finally:
             if not line:  # It has died, or we were interrupted and its answer would come late.

@@ -71,6 +71,8 @@ class Nearness:
 
     def _scouts_differ(self, item: pytest.Item, screener: Screener, circumstances: str) -> bool:
         """The base's calls cannot lead to code that is new, such as a converter for a new op."""
+        if all(edit.old for edit in self._reach.edits):
+            return False
         old = self._base.ask(Question(item.nodeid, Task.SCOUT), circumstances)
         if not self._reach.may_affect(old.calls, self._base.calls_at_import):
             return False

@@ -15,6 +15,7 @@ from pytest_tvmir.modes.against.tracing import Trace, Tracer
 from pytest_tvmir.session.pending import PendingTest
 
 _CRASHED = Observation(symptoms=[CrashError.__name__], is_wrong=True, verdict=CrashError.__name__)
+_warm: set[tuple[type, str | None]] = set()
 
 
 class Screener:
@@ -44,8 +45,12 @@ class Screener:
             trace = self._tracer.take()
             return replace(observation, lines=sorted(trace.lines)), trace
 
-        for variant in batch[:1]:  # What the framework loads on first use must outlast the child.
-            evaluate(self._case(Variant(variant.origin)), self.settings)
+        for origin in dict.fromkeys(variant.origin for variant in batch):
+            # What a frontend loads on its first use must outlast the child.
+            case = self._case(Variant(origin))
+            if (kind := (type(self.variants), case.frontend)) not in _warm:
+                _warm.add(kind)
+                evaluate(case, self.settings)
         seconds = self.variants.seconds * (self.variants.lowering_cost if lowers else 1)
         results = map_in_a_child(screened, batch, seconds)
         for _, trace in filter(None, results):

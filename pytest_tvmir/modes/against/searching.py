@@ -87,8 +87,9 @@ class OperatorSearch:
         if not (valid := self._screener.valid(batch)):
             return {}
         question = Question(self._test.item.nodeid, Task.SCREEN, (), valid, lines_in=self._edited)
-        old = self._base.ask(question, self._circumstances)
-        new = self._screener.screen(valid, self._lowers)
+        old, new = self._base.ask_during(
+            lambda: self._screener.screen(valid, self._lowers), question, self._circumstances
+        )
         lines = {line for observation in old.observations.values() for line in observation.lines}
         self.base_trace |= Trace(old.calls, lines)
         known = (variant for variant in valid if variant.label in old.observations)

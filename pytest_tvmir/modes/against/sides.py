@@ -36,9 +36,14 @@ class Sides:
 
     def quickly(self, lowers: bool, on_a_gpu: bool) -> Pair:
         """Run the case on both sides, and diagnose nothing."""
-        old = self._ask(on_a_gpu=on_a_gpu).observations.get(self.key)
         lowering = Lowering.RESULT if lowers else Lowering.NONE
-        return self._observe(old, with_lowering(self.settings, lowering, on_a_gpu), diagnoses=False)
+        settings = with_lowering(self.settings, lowering, on_a_gpu)
+        answer, pair = self.base.ask_during(
+            lambda: self._observe(None, settings, diagnoses=False),
+            replace(self.question, on_a_gpu=on_a_gpu),
+            self.circumstances,
+        )
+        return replace(pair, base=answer.observations.get(self.key))
 
     def thoroughly(self, old: Observation | None, lowers: bool, diagnoses: bool) -> Pair:
         """Hold the change against what the base gave, and find the pass at which they part."""
