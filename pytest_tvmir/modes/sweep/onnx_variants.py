@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,10 +20,11 @@ from pytest_tvmir.core.variants import Variant, Variants, Variation, in_turns
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
 from pytest_tvmir.modes.sweep import onnx as suite
 from pytest_tvmir.modes.sweep import onnx_variations as vary
-from pytest_tvmir.modes.sweep.onnx_nodes import Graph, Node, Operand
+from pytest_tvmir.modes.sweep.onnx_nodes import Graph, Node, Operand, Source
 from pytest_tvmir.tensors.variations import MOST_ELEMENTS
 
 _MOST_ORIGINS = 12
+_CONSTANTS = {Source.INITIALIZER: "constant", Source.CONSTANT_NODE: "from Constant"}
 _SCOUTED_KINDS = ("opset", "constants")
 
 
@@ -40,7 +42,7 @@ def operators(name: str) -> dict[str, OnnxVariants]:
 
 class OnnxVariants(Variants[Node]):
     swept, searched, lowering_cost, seconds = 8, 160, 8, 0.3
-    kinds_in_a_call = ("shape", "dtype", "opset", "optional", "attribute")
+    kinds_in_a_call = ("constants", "shape", "dtype", "opset", "optional", "attribute")
     has_scouts = True
 
     def __init__(
@@ -63,7 +65,12 @@ class OnnxVariants(Variants[Node]):
             ]
             by_form[str((sorted(node.attributes), operands, node.outputs))].append(name)
         chosen = list(in_turns(self._shuffled(by_form.values())))[:_MOST_ORIGINS]
-        return {name: node for name, node in self._nodes.items() if name in chosen}
+        origins = {}
+        for name, node in self._nodes.items():
+            if name in chosen and (with_constants := vary.with_constant_settings(node)):
+                origins[f"{name} with constants"] = with_constants
+            origins |= {name: node} if name in chosen else {}
+        return origins
 
     def scouts(self) -> list[Variant]:
         """An importer has other code for other opsets, and for constants."""
@@ -81,7 +88,7 @@ class OnnxVariants(Variants[Node]):
             "from a shape": vary.operands_from_shapes(draft),
             "shape": vary.shapes(draft),
             "symbolic": vary.symbolic_sizes(draft),
-            "values": vary.values(draft),
+            "values": itertools.chain(vary.values(draft), vary.shapes_as_values(draft)),
             "dtype": vary.dtypes(draft),
             "opset": vary.opsets(draft, _newest_opset()),
             "optional": vary.optional_parts(draft, others),
@@ -96,6 +103,10 @@ class OnnxVariants(Variants[Node]):
             graph.model(), check_type=True, strict_mode=True, data_prop=True
         )
         call = suite.call_of(Graph(replace(draft.with_operands(plain), context=None)).model())
+        for source, words in _CONSTANTS.items():
+            if names := [each.name for each in draft.given.values() if each.source is source]:
+                call += f"; {', '.join(names)} {words}"
+        call += "".join(f"; {name}={value}" for name, value in draft.options.items())
         return Case(model, tuple(graph.feeds.values()), options=draft.options, call=call)
 
     def _is_valid(self, draft: Node) -> bool:

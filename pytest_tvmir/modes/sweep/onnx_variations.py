@@ -95,6 +95,32 @@ def values(node: Node) -> Varied:
             yield f"{words} in {operand.name}", node.with_arrays({place: array})
 
 
+def shapes_as_values(node: Node) -> Varied:
+    """A shape that changes nothing, or only the rank, often has a shortcut in an importer."""
+    (_, first), *others = _tensors(node).items() or [(0, None)]
+    for place, operand in others:
+        if first and operand.array.dtype == "int64" and operand.array.ndim == 1:
+            for words, more in (("", ()), (", after a 1", (1,))):
+                array = np.array([*more, *first.array.shape], "int64")
+                yield (
+                    f"{operand.name} is the shape of {first.name}{words}",
+                    node.with_arrays({place: array}),
+                )
+
+
+def with_constant_settings(node: Node) -> Node | None:
+    """Real models have constants for axes, shapes and the like, and many converters need that."""
+    data = next(iter(_by_type(node).values()), [])
+    places = [
+        place
+        for place, operand in node.given.items()
+        if place not in data[:1]
+        and operand.array.ndim <= 1
+        and (place not in data or not operand.array.ndim)
+    ]
+    return _with_source(node, places, Source.INITIALIZER) if places and _rank(node) else None
+
+
 def dtypes(node: Node) -> Varied:
     allowed = {each.type_param_str: each.allowed_type_strs for each in node.schema.type_constraints}
     for constraint, places in _by_type(node).items():

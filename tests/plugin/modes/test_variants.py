@@ -21,7 +21,7 @@ def variants_of(suite, operator):
         ("Squeeze", ("squeeze", "opset 12"), True, "Squeeze(data: f32[1, 3, 4, 5], axes=[0]), opset 12"),
         ("Squeeze", ("squeeze", "values greater by 1 in axes"), False, None),
         ("Squeeze", ("squeeze", "axes with a longer last axis"), False, None),
-        ("Div", ("div_example", "a in int32", "all constant"), True, "Div(a: i32[2], b: i32[2]), opset 14; all constant"),
+        ("Div", ("div_example", "a in int32", "all constant"), True, "Div(a: i32[2], b: i32[2]), opset 14; a, b constant"),
         ("Div", ("div_example", "a in int32", "zeros in b"), False, None),
         ("Relu", ("relu", "inside If"), True, "Relu(x: f32[3, 4, 5]), opset 14; inside If"),
     ],
