@@ -97,15 +97,14 @@ def values(node: Node) -> Varied:
 
 def shapes_as_values(node: Node) -> Varied:
     """A shape that changes nothing, or only the rank, often has a shortcut in an importer."""
-    (_, first), *others = _tensors(node).items() or [(0, None)]
-    for place, operand in others:
-        if first and operand.array.dtype == "int64" and operand.array.ndim == 1:
+    tensors = _tensors(node)
+    for place, operand in tensors.items() if 0 in tensors else ():
+        if place and operand.array.dtype == "int64" and operand.array.ndim == 1:
             for words, more in (("", ()), (", after a 1", (1,))):
-                array = np.array([*more, *first.array.shape], "int64")
-                yield (
-                    f"{operand.name} is the shape of {first.name}{words}",
-                    node.with_arrays({place: array}),
+                varied = node.with_arrays(
+                    {place: np.array([*more, *tensors[0].array.shape], "int64")}
                 )
+                yield f"{operand.name} is the shape of {tensors[0].name}{words}", varied
 
 
 def with_constant_settings(node: Node) -> Node | None:
