@@ -110,7 +110,8 @@ def write(start: ScriptStart, failure: Failure, tolerance: Tolerance, is_a_test:
     if failure.target is None and not start.has_inputs:
         return Script(head, parts)
     # TVM's own suite has no emulator. Without a device, a run would fail even once the bug is gone.
-    can_run = not (target.missing_device or (is_a_test and target.is_emulated))
+    does_without_the_emulator = is_a_test or failure.stage is Stage.BUILD
+    can_run = not (target.missing_device or (target.is_emulated and does_without_the_emulator))
     parts[Stage.BUILD] = _build_lines(start, target, emulates=can_run and target.is_emulated)
     if not (can_run and start.has_inputs):
         return Script(head, parts)

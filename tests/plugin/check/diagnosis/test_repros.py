@@ -67,6 +67,7 @@ def test_kernels_that_cannot_be_scheduled(check, monkeypatch, is_ir):
     )
     record = check.failure(model, x, reference=torch.exp, kernels="cuda")
     assert record.error == "BuildError"
+    assert "emulator" not in check.repro
     fails_until_mended(check, monkeypatch, AttributeError)
 
 
