@@ -1,11 +1,15 @@
 """Repro scripts of checks that have no graph of ops."""
 
+import re
+
 import pytest
 import torch
 from building import module_of
 from tvm import relax
 from tvm.relax.frontend import nn
 from tvm.s_tir import dlight
+
+from pytest_tvmir.isolation.child import run_in_child
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 x = torch.arange(-4.0, 4.0).reshape(2, 4)
@@ -30,11 +34,23 @@ class ScaledInTorch(torch.nn.Module):
         return torch.nn.functional.silu(self.linear(x)) * SCALE
 
 
+def error_of(script):
+    """A VM in this process would leave its memory in TVM's pool, for later tests to get."""
+
+    def run(report):
+        try:
+            exec(script, {})
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    return run_in_child(run, print, None)
+
+
 def fails_until_mended(check, monkeypatch, error):
-    with pytest.raises(error):
-        exec(check.repro, {})
+    assert error_of(check.repro).startswith(error.__name__)
     monkeypatch.undo()
-    exec(check.repro, {})
+    assert error_of(check.repro) is None
 
 
 def test_a_layer_of_tvm_is_constructed_again(check, monkeypatch):
@@ -52,8 +68,7 @@ def test_a_module_of_the_test_is_copied(check, monkeypatch, op, error):
     if op:
         fails_until_mended(check, monkeypatch, error)
     else:
-        with pytest.raises(error):
-            exec(check.repro, {})
+        assert error_of(check.repro).startswith(error.__name__)
 
 
 @pytest.mark.parametrize("is_ir", [False, True])
@@ -86,5 +101,4 @@ def with_an_impure_call(module):
 def test_a_pass_whose_result_is_ill_formed(check, fault):
     record = check.failure(module_of(lambda _, x: relax.op.exp(x), [4]), passes=fault)
     assert (record.error, record.first_wrong_pass) == ("ConversionError", fault.__name__)
-    with pytest.raises(Exception, match=r"(?i)not defined|impure"):
-        exec(check.repro, {})
+    assert re.search(r"(?i)not defined|impure", error_of(check.repro))
