@@ -23,6 +23,7 @@ def test_what_format_2_left_out(new, old):
 
 @pytest.mark.parametrize("format", [1, 2])
 def test_an_old_file_passes_and_an_update_rewrites_it(project, format):
+    pytest.importorskip("ai_edge_litert")
     project.test("""
         from tflite_models import Model, conv
         def test_a(tvmir):
