@@ -45,9 +45,9 @@ class Screener:
             trace = self._tracer.take()
             return replace(observation, lines=sorted(trace.lines)), trace
 
-        for origin in dict.fromkeys(variant.origin for variant in batch):
+        for variant in {variant.origin: variant for variant in batch}.values():
             # What a frontend loads on its first use must outlast the child.
-            case = self._case(Variant(origin))
+            case = self._case(variant)
             if (kind := (type(self.variants), case.frontend)) not in _warm:
                 _warm.add(kind)
                 evaluate(case, self.settings)

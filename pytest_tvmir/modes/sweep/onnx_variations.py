@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -134,7 +135,7 @@ def dtypes(node: Node) -> Varied:
 def opsets(node: Node, newest: int) -> Varied:
     """Give the last opset of each other version of the operator."""
     versions = [version for version in _versions()[node.operator] if version <= newest]
-    for version, end in zip(versions, [*versions[1:], newest + 1], strict=True):
+    for version, end in itertools.pairwise([*versions, newest + 1]):
         if not version <= node.opset < end:
             yield f"opset {end - 1}", in_opset(node, end - 1)
 

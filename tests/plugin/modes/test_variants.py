@@ -48,6 +48,11 @@ def test_labels_are_unique_and_name_the_same_case_every_time(suite, operators):
         assert [repr(first.case(v).inputs) for v in valid] == [repr(second.case(v).inputs) for v in valid]  # fmt: skip
 
 
+def test_the_variations_of_every_onnx_operator_can_be_listed():
+    operators = load_suite("onnx-variants").operators("onnx-variants").values()
+    assert sum(bool(variants.scouts()) for variants in operators) > len(operators) * 0.8
+
+
 def test_an_item_that_crashes_or_hangs_costs_only_its_own_result():
     def work(item):
         while item == "hang":
