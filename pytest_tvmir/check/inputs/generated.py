@@ -39,7 +39,7 @@ from pytest_tvmir.tensors.further_inputs import Fill, Lengths, Resizer
 
 # Each has the scales of floats, the largest integer, the sign of a tie, and the growth of sizes.
 _SCALES = (((8,), 9, 1, 10), ((1 / 32, 32), 100, -1, 15), ((1, 512), 1000, 1, 3))
-_ALL_DIGITS = math.pi / 3.15
+_ALL_DIGITS, _TRIES_PAST_A_CAST = math.pi / 3.15, 3
 # These spare most models a walk of their IR.
 _CAST = re.compile(r"astype|\bcast\(", re.IGNORECASE)
 _STEP = re.compile(
@@ -154,7 +154,10 @@ class _Maker:
         widest = max((array.itemsize for array in arrays if is_inexact(array.dtype)), default=0)
         casts = filter(None, map(numpy_dtype, self._dictionary.subject.casts))
         if any(is_inexact(dtype) and dtype.itemsize < widest for dtype in casts):
-            yield values.with_arrays(self._first, [_with_all_digits(0, a, []) for a in arrays])
+            varied = arrays
+            for _ in range(_TRIES_PAST_A_CAST):  # A single result may survive one by chance.
+                varied = [_with_all_digits(0, array, []) for array in varied]
+                yield values.with_arrays(self._first, varied)
         # Integers that give floats may be a mask or a count, which need not be valid when large.
         everything = map(np.asarray, [*arrays, *self._inputs.expected[FIRST]])
         are_tensors = all(leaf.kind == "tensor" for leaf in leaves(self._program.parameters()))
