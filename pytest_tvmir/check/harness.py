@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 
 from pytest_tvmir.check.inputs.samples import Inputs
@@ -41,13 +42,18 @@ class Harness:
 
     def targets(self) -> list[Target]:
         if self.subject.case.kernels:
-            return [gpu_target(self._asked)]
-        return targets_for(self.subject.program, self._asked)
+            return [self._in_mode(gpu_target(self._asked))]
+        return list(map(self._in_mode, targets_for(self.subject.program, self._asked)))
+
+    def _in_mode(self, target: Target) -> Target:
+        """The module before some passes keeps to bytecode as an oracle, so as to be independent."""
+        return replace(target, exec_mode=self.subject.case.exec_mode)
 
     def target_like(self, failure: Failure, program: Program) -> Target:
         """Choose where to run another version. One from before a GPU's schedule runs on llvm."""
         is_asked = failure.target in self._asked or self.subject.case.kernels
-        return targets_for(program, [failure.target if failure.target and is_asked else LLVM])[0]
+        wanted = failure.target if failure.target and is_asked else LLVM
+        return self._in_mode(targets_for(program, [wanted])[0])
 
     def execute(
         self,

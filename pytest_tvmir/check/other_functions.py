@@ -47,7 +47,7 @@ def verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -
     return Outcome(
         status,
         *subject.text,
-        entry_function=subject.program.entry_name(),
+        entry_function=" and ".join(subject.program.called_functions()),
         functions_not_run={name: why for name, why in reasons.items() if name not in ran},
     )
 
@@ -56,7 +56,7 @@ def _functions_that_ran(subject: Subject) -> set[str]:
     program, printed = subject.program, subject.printed
     calling = program.calling()
     lifted = printed.reached_from(calling.lifted.name) if calling and calling.lifted else set()
-    return printed.reached_from(program.entry_name()) | lifted
+    return lifted.union(*map(printed.reached_from, program.called_functions()))
 
 
 def _in_function(failure: Failure, name: str) -> Failure:

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_tvmir.check.diagnosis.search import Diagnosis
+from pytest_tvmir.check.diagnosis.wrong_primitive import with_wrong_primitive
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.inputs.generated import add_generated_samples
 from pytest_tvmir.check.inputs.probes import Prober, can_probe
@@ -111,19 +112,23 @@ class _Verification:
         if all(each.failure.is_in_values for each in found):
             ran_on = [e.target for e, _ in results if e.outputs]
             if race := subject.race(inputs, ran_on):
-                return status_of(subject.case, [race], replace(runs, matched=()))
+                return self._wrong_whatever_the_values(race, runs)
         if found:
             inputs.keep({each.failure.sample for each in found}.__contains__)
             first = self._diagnosis.after_the_runs(found[0].but(right_on=runs.matched))
             others = (replace(other.failure, right_on=runs.matched) for other in found[1:])
             return status_of(subject.case, [first, *others], runs)
         if fault := subject.hidden_fault(inputs, runs.matched):
-            return status_of(subject.case, [fault], replace(runs, matched=()))
+            return self._wrong_whatever_the_values(fault, runs)
         if not runs.matched:
             return Inconclusive(Reason.NO_DEVICE, not_run=runs.not_run)
         if weakness := self._harness.judge.weakness(inputs.expected):
             return Inconclusive(Reason.WEAK, detail=weakness, **runs.as_keywords())
         return Right(**runs.as_keywords())
+
+    def _wrong_whatever_the_values(self, failure: Failure, runs: Runs) -> Status:
+        failure = with_wrong_primitive(self._harness, failure)
+        return status_of(self._subject.case, [failure], replace(runs, matched=()))
 
     def _add_samples(self) -> None:
         subject, oracle = self._subject, self._oracle
@@ -222,17 +227,17 @@ class _Verification:
         failure = found.failure
         found = found.but(caveat=self._subject.frontend.caveat_on(failure) or failure.caveat)
         if failure.mismatch and failure.mismatch.wrong and not failure.is_from_probe:
-            found = found.but(buffer=self._buffer_name(failure.mismatch.wrong[0][0]))
+            found = found.but(output_name=self._output_name(failure.mismatch.wrong[0][0]))
         if failure.sample.origin is not Origin.GIVEN:
             found = found.but(inputs=values.as_arguments(found.sample))
         return found
 
-    def _buffer_name(self, output: int) -> str | None:
+    def _output_name(self, output: int) -> str | None:
         program = self._subject.program
         added = self._oracle.observed(program).side_buffers()
         first_added = len(self._inputs.expected[FIRST]) - len(added)
-        names = dict(enumerate(program.buffer_names())) | dict(enumerate(added, first_added))
-        return names.get(output)
+        names = {place: f"the buffer {name}" for place, name in enumerate(added, first_added)}
+        return (dict(enumerate(program.output_names())) | names).get(output)
 
 
 def _fail_to_build(results: _Results) -> bool:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 from pytest_tvmir.core.failure import Failure
-from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.core.targets import BYTECODE, LLVM, Target
 
 
 class Extent(Enum):
@@ -34,6 +34,9 @@ class Case:
     atol: float | None = None
     unverified: str | None = None
     function: str | None = None
+    calls: tuple[str, ...] = ()
+    """If given, these methods are called in turn, and each input is one call's arguments."""
+    exec_mode: str = BYTECODE
     kernels: str | None = None
     """If given, the text is that of the kernels, and they are what runs."""
     passes: Any = None

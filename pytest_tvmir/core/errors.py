@@ -67,6 +67,10 @@ class UsageError(Classified, ValueError):
     """The check cannot be made as asked. It is no CheckError, so no known bug excuses it."""
 
 
+class UnfitBuild(UsageError):
+    """TVM was built or loaded without a part that every check needs."""
+
+
 class Misfit(UsageError):
     """A checkout's Python asks for something that the installed TVM lacks."""
 

@@ -102,6 +102,7 @@ class Blame(Enum):
 
     OP = auto()
     PASS = auto()
+    SUBMODULE = auto()
     NO_SINGLE_OP = auto()
     INPUTS_ALONE = auto()
     """It fails with no op at all."""
@@ -167,8 +168,8 @@ class Failure:
     """A standalone script that fails in the same way."""
     function: str | None = None
     """Set if the failure is in another function than the one that the test's inputs are for."""
-    buffer: str | None = None
-    """The name of the first wrong output of a PrimFunc."""
+    output_name: str | None = None
+    """Says which buffer the first wrong output is, or which call has given it."""
     reason: Reason | None = None
     """Set if this failure shows that the check cannot be judged, and not that TVM is wrong."""
     because: Failure | None = None

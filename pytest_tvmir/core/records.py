@@ -16,17 +16,34 @@ class Versions:
     torch: str
     torch_path: str
     release: tuple[int, int]
+    """For a build between two releases, this is the coming one."""
     is_main: bool
     """Whether TVM is a build of its main branch rather than a release."""
     overlay: str | None = None
     """The checkout whose Python is in use."""
     is_whole_overlay: bool = False
     """Whether that is all of its Python, and not only the frontends."""
+    is_stated: bool = False
+    """Whether the ini key tvm_release has given `release` and `is_main`."""
+
+    @property
+    def known_release(self) -> tuple[int, int] | None:
+        """Give None for an overlay, since the installed version says nothing of its commit."""
+        return None if self.overlay and not self.is_stated else (self.release[0], self.release[1])
 
     @property
     def exact_release(self) -> tuple[int, int] | None:
-        """Give None for a source tree or an overlay, whose version says nothing of its commit."""
-        return None if self.is_main or self.overlay else (self.release[0], self.release[1])
+        return None if self.is_main else self.known_release
+
+    @property
+    def for_specifiers(self) -> str:
+        """Give a version that sorts where this TVM stands. `<0.26` would not admit 0.26.dev0."""
+        if self.known_release is None:
+            return "9999"
+        major, minor = self.known_release
+        if not self.is_main:
+            return f"{major}.{minor}"
+        return f"{major}.{minor - 1}.9999" if minor else f"{major - 1}.9999"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+BYTECODE, COMPILED = "bytecode", "compiled"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Target:
     """Whether its CUDA kernels run on the CPU."""
     is_gpu: bool = False
     """Whether it needs a real one."""
+    exec_mode: str = field(default=BYTECODE, compare=False)
+    """How the Relax VM runs the module."""
 
 
 EMULATED_CUDA = "emulated-cuda"

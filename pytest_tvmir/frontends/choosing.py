@@ -33,7 +33,7 @@ def open_frontend(case: Case) -> Frontend:
         raise UsageError(f"the model is IR already, so frontend={name!r} has no use")
     if not isinstance(name, str) or name not in by_name:
         raise UsageError(f"unknown frontend {name!r}; {nearest(str(name), by_name)}")
-    frontend = by_name[name](case)
+    frontend = (by_name[name].for_calls() if case.calls else by_name[name])(case)
     if case.dynamic_shapes and not frontend.takes_dynamic_shapes:
         raise UsageError(f"dynamic_shapes= does not apply to the {name} frontend")
     if case.options and frontend.importer:

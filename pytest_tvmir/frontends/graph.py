@@ -15,7 +15,8 @@ from typing import Any
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends.script_start import ScriptStart
-from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.comparison import Array, Tolerance
 
 Observed = Mapping[str, list[Any]]
 """TVM's flat outputs for each value of the graph."""
@@ -85,6 +86,16 @@ class Diagnosable(ABC):
     def captured_graph(self, sample: Sample) -> Graph | None:
         """The ops before the importer rewrites them, if it does: the last resort for a repro."""
         return None
+
+
+class HasSubmodules(ABC):
+    """A frontend whose model has no graph of ops, and has named parts as its reference does."""
+
+    @abstractmethod
+    def first_wrong_submodule(
+        self, sample: Sample, run: Callable[[Program], list[Any]], tolerance: Tolerance
+    ) -> str | None:
+        """`run` gives the outputs of another program for this sample. This may raise."""
 
 
 def converted_by(converter: Any) -> str:

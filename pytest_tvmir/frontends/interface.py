@@ -54,6 +54,13 @@ class Frontend(ABC):
         """Whether this is the frontend for a model, where the test names none."""
         return False
 
+    @classmethod
+    def for_calls(cls) -> type[Frontend]:
+        """Give the frontend for a check with `calls=`."""
+        raise UsageError(
+            f"calls= takes an nn module, and does not apply to the {cls.name} frontend"
+        )
+
     @abstractmethod
     def convert(self) -> Any:
         """Call the importer. Gives an IRModule, or any other IR that `tvmir.check` takes."""

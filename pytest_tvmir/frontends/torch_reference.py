@@ -25,14 +25,25 @@ def module_of(reference: Any) -> Any:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """TVM starts each run afresh, so what a torch module keeps, such as a cache, must not last."""
+    if module_of(function) is not None:
+        (function,) = fresh_copies([function])
+    return call_as_it_is(function, args, kwargs)
+
+
+def call_as_it_is(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A torch module gets tensors, and any other callable the inputs as they are."""
-    if (module := module_of(function)) is None:
-        return function(*args, **kwargs)
-    # TVM starts each run afresh, so what the module keeps, such as a cache, must not last.
-    with Attempt():
-        function = copy.deepcopy(function, {id(p): p for p in module.parameters()})
-    args, kwargs = pytree.tree_map_only(np.ndarray, values.to_torch, (args, kwargs))
+    if module_of(function) is not None:
+        args, kwargs = pytree.tree_map_only(np.ndarray, values.to_torch, (args, kwargs))
     return function(*args, **kwargs)
+
+
+def fresh_copies(functions: list[Any]) -> list[Any]:
+    """Methods of one object get one copy of it, which shares its torch parameters."""
+    modules = (module for module in map(module_of, functions) if module is not None)
+    with Attempt():
+        return copy.deepcopy(functions, {id(p): p for m in modules for p in m.parameters()})
+    return functions
 
 
 def weights_for(named: Sequence[tuple[str, Any]], module: Any) -> list[Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import traceback
 from collections.abc import Callable, Collection, Iterator
@@ -15,7 +16,7 @@ from tvm.ir.transform import Pass, PassContext, Sequential
 
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.ir import releases
+from pytest_tvmir.ir import releases, traces
 
 # Every pipeline has these passes, and they compute nothing.
 _NEVER_UNDER_TEST = {"sequential", "InferType"}
@@ -27,6 +28,9 @@ _CLOSING_PASSES = (
     ),
     ({"tirx.MakePackedAPI"}, {"tirx.FlattenBuffer", "tirx.SplitHostDevice", "tirx.VerifyMemory"}),
 )
+
+SCHEDULE, _TRACE = "the schedule", "the trace"
+UNNAMED_STEPS = (SCHEDULE, _TRACE, "<lambda>")
 
 LeftOut = Callable[[str], bool]
 """Says by name which passes a build is not to run."""
@@ -44,6 +48,7 @@ class PassStep:
     """It names the Sequential around the pass. Some of TVM's own passes are Sequentials."""
     place: str = ""
     """Where it stands in the list that the user wrote."""
+    is_a_dlight_rule: bool = False
 
     @property
     def title(self) -> str:
@@ -85,9 +90,17 @@ def steps_of(passes: Any) -> list[PassStep]:
         ]
     if isinstance(passes, Pass):
         return [PassStep(str(passes.info.name), passes)]
+    if isinstance(passes, traces.Schedule):
+        return [PassStep(SCHEDULE, lambda module: passes)]
+    if isinstance(passes, traces.Trace):
+        return [PassStep(_TRACE, functools.partial(traces.applied, passes))]
+    if isinstance(passes, releases.dlight.ScheduleRule):
+        rule = releases.dlight.ApplyDefaultSchedule(passes)
+        return [PassStep(type(passes).__name__, rule, is_a_dlight_rule=True)]
     if not callable(passes):
         raise UsageError(
-            f"passes takes a pass, a list of them or a callable, not a {type(passes).__name__}"
+            "passes takes a pass, a schedule, a trace, a dlight rule, a callable or a list of "
+            f"them, not a {type(passes).__name__}"
         )
     name = getattr(passes, "__name__", type(passes).__name__)
     if inspect.isclass(passes) or _is_pass_factory(passes):
@@ -148,11 +161,15 @@ class Recorder:
         """These are the names of the passes that did any work, less those that only call others."""
         self.failed_in: list[str] = []
         """The passes that were under way when the last call failed, the outermost first."""
+        self.schedules: list[traces.Scheduling] = []
+        self.target: Any = tvm.target.Target.current(allow_none=True)
+        """The target that the last call ran under."""
         self._depth, self._calls = 0, 0
 
     def __call__(self, the_pass: Any, module: Any, go_on: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         before = module.clone() if isinstance(module, tvm.IRModule) else module
+        self.target = tvm.target.Target.current(allow_none=True) or self.target
         steps = steps_of(the_pass)
         name = str(the_pass.info.name)
         name = steps[0].name if len(steps) == 1 and is_wrapper(name) else name

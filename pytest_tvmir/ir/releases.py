@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterator
@@ -32,7 +33,10 @@ __all__ = ["Array", "DataType", "Map", "Shape", "Tensor", "structural_equal"]
 
 tir = getattr(tvm, "tirx", None) or tvm.tir
 s_tir = getattr(tvm, "s_tir", tir)
+dlight = importlib.import_module("tvm.s_tir.dlight" if hasattr(tvm, "s_tir") else "tvm.dlight")
 RelaxTensor = getattr(relax, "TensorStructInfo", None) or relax.TensorType
+RelaxTuple = getattr(relax, "TupleStructInfo", None) or relax.TupleType
+prim_value: Callable[[Any], Any] = getattr(relax, "prim_value", None) or relax.PrimValue
 IS_SCHEDULED = f"{tir.__name__.rpartition('.')[2]}.is_scheduled"
 empty_tensor: Callable[..., Any] = getattr(tvm.runtime, "empty", None) or tvm.nd.empty
 
@@ -310,21 +314,22 @@ def pipeline_keyword() -> str:
 
 
 def build_relax(
-    module: Any, target: Any, scheduled_for: Any = None, is_lowered: bool = False
+    module: Any, target: Any, scheduled_for: Any, is_lowered: bool, exec_mode: str
 ) -> tuple[Any, Any]:
     """The executable, and for a GPU the module as the target's own pipeline has scheduled it."""
+    build = functools.partial(relax.build, module, target, exec_mode=exec_mode)
     if is_lowered:  # A test of the passes before this one may stop short of it.
         last = relax.transform.AttachGlobalSymbol()
-        return relax.build(module, target, **{pipeline_keyword(): last}), None
+        return build(**{pipeline_keyword(): last}), None
     if "gpu" not in target.keys or not hasattr(relax, "get_default_pipeline"):
-        return relax.build(module, target), None
+        return build(), None
     lowered = []
 
     def pipeline(module: Any) -> Any:
         lowered.append(relax.get_default_pipeline(scheduled_for or target)(module))
         return lowered[-1]
 
-    return relax.build(module, target, **{pipeline_keyword(): pipeline}), lowered[-1]
+    return build(**{pipeline_keyword(): pipeline}), lowered[-1]
 
 
 def with_default_gpu_schedule(module: Any, target: Any) -> Any:

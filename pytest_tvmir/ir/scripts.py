@@ -12,10 +12,12 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from pytest_tvmir.core.targets import BYTECODE
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.passes import Application
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.releases import Node, identity, kind_of
+from pytest_tvmir.ir.traces import Scheduling
 from pytest_tvmir.tensors.comparison import Array
 
 _TIR, _S_TIR = releases.tir.__name__, releases.s_tir.__name__
@@ -53,8 +55,10 @@ def parsed(text: str, constants: Sequence[Array]) -> Any:
     return script.from_source(text, {**names, "metadata": metadata})
 
 
-def constructor(application: Application) -> str:
-    """Raises ValueError unless the pass is one of TVM's. A pass does not tell its arguments."""
+def applying(application: Application) -> str:
+    """Raise ValueError for a pass that is not one of TVM's. A pass does not tell its arguments."""
+    if isinstance(application.apply, Scheduling):
+        return application.apply.source(application.before)
     name = application.name.rpartition(".")[2]
     for owner in ("tvm.relax", _TIR, _S_TIR):
         with suppress(AttributeError, TypeError):
@@ -63,7 +67,7 @@ def constructor(application: Application) -> str:
                 made(application.before.clone()), application.after
             )
             if made.info.name == application.name and is_alike:
-                return f"{owner}.transform.{name}()"
+                return f"mod = {owner}.transform.{name}()(mod)\n"
     raise ValueError(f"{name} cannot be written down")
 
 
@@ -79,7 +83,7 @@ def well_formed(program: Program | None) -> str:
     return f"{owner}.analysis.verify_well_formed(mod)\n"
 
 
-def build_call(program: Program | None, is_for_a_gpu: bool) -> str:
+def build_call(program: Program | None, is_for_a_gpu: bool, exec_mode: str = BYTECODE) -> str:
     if program and program.function_kind == "PrimFunc":
         return f"{_TIR if hasattr(releases.tir, 'build') else 'tvm'}.build(mod, target=target)"
     pipeline = None
@@ -88,4 +92,5 @@ def build_call(program: Program | None, is_for_a_gpu: bool) -> str:
     elif is_for_a_gpu and hasattr(relax, "get_default_pipeline"):
         pipeline = "relax.get_default_pipeline(target)"
     option = f", {releases.pipeline_keyword()}={pipeline}" if pipeline else ""
+    option += "" if exec_mode == BYTECODE else f", exec_mode={exec_mode!r}"
     return f"relax.build(mod, target{option})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import signal
 import threading
 import time
@@ -9,6 +10,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+from pytest_tvmir.isolation import clock
 
 _REPEAT_SECONDS = 0.5  # An interrupt can be swallowed, by a finalizer or a bare `except`.
 
@@ -23,13 +26,13 @@ def alarm(deadline: float | None) -> Iterator[None]:
     if deadline is None or not on_main_thread or not hasattr(signal, "setitimer"):
         yield
         return
-    started = time.monotonic()
+    started, left = time.monotonic(), deadline - clock.now()
     earlier_delay, earlier_interval = signal.getitimer(signal.ITIMER_REAL)
-    if 0 < earlier_delay < deadline - started:  # pytest-timeout's, for one, and it is due first.
+    if 0 < earlier_delay < left:  # pytest-timeout's, for one, and it is due first.
         yield
         return
-    earlier_handler = signal.signal(signal.SIGALRM, _interrupt)
-    signal.setitimer(signal.ITIMER_REAL, max(deadline - started, 1e-3), _REPEAT_SECONDS)
+    earlier_handler = signal.signal(signal.SIGALRM, functools.partial(_interrupt, deadline))
+    signal.setitimer(signal.ITIMER_REAL, max(left, 1e-3), _REPEAT_SECONDS)
     try:
         yield
     finally:
@@ -40,8 +43,8 @@ def alarm(deadline: float | None) -> Iterator[None]:
             signal.setitimer(signal.ITIMER_REAL, remaining, earlier_interval)
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
+def _interrupt(deadline: float, number: int, frame: FrameType | None) -> None:
     # Not at a breakpoint, and not in an import, which would leave a module half made.
     modules = {caller.f_globals.get("__name__") for caller, _ in traceback.walk_stack(frame)}
-    if not modules & {"bdb", "importlib._bootstrap"}:
+    if clock.now() >= deadline and not modules & {"bdb", "importlib._bootstrap"}:
         raise Overdue

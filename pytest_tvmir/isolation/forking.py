@@ -13,10 +13,11 @@ import select
 import signal
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable
 from typing import IO, NoReturn
+
+from pytest_tvmir.isolation import clock
 
 # macOS has fork, but its system libraries do not survive one.
 CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")
@@ -53,6 +54,7 @@ def fork_and_wait(work: Callable[[], None], streams: Streams, deadline: float | 
             is_in_time = _exits_in_time(pid, hangup, deadline)
         finally:
             exit_code = _end(pid) if pid else None
+            clock.resume()  # The child may have died with the clock stopped.
         if refusal := our_end.read():
             raise NoChild(refusal.decode())
     return exit_code if is_in_time else None
@@ -75,7 +77,7 @@ def _fork() -> int:
 
 
 def _exits_in_time(pid: int, hangup: select.poll, deadline: float | None) -> bool:
-    while (left := math.inf if deadline is None else deadline - time.monotonic()) > 0:
+    while (left := math.inf if deadline is None else deadline - clock.now()) > 0:
         if hangup.poll(1000 * min(left, _POLL_SECONDS)):
             return True
         # A process that the child started may hold the pipe open after the child has died.

@@ -21,6 +21,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from pytest_tvmir.core.foreign_errors import Raised
+from pytest_tvmir.isolation import clock
 from pytest_tvmir.isolation.child import ChildDied
 from pytest_tvmir.isolation.forking import NoChild
 
@@ -45,7 +46,7 @@ class Worker:
             is_overdue.set()
             _kill(process)
 
-        timer = threading.Timer(deadline - time.monotonic() if deadline else 0, give_up)
+        timer = threading.Timer(deadline - clock.now() if deadline else 0, give_up)
         try:
             if deadline:
                 timer.start()

@@ -19,6 +19,7 @@ from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Origin, SampleId
+from pytest_tvmir.core.targets import COMPILED, Target
 
 _STDERR_LINES, _EDITS = 20, 8
 _PYTHON_FRAME = re.compile(r'\s*File "(.*)", line')
@@ -42,6 +43,7 @@ _DOING = {
 _BLAME = {
     Blame.OP: "first wrong op: {name}",
     Blame.PASS: "first wrong pass: {name}",
+    Blame.SUBMODULE: "first wrong submodule: {name}",
     Blame.NO_SINGLE_OP: "No single op is at fault.",
     Blame.INPUTS_ALONE: "No single op is at fault: it fails with the inputs alone.",
     Blame.OUTPUTS_OR_BUILD: "Every op is right, and so is the whole once their results are kept: "
@@ -115,7 +117,7 @@ def _attachment_lines(label: str, attachment: Attachment) -> list[str]:
 def _symptom(failure: Failure) -> list[str]:
     doing = _DOING[failure.stage].format(
         name=failure.step_name,
-        target=failure.target.name if failure.target else "",
+        target=_in_its_mode(failure.target) if failure.target else "",
         sample=_for_sample(failure.sample),
     )
     cause, mismatch = failure.cause, failure.mismatch
@@ -129,8 +131,8 @@ def _symptom(failure: Failure) -> list[str]:
         text = f"{doing} failed: {cause}" if isinstance(cause, Raised) else str(cause)
         return text.splitlines() or [""]
     what = f"output {mismatch.wrong[0][0]}" if mismatch.wrong else "the number of outputs"
-    if failure.buffer:
-        what += f" (the buffer {failure.buffer})"
+    if failure.output_name:
+        what += f" ({failure.output_name})"
     if failure.reason is Reason.TIES:
         return [
             f"{what} {doing} differs from {failure.step_name}, perhaps only in the order of ties",
@@ -146,6 +148,10 @@ def _symptom(failure: Failure) -> list[str]:
         "Call .eval() on a model with dropout, pass random values in as inputs, "
         "or snapshot without running through unverified=.",
     ]
+
+
+def _in_its_mode(target: Target) -> str:
+    return target.name + " in the VM's compiled mode" * (target.exec_mode == COMPILED)
 
 
 def _for_sample(sample: SampleId) -> str:

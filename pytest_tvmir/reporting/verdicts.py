@@ -145,7 +145,9 @@ def with_failures(record: CheckRecord, failures: Sequence[Failure]) -> CheckReco
         error=failures[0].kind.__name__,
         message=message(failures),
         picture=list(mismatch.picture if mismatch else ()),
-        first_wrong_op=first(failure.culprit_name(Blame.OP) for failure in failures),
+        first_wrong_op=first(
+            failure.culprit_name(Blame.OP, Blame.SUBMODULE) for failure in failures
+        ),
         first_wrong_pass=first(
             failure.culprit_name(Blame.PASS, Blame.BUILD, Blame.LOWERING) for failure in failures
         ),

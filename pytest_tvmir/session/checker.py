@@ -15,6 +15,7 @@ from pytest_tvmir.core.errors import UsageError, WeakCheckWarning
 from pytest_tvmir.core.outcome import Outcome, Result
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.status import Inconclusive
+from pytest_tvmir.core.targets import BYTECODE, COMPILED
 from pytest_tvmir.reporting.verdicts import why_not_judged, with_findings
 from pytest_tvmir.session.pending import PendingTest
 from pytest_tvmir.session.snapshot_check import SnapshotCheck
@@ -50,6 +51,8 @@ class Checker:
         name: str | None = None,
         function: str | None = None,
         kernels: str | None = None,
+        calls: Iterable[Any] | None = None,
+        exec_mode: str = BYTECODE,
     ) -> Result:
         """Convert a model, run it against its reference, and compare its IR with the snapshot.
 
@@ -68,6 +71,8 @@ class Checker:
             name: Tells this check from the test's others.
             function: The function of the module that the inputs and the reference are for.
             kernels: "cuda" for a second snapshot, of the kernels as that target schedules them.
+            calls: For an nn module, tuples of a method's name and its inputs, to be run in turn.
+            exec_mode: "compiled" builds the Relax VM's code too, in place of its bytecode.
         """
         case = Case(
             model,
@@ -83,8 +88,9 @@ class Checker:
             unverified=unverified,
             function=function,
             kernels=kernels,
+            exec_mode=exec_mode,
         )
-        return self._run(case, name)
+        return self._run(case if calls is None else _with_calls(case, calls), name)
 
     def check_pass(
         self,
@@ -98,12 +104,14 @@ class Checker:
         unverified: str | None = None,
         name: str | None = None,
         function: str | None = None,
+        exec_mode: str = BYTECODE,
     ) -> Result:
         """Apply passes, run the result against the module before, and snapshot both.
 
         Args:
             module: Relax, Relay or TIR: a module, a function or an expression.
-            passes: One pass, a list of them, or any callable from module to module.
+            passes: A pass, a Schedule, a Trace, a dlight rule, a callable from a module to a
+                module or a Schedule, or a list of those.
             inputs: By default they are made from the function's signature.
 
         The other arguments are those of `check`.
@@ -118,6 +126,7 @@ class Checker:
             atol=atol,
             unverified=unverified,
             function=function,
+            exec_mode=exec_mode,
         )
         return self._run(case, name)
 
@@ -204,6 +213,16 @@ def _input_tuples(more_inputs: Any) -> tuple[tuple[Any, ...], ...]:
     return tuple(tuple(item) if isinstance(item, tuple | list) else (item,) for item in more_inputs)
 
 
+def _with_calls(case: Case, calls: Any) -> Case:
+    calls = list(calls) if isinstance(calls, Iterable) else []
+    if not calls or not all(isinstance(c, tuple | list) and c and type(c[0]) is str for c in calls):
+        raise UsageError('calls= takes a list such as [("prefill", prompt), ("decode", token)]')
+    if case.inputs or case.kwargs or case.function:
+        raise UsageError("calls= has the methods and their inputs, so give no others beside it")
+    inputs = tuple(tuple(call[1:]) for call in calls)
+    return replace(case, calls=tuple(call[0] for call in calls), inputs=inputs)
+
+
 def _validate(case: Case) -> None:
     for argument in ("rtol", "atol"):
         value = getattr(case, argument)
@@ -215,6 +234,8 @@ def _validate(case: Case) -> None:
         raise UsageError(f"function= takes a function's name, not {case.function!r}")
     if case.kernels not in (None, "cuda"):
         raise UsageError(f'kernels= takes "cuda", not {case.kernels!r}')
+    if case.exec_mode not in (BYTECODE, COMPILED):
+        raise UsageError(f'exec_mode= takes "bytecode" or "compiled", not {case.exec_mode!r}')
     reason = case.unverified
     if reason is not None and (not isinstance(reason, str) or not reason.strip()):
         raise UsageError(f"unverified= takes the reason why the IR is not run, not {reason!r}")
@@ -222,5 +243,5 @@ def _validate(case: Case) -> None:
         raise UsageError(
             "with unverified= nothing runs, so reference= and more_inputs= have no use"
         )
-    if case.more_inputs and case.has_fixed_reference:
+    if case.more_inputs and case.has_fixed_reference and not case.calls:
         raise UsageError("with more_inputs=, reference= must be a callable: outputs fit one input")

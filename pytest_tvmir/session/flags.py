@@ -78,6 +78,11 @@ def add_options(parser: pytest.Parser) -> None:
         "The oldest TVM release that writes the base snapshots; older ones write @X.Y variants.",
         default="",
     )
+    parser.addini(
+        "tvm_release",
+        "The release that this TVM counts as, such as 0.26, or 0.27.dev0 for a build after it.",
+        default="",
+    )
 
 
 def _seconds(text: str) -> float:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_tvmir.core.errors import UnfitBuild
 from pytest_tvmir.session import run_end
 from pytest_tvmir.session.identity import GeneratedItem
 from pytest_tvmir.session.options import OPTIONS
@@ -56,6 +57,22 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     is_check = _makes_checks(item) or isinstance(item, GeneratedItem)
     if is_check and item.config.stash[OPTIONS].asks_for_a_gpu:
         item.add_marker("gpu")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None, None, None]:
+    """Stop before any test if TVM's build can run no check."""
+    yield
+    if config.getoption("collectonly") or not any(map(_makes_checks, items)):
+        return
+    if isinstance(error := config.stash[OPTIONS].loaded_tvm, UnfitBuild):
+        if not hasattr(config, "workerinput"):
+            raise pytest.UsageError(str(error))
+        # xdist shows a worker's collection errors, and would take an exception for a crash.
+        config.hook.pytest_collectreport(report=pytest.CollectReport("", "failed", str(error), []))
+        items.clear()
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

@@ -17,9 +17,8 @@ from pytest_tvmir.core.errors import (
 from pytest_tvmir.core.known_bugs import KnownBug
 
 
-def known_bugs(item: pytest.Item, release: tuple[int, int] | None) -> list[KnownBug]:
-    """The test's markers that apply to this release, the closest first. None is after all."""
-    running = "{}.{}".format(*release) if release else "9999"
+def known_bugs(item: pytest.Item, running: str) -> list[KnownBug]:
+    """Give the test's markers that apply to the version that is running, the closest first."""
     try:
         read = [_read(*mark.args, **mark.kwargs) for mark in item.iter_markers("tvm_known_bug")]
     except TypeError as error:

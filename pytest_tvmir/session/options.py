@@ -52,7 +52,8 @@ class Options:
         self._config = config
         self.require_device: bool = config.getoption("tvm_require_device")
         self.snapshot_folder = Path(config.rootpath, config.getini("tvm_snapshot_dir"))
-        self.base_release = _release(config.getini("tvm_base_release"))
+        self.base_release = _release(config, "tvm_base_release")
+        self._stated_release = _release(config, "tvm_release")
         self.runs_changed_only: bool = config.getoption("tvm_run") == "changed"
         here = config.invocation_params.dir
         self.reports = [here / Path(path).expanduser() for path in config.getoption("tvm_report")]
@@ -80,14 +81,28 @@ class Options:
                 with blaming(f"--tvm-{name}"):
                     _ = self.versions if name == "overlay" else self.settings
 
-    @cached_property
+    @property
     def versions(self) -> Versions:
+        if isinstance(self.loaded_tvm, UsageError):
+            raise self.loaded_tvm
+        return self.loaded_tvm
+
+    @cached_property
+    def loaded_tvm(self) -> Versions | UsageError:
+        """The error is kept, since a second import of TVM would fail for another reason."""
         from pytest_tvmir.check.running.installation import load_tvm
         from pytest_tvmir.check.running.quiet import one_collection, tamed_warnings
 
         quickly = nullcontext() if self._config.getoption("tvm_no_speedups") else one_collection()
-        with tamed_warnings(), quickly:
-            return load_tvm()
+        try:
+            with tamed_warnings(), quickly:
+                versions = load_tvm()
+        except UsageError as error:
+            return error
+        if self._stated_release is None:
+            return versions
+        is_main = "dev" in self._config.getini("tvm_release")
+        return replace(versions, release=self._stated_release, is_main=is_main, is_stated=True)
 
     @cached_property
     def _targets(self) -> tuple[list[Target], list[str]]:
@@ -142,12 +157,12 @@ def _update(config: pytest.Config) -> Update:
     return Update.ALL if config.getoption("update_snapshots", False) else Update.NONE
 
 
-def _release(text: str) -> tuple[int, int] | None:
-    if not text:
+def _release(config: pytest.Config, key: str) -> tuple[int, int] | None:
+    if not (text := config.getini(key)):
         return None
     if match := re.fullmatch(r"(\d+)\.(\d+)(\.\w+)*", text.strip()):
         return int(match[1]), int(match[2])
-    raise pytest.UsageError(f"tvm_base_release is {text!r}, not a release such as 0.27")
+    raise pytest.UsageError(f"{key} is {text!r}, not a release such as 0.27")
 
 
 OPTIONS = pytest.StashKey[Options]()

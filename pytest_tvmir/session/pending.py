@@ -63,7 +63,7 @@ class PendingTest:
     def bugs(self) -> list[KnownBug]:
         if not self.item.get_closest_marker("tvm_known_bug"):
             return []  # This spares a test that makes no check the import of TVM.
-        return known_bugs(self.item, self.options.versions.exact_release)
+        return known_bugs(self.item, self.options.versions.for_specifiers)
 
     @property
     def bless_command(self) -> str:

@@ -58,7 +58,7 @@ def writes_variant(
     versions: Versions, base_release: tuple[int, int] | None, has_reason: bool
 ) -> bool:
     """With `has_reason`, the check has a variant already, or a known bug of some releases."""
-    if versions.exact_release is None:
+    if versions.known_release is None:
         return False
     return has_reason if base_release is None else versions.release < base_release
 

@@ -68,8 +68,9 @@ class ModuleScript:
             module = before.module if applies_passes else self._as_built(before, LLVM)
             setup += f"before = {_parsing(module)}\n"
         if applies_passes:
-            calls = (f"mod = {scripts.constructor(a)}(mod)\n" for a in self.applications)
-            conversion = "mod = before.clone()\n" + "".join(calls)
+            conversion = "mod = before.clone()\n" + "".join(
+                map(scripts.applying, self.applications)
+            )
         else:
             names = ", ".join(application.name for application in self.applications)
             note = f"# What {names!a} made of it. To see a fix, apply the passes here instead.\n"

@@ -12,6 +12,7 @@ import numpy as np
 from pytest_tvmir.check.diagnosis.script import Script, write
 from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.emulation import doing
+from pytest_tvmir.check.running.gpu_lock import holding_the_gpu
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.core.errors import Unavailable, UsageError
 from pytest_tvmir.core.failure import Attachment, BadKernel, Failed, Failure, Stage, Step
@@ -79,12 +80,15 @@ def _fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bo
             with doing(supervisor, Step(stage, target=target)):
                 supervisor.run(part, where)
 
+    def run_in_a_child() -> None:
+        if supervisor.needs_worker(target):
+            run(Where.WORKER)
+        else:
+            supervisor.run(lambda: run(Where.HERE), supervisor.place_to_build(target))
+
     try:
         with suppress(Unavailable):
-            if supervisor.needs_worker(target):
-                run(Where.WORKER)
-            else:
-                supervisor.run(lambda: run(Where.HERE), supervisor.place_to_build(target))
+            holding_the_gpu(target, run_in_a_child)
     except Failed as failed:
         return _signature(failed.failure) == _signature(failure)
     return False

@@ -130,7 +130,7 @@ def _build_lines(start: ScriptStart, target: Target, emulates: bool) -> str:
     if start.has_weights_as_parameters:
         lines += "mod, weights = relax.frontend.detach_params(mod)\n"
     is_for_a_gpu = "gpu" in make_target(target.spec).keys
-    lines += f"executable = {scripts.build_call(start.program, is_for_a_gpu)}\n"
+    lines += f"executable = {scripts.build_call(start.program, is_for_a_gpu, target.exec_mode)}\n"
     if target.kind == "cuda" and target.missing_device and (compiler := cuda_toolkit.compiler()):
         lines += _COMPILATION.format(compiler=compiler)
     return lines

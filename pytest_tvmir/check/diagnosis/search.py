@@ -1,28 +1,33 @@
 """Add a culprit and a repro to a failure. Whatever goes wrong in that, the failure stands.
 
-Three searches can name a culprit. wrong_op.py looks among the ops of a source model, wrong_pass.py
-among the passes that a test applied, and wrong_build.py among the passes of the build.
+Each wrong_*.py has one search for a culprit: among the ops of a source model, the passes that a
+test applied, the primitives of a schedule, or the passes of the build.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from pytest_tvmir.check.diagnosis import wrong_pass
 from pytest_tvmir.check.diagnosis.module_script import ModuleScript
 from pytest_tvmir.check.diagnosis.repro import Candidate, first_repro, parts_of
 from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_build_pass
 from pytest_tvmir.check.diagnosis.wrong_op import OpSearch
+from pytest_tvmir.check.diagnosis.wrong_primitive import with_wrong_primitive
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.check.running.execution import execute
 from pytest_tvmir.core.case import Extent
 from pytest_tvmir.core.errors import Classified, PluginError, SourceError
 from pytest_tvmir.core.failure import Attachment, Blame, Culprit, Failed, Failure, Stage, failure_of
-from pytest_tvmir.core.foreign_errors import failing_as
-from pytest_tvmir.core.samples import Origin
+from pytest_tvmir.core.foreign_errors import Attempt, failing_as
+from pytest_tvmir.core.samples import FIRST, Origin
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
+from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Tolerance
 
 
@@ -50,7 +55,7 @@ class Diagnosis:
         if self._subject.history:
             found = self._with_wrong_pass(found)
         elif _may_be_a_fault(found.failure):
-            found = self._with_wrong_build_pass(found)
+            found = self._with_wrong_submodule(self._with_wrong_build_pass(found))
         return self._with_script(found)
 
     def with_wrong_op(self, found: Counterexample) -> Counterexample:
@@ -118,14 +123,36 @@ class Diagnosis:
         return first_repro(candidates, failure, tolerance, self._supervisor, is_a_test)
 
     def _with_wrong_pass(self, found: Counterexample) -> Counterexample:
-        return replace(found, failure=wrong_pass.blamed(self._harness, found))
+        failure = wrong_pass.blamed(self._harness, found)
+        return replace(found, failure=with_wrong_primitive(self._harness, failure))
 
     def _with_wrong_build_pass(self, found: Counterexample) -> Counterexample:
         """Neither an op nor the IR is at fault for what a pass of the build does to it."""
         harness, program, failure = self._harness, self._subject.program, found.failure
         if name := wrong_build_pass(harness, program, failure):
-            return found.but(culprit=Culprit(Blame.BUILD, name))
+            return found.but(culprit=Culprit(Blame.BUILD, name), caveat=None)
         return found.but(culprit=failure.culprit or failing_build_pass(harness, program, failure))
+
+    def _with_wrong_submodule(self, found: Counterexample) -> Counterexample:
+        failure, subject, supervisor = found.failure, self._subject, self._supervisor
+        source, target = subject.submodules, failure.target
+        is_open = failure.stage is Stage.COMPARE and not failure.culprit
+        if not (source and target and is_open) or self._case.is_expected(failure):
+            return found
+
+        def run(program: Program) -> list[Any]:
+            arguments = {FIRST: subject.frontend.arguments(found.sample)}
+            return execute(program, target, arguments, supervisor).outputs[FIRST]
+
+        def search() -> str | None:
+            with Attempt():
+                return source.first_wrong_submodule(found.sample, run, found.tolerance)
+            return None
+
+        with suppress(Failed):
+            if name := supervisor.run_search(search):
+                return found.but(culprit=Culprit(Blame.SUBMODULE, name))
+        return found
 
     def _with_script(self, found: Counterexample) -> Failure:
         """Write the repro of a subject that has no graph of ops."""
@@ -176,7 +203,7 @@ class Diagnosis:
         return replace(
             script,
             before=before or history.before,
-            applications=[a for step in history.changes for a in step.recorder.applications],
+            applications=[a for step in history.changes for a in step.applications],
             left_out=oracle.left_out if oracle.is_compiled else None,
         )
 

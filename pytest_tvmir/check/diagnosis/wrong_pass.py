@@ -186,7 +186,8 @@ class _Search:
             return []
 
         path: list[str] = []
-        if applied.recorder.names - {applied.step.name}:
+        is_one_rule = applied.step.is_a_dlight_rule
+        if applied.recorder.names - {applied.step.name} and not is_one_rule:
             with suppress(Failed, SourceError):
                 path = self._supervisor.run_search(search)
         return inner_label(applied.step, path)

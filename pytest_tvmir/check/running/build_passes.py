@@ -33,7 +33,7 @@ def follow_the_build(program: Program, target: Target, supervisor: Supervisor) -
             passes.following(note, into_builds=True) as changes,
             releases.make_target(target.spec) as tvm_target,
         ):
-            program.build(tvm_target)
+            program.in_mode(target.exec_mode).build(tvm_target)
 
     with suppress(Failed):
         supervisor.run_search(build)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -9,6 +10,7 @@ from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.errors import ExecutionError, Unavailable
 from pytest_tvmir.core.failure import Attachment, BadKernel, Failed, Failure, Stage, Step
 from pytest_tvmir.ir.targets import emulator
+from pytest_tvmir.isolation import clock
 
 
 @contextmanager
@@ -27,7 +29,8 @@ def _emulating(supervisor: Supervisor, step: Step) -> Iterator[None]:
     supervisor.note("CUDA kernels were emulated on the CPU, and did not run on a device")
     try:
         if step.stage is Stage.BUILD:
-            emulator.install(supervisor.deadline)
+            deadline = supervisor.deadline
+            emulator.install(deadline and time.monotonic() + deadline - clock.now())
         with emulator.reporting():
             yield
     except emulator.CannotEmulate as limit:

@@ -13,19 +13,21 @@ from typing import Any
 from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.emulation import doing
+from pytest_tvmir.check.running.gpu_lock import holding_the_gpu
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.core.errors import (
     CheckError,
     CrashError,
     Unavailable,
 )
-from pytest_tvmir.core.failure import Failed, Failure, Stage, Step, failure_of
+from pytest_tvmir.core.failure import BadKernel, Failed, Failure, Stage, Step, failure_of
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.targets import cuda_toolkit, devices, kernels, schedules
+from pytest_tvmir.ir.targets.emulator.errors import FaultKind
 from pytest_tvmir.isolation.junk_memory import JUNK, junk_in_new_memory
 
 
@@ -67,7 +69,17 @@ def execute(
     if target.is_emulated and failure.stage is Stage.RUN and supervisor.is_overdue:
         reason = "the input is too large to emulate within the time limit (--tvm-timeout)"
         return Execution(target, not_run=f"{target.name}: not run: {reason}")
+    if program.other_gpu not in (None, target.kind) and _is_about_cudas_rules(failure):
+        reason = f"it is scheduled for {program.other_gpu}, in a way that CUDA does not allow"
+        return Execution(target, not_run=f"{target.name}: not run: {reason}")
     return Execution(target, failure=failure)
+
+
+def _is_about_cudas_rules(failure: Failure) -> bool:
+    """Another GPU has other vector types, limits and warps. No GPU allows a wild access."""
+    cause = failure.cause
+    is_wild = isinstance(cause, BadKernel) and cause.kind == FaultKind.OUT_OF_BOUNDS.value
+    return failure.target is not None and failure.target.kind == "cuda" and not is_wild
 
 
 @dataclass(frozen=True)
@@ -88,14 +100,18 @@ class _Job:
             built, tvm_target = self._build()
             if target.missing_device:
                 return self._not_run(kernels.compile_kernels(built, tvm_target))
-        with self._doing(Stage.LOAD):
-            function = self.program.loader()(built, releases.device_of(tvm_target))
 
-        def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
-            with self._doing(Stage.RUN, sample), junk_in_new_memory(self.junk):
-                return function(values)
+        def load_and_run() -> Execution:
+            with self._doing(Stage.LOAD):
+                function = self.program.loader()(built, releases.device_of(tvm_target))
 
-        return self._run_samples(run)
+            def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
+                with self._doing(Stage.RUN, sample), junk_in_new_memory(self.junk):
+                    return function(values)
+
+            return self._run_samples(run)
+
+        return holding_the_gpu(target, load_and_run)
 
     def through_the_worker(self) -> Execution:
         """Build a library here or in a fork, which have the test's patches. Run it there."""
@@ -116,11 +132,18 @@ class _Job:
                     load()  # The worker was replaced, after an error that a probe has ignored.
                 return ask(Stage.RUN, sample, in_worker.run, library, values)
 
+            def load_and_run() -> Execution | str:
+                if obstacle := _why_it_does_not_load(load):
+                    return obstacle
+                execution = self._run_samples(run)
+                ask(Stage.RUN, FIRST, in_worker.unload)  # The next holder may need the memory.
+                return execution
+
             obstacle = supervisor.run(lambda: self._export(library), supervisor.place_to_build())
-            obstacle = obstacle or _why_it_does_not_load(load)
-            if obstacle is None:
-                return self._run_samples(run)
-        supervisor.note(f"isolation is off on {target.name} where {obstacle}")
+            result = obstacle or holding_the_gpu(target, load_and_run)
+        if isinstance(result, Execution):
+            return result
+        supervisor.note(f"isolation is off on {target.name} where {result}")
         return supervisor.run(self.in_one_process, Where.HERE)
 
     def _build(self) -> tuple[Any, Any]:
@@ -128,6 +151,7 @@ class _Job:
             schedules.require_cuda_schedules(self.program.module)
         tvm_target = releases.make_target(self.target.spec)
         program = self.program.for_inputs(list(self.arguments.values()))
+        program = program.in_mode(self.target.exec_mode)
         # TVM's CUDA compiler takes the architecture from the current target.
         with tvm_target:
             return program.build(tvm_target), tvm_target
@@ -142,21 +166,16 @@ class _Job:
         return None
 
     def _run_samples(self, run: Run) -> Execution:
-        def work() -> Execution:
-            arguments = self.arguments
-            optional = [key for key in arguments if self.on_budget and key.origin is Origin.MADE]
-            outputs = {key: run(key, arguments[key]) for key in arguments if key not in optional}
-            outputs |= {
-                key: run(key, arguments[key]) for key in affordable(optional, arguments.get)
-            }
-            if len(outputs) < len(arguments):
-                self.supervisor.note("some slow programs ran out of time for all generated inputs")
-            execution = Execution(self.target, outputs)
-            if self.afterwards:
-                self.afterwards(run, execution)
-            return execution
-
-        return releases.with_gpu_lock(work) if self.target.is_gpu else work()
+        arguments = self.arguments
+        optional = [key for key in arguments if self.on_budget and key.origin is Origin.MADE]
+        outputs = {key: run(key, arguments[key]) for key in arguments if key not in optional}
+        outputs |= {key: run(key, arguments[key]) for key in affordable(optional, arguments.get)}
+        if len(outputs) < len(arguments):
+            self.supervisor.note("some slow programs ran out of time for all generated inputs")
+        execution = Execution(self.target, outputs)
+        if self.afterwards:
+            self.afterwards(run, execution)
+        return execution
 
     def _doing(self, stage: Stage, sample: SampleId = FIRST) -> AbstractContextManager[None]:
         return doing(self.supervisor, Step(stage, target=self.target, sample=sample))

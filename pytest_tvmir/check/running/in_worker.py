@@ -37,6 +37,10 @@ def load(library: str, loader: Loader, target: Target) -> None:
         _loaded[library] = loader(tvm.runtime.load_module(library), device)
 
 
+def unload() -> None:
+    _loaded.clear()
+
+
 def run(library: str, arguments: Sequence[Any]) -> list[Any]:
     with junk_in_new_memory():
         return _loaded[library](arguments)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
+import os
 import re
+import sys
 from pathlib import Path
 
-from pytest_tvmir.core.errors import UsageError
+from pytest_tvmir.core.errors import UnfitBuild, UsageError
 from pytest_tvmir.core.records import Versions
 from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.targets import cuda_driver
@@ -21,14 +24,20 @@ def load_tvm() -> Versions:
     import torch
 
     if overlaid := overlay.current():
-        overlay.load()
+        try:
+            overlay.load()
+        except UsageError:
+            _require_the_compiler()
+            raise
     try:
         import tvm
     except Exception as error:
+        _require_the_compiler()
         if isinstance(error, ModuleNotFoundError) and error.name == "tvm":
             raise UsageError(f"TVM is not installed. {_ADVICE}") from None
         raise UsageError(f"TVM cannot be imported: {type(error).__name__}: {error}") from None
 
+    _require_the_compiler()
     version = str(getattr(tvm, "__version__", "of unknown version"))
     path = str((overlaid and overlaid.built) or next(iter(tvm.__path__)))
     release = re.match(r"(\d+)\.(\d+)", version)
@@ -43,6 +52,11 @@ def load_tvm() -> Versions:
             f"TVM {version} at {path} is too old or incomplete: it has no Relax. "
             f"The oldest release that works is 0.19. {_ADVICE}"
         )
+    if not (tvm.get_global_func("target.build.llvm", True) and tvm.runtime.enabled("llvm")):
+        raise UnfitBuild(
+            f"TVM {version} at {path} was built without LLVM, so it cannot run anything. Set "
+            "USE_LLVM to ON, or to the path of llvm-config, in build/config.cmake, and build again"
+        )
     cuda_driver.load_runtime(Path(path))
     return Versions(
         tvm=version,
@@ -54,3 +68,24 @@ def load_tvm() -> Versions:
         overlay=str(overlaid.checkout) if overlaid else None,
         is_whole_overlay=bool(overlaid and overlaid.built),
     )
+
+
+def _require_the_compiler() -> None:
+    """If its compiler library does not load, TVM goes on with the runtime and hides the cause."""
+    if not getattr(sys.modules.get("tvm.base"), "_RUNTIME_ONLY", False):
+        return
+    package = overlay.installed_package() or Path()
+    folder = overlay.library_folder(package) or package
+    compiler = next(
+        (path for path in overlay.libraries_in(folder) if "compiler" in path.name), None
+    )
+    cause = f"{folder} has no libtvm_compiler. Finish the build"
+    if os.environ.get("TVM_USE_RUNTIME_LIB") == "1":
+        cause = "TVM_USE_RUNTIME_LIB is set. Unset it"
+    elif compiler:
+        try:
+            ctypes.CDLL(str(compiler))
+            cause = f"TVM did not load {compiler}"
+        except OSError as error:
+            cause = f"{compiler} does not load: {error}"
+    raise UnfitBuild(f"only TVM's runtime library is loaded, and checks need its compiler: {cause}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from enum import Enum, auto
@@ -20,6 +19,7 @@ from pytest_tvmir.core.locations import frames_of
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends.torch.internals import hide_cuda_for_good
 from pytest_tvmir.ir import ambient, overlay
+from pytest_tvmir.isolation import clock
 from pytest_tvmir.isolation.alarm import Overdue, alarm
 from pytest_tvmir.isolation.child import ChildDied, Report, run_in_child
 from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
@@ -63,18 +63,18 @@ class Supervisor:
         self._checkpoints: list[Checkpoint[Any]] = []
         self._step = self.checkpoint(Step(Stage.SOURCE))
         self._notes = self.checkpoint(tuple[str, ...]())
-        self._started = time.monotonic()
+        self._started = clock.now()
         self.deadline = self._deadline_from_now()
         if settings.isolate != "none" and not CAN_FORK:
             self.note("only generated code is isolated: for builds, that needs Linux's fork")
 
     @property
     def elapsed_seconds(self) -> float:
-        return time.monotonic() - self._started
+        return clock.now() - self._started
 
     @property
     def is_overdue(self) -> bool:
-        return self.deadline is not None and time.monotonic() >= self.deadline
+        return self.deadline is not None and clock.now() >= self.deadline
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -104,7 +104,7 @@ class Supervisor:
         """Allow only a share of the time limit."""
         deadline, timeout = self.deadline, self.settings.timeout
         if deadline and timeout:
-            self.deadline = min(deadline, time.monotonic() + share * timeout)
+            self.deadline = min(deadline, clock.now() + share * timeout)
         try:
             yield
         finally:
@@ -165,7 +165,7 @@ class Supervisor:
 
     def _deadline_from_now(self, allowance: float = 0) -> float | None:
         timeout = self.settings.timeout
-        return None if timeout is None else time.monotonic() + timeout + allowance
+        return None if timeout is None else clock.now() + timeout + allowance
 
     def _in_worker(self, work: Callable[[], T], deadline: float | None) -> T:
         result, raised = WORKER.call(work, (), deadline)

@@ -40,7 +40,7 @@ def targets_for(program: Program, asked: Sequence[Target]) -> list[Target]:
     """A GPU's schedule cannot run on llvm, and what is lowered for the CPU runs only there."""
     if not schedules.is_for_a_gpu(program.module):
         on_the_cpu = [target for target in asked if target.kind == "llvm"] or [LLVM]
-        return on_the_cpu if program.is_lowered else list(asked)
+        return on_the_cpu if program.is_lowered or program.is_for_the_cpu else list(asked)
     return list(dict.fromkeys(gpu_target(asked) if t.kind == "llvm" else t for t in asked))
 
 

@@ -13,12 +13,12 @@ from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.caches import wrong_cache
 from pytest_tvmir.check.subjects.history import History
-from pytest_tvmir.core.errors import SourceError
+from pytest_tvmir.core.errors import SourceError, UsageError
 from pytest_tvmir.core.failure import Failure, Stage, Step
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST
-from pytest_tvmir.core.targets import Target
-from pytest_tvmir.frontends.graph import Diagnosable
+from pytest_tvmir.core.targets import BYTECODE, Target
+from pytest_tvmir.frontends.graph import Diagnosable, HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
@@ -59,6 +59,7 @@ class Subject(ABC):
         self.precision = Precision()
         self.source_graph: Diagnosable | None = None
         """The ops of the source model, among which diagnosis can look for the wrong one."""
+        self.submodules: HasSubmodules | None = None
         self.history: History | None = None
         """The passes that made the IR, among which diagnosis can look for the wrong one."""
 
@@ -75,6 +76,8 @@ class Subject(ABC):
 
     def prepare_to_run(self) -> None:
         """Do what is needed only if the IR is going to run."""
+        if self.case.exec_mode != BYTECODE and self.program.function_kind != "Function":
+            raise UsageError("exec_mode= is for Relax, and the function to run is not")
         self.program.size_bounds()  # Malformed bounds are the test's fault, and not the build's.
 
     def passes_not_to_repeat(self) -> Collection[str]:
@@ -111,8 +114,8 @@ class Subject(ABC):
 
     def other_functions(self) -> Sequence[str]:
         """Name the other public functions that should run, or else be marked as not run."""
-        entry = self.program.entry_name()
-        return [name for name in self.program.public_functions() if name != entry]
+        called = self.program.called_functions()
+        return [name for name in self.program.public_functions() if name not in called]
 
     def other_function(self, name: str) -> Companion | Reason:
         return Reason.NOT_THE_ENTRY

@@ -13,6 +13,7 @@ from pytest_tvmir.core.failure import Failed, Failure, Stage
 from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.passes import Recorder
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.ir.targets import schedules
 from pytest_tvmir.ir.text import NormalForm, normal_form
 
 
@@ -45,7 +46,8 @@ class History:
                 notes.append(f"skipped: {step.title} ({step.skipped})")
                 continue
             applied = self._apply(step, program.module if step.needs_types else module)
-            module, program = applied.after, before.transformed(applied.after)
+            step, module = applied.step, applied.after
+            program = before.transformed(module)
             earlier, printed = printed.text, normal_form(program.module)
             ran |= applied.recorder.names
             if printed.text != earlier:
@@ -73,6 +75,8 @@ class History:
         """Give the same function after the passes, to be called with the same inputs."""
         after = before.transformed(self.after)
         after.is_lowered = self.is_whole_pipeline
+        kinds = (schedules.other_gpu(applied.recorder.target) for applied in self.changes)
+        after.other_gpu = next(filter(None, kinds), None)
         return after
 
     def has_changed(self, name: str) -> bool:

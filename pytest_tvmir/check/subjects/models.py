@@ -15,7 +15,7 @@ from pytest_tvmir.check.subjects.base import Subject, Text
 from pytest_tvmir.core.errors import SourceError, UsageError
 from pytest_tvmir.core.failure import Failed, Stage, Step
 from pytest_tvmir.core.foreign_errors import failing_as
-from pytest_tvmir.frontends.graph import Diagnosable
+from pytest_tvmir.frontends.graph import Diagnosable, HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
@@ -27,6 +27,7 @@ class Model(Subject):
     def __init__(self, frontend: Frontend, supervisor: Supervisor) -> None:
         super().__init__(frontend, supervisor)
         self.source_graph = frontend if isinstance(frontend, Diagnosable) else None
+        self.submodules = frontend if isinstance(frontend, HasSubmodules) else None
 
     def oracle(self) -> Oracle:
         oracle = python_oracle(self.frontend)
@@ -40,7 +41,9 @@ class Model(Subject):
         with failing_as(SourceError, f"the {frontend.name} frontend gave no weights by name"):
             weights = {name: np.asarray(array) for name, array in dict(frontend.weights()).items()}
         supplied = program.supplied_weights()
-        self.printed = normal_form(program.module, weights, frontend.shares_storage, supplied)
+        self.printed = normal_form(
+            program.printed_module, weights, frontend.shares_storage, supplied
+        )
         self.text = Text(self.printed.text, self.printed.ops)
         require_well_formed(program, self.supervisor)
         if self.case.function is not None:

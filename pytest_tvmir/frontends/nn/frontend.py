@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -22,8 +23,9 @@ from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import signatures, torch_reference, values
+from pytest_tvmir.frontends.graph import HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
-from pytest_tvmir.frontends.nn import script
+from pytest_tvmir.frontends.nn import script, submodules
 from pytest_tvmir.frontends.nn.appends import with_appended_entries
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.nn.weights import bound, portable_weights
@@ -32,9 +34,10 @@ from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.effects import EffectsProgram
 from pytest_tvmir.ir.programs.modules import relax_program
+from pytest_tvmir.tensors.comparison import Tolerance
 
 
-class Nn(Frontend):
+class Nn(Frontend, HasSubmodules):
     name = "nn"
     writes_scripts = True
 
@@ -56,13 +59,19 @@ class Nn(Frontend):
     def accepts(cls, model: Any) -> bool:
         return _base_of(model) is not None
 
+    @classmethod
+    def for_calls(cls) -> type[Frontend]:
+        from pytest_tvmir.frontends.nn.calls import NnCalls
+
+        return NnCalls
+
     @property
     def framework(self) -> str:
         return "the reference"
 
     @property
     def caveat(self) -> str | None:
-        torch_module = torch_reference.module_of(self._reference)
+        torch_module = self._torch_module()
         theirs = {} if torch_module is None else values.weights_of(torch_module)
         for (name, _), array in zip(self._named, self._weights, strict=True):
             if name in theirs and not np.array_equal(array, theirs[name]):
@@ -72,29 +81,41 @@ class Nn(Frontend):
     def caveat_on(self, failure: Failure) -> str | None:
         if failure.stage is Stage.IMPORT:
             return "The module may be calling TVM with operands or options that do not fit."
-        if failure.stage is Stage.RUN and isinstance(self.program, EffectsProgram):
+        if failure.stage is Stage.RUN and (
+            self.case.calls or isinstance(self.program, EffectsProgram)
+        ):
             return "Caches start empty in each run, so the inputs may ask for more than they hold."
-        return super().caveat_on(failure)
+        caveat = super().caveat_on(failure)
+        members = (member for _, member in submodules.named_submodules(self.model))
+        is_tvms = all(type(each).__module__.startswith("tvm.") for each in (self.model, *members))
+        return caveat or (None if is_tvms else "The mistake may be in the module's own code.")
 
     def capture(self) -> None:
-        self._function = self._chosen_method()
-        method = getattr(self.model, self._function)
-        if "spec" in self.options:
-            self._method = Method(method, constant_types=())
-        else:
-            self._method = Method(method)
-            self._method.spec(self.samples)  # Says best what is wrong with the inputs.
+        self._samples = self._chosen_methods()
+        self._function, spec = next(iter(self._samples)), self.options.get("spec")
+        self._methods = {
+            name: Method(getattr(self.model, name), None if spec is None else _spec_of(spec, name))
+            for name in self._samples
+        }
+        self._spec(self._methods)  # This says best what is wrong with the inputs.
         self._named = list(self.model.named_parameters())
         if self.case.unverified:
             self._weights = []
-        elif (torch_module := torch_reference.module_of(self._reference)) is None:
+        elif (torch_module := self._torch_module()) is None:
             self._weights = portable_weights(self._named)
         else:
             self._weights = torch_reference.weights_for(self._named, torch_module)
             if torch_module is self._reference and self._function != "forward":
                 self._reference = getattr(torch_module, self._function, torch_module)
 
-    def _chosen_method(self) -> str:
+    def _torch_module(self) -> Any:
+        return torch_reference.module_of(self._reference)
+
+    def _chosen_methods(self) -> dict[str, list[Sample]]:
+        """Give the inputs of each method that is called."""
+        return {self._known_method(self.case.function): self.samples}
+
+    def _known_method(self, name: str | None) -> str:
         spec, kind = self.options.get("spec"), type(self.model)
         if spec is None:
             methods = inspect.getmembers(self.model, inspect.isroutine)
@@ -102,36 +123,46 @@ class Nn(Frontend):
             names = [name for name, _ in methods if name[0] != "_" and not hasattr(base, name)]
         else:
             names = list(getattr(spec, "method_names", spec))
-        name = self.case.function or (names[0] if len(names) == 1 else "forward")
+        name = name or (names[0] if len(names) == 1 else "forward")
         if name not in names or not hasattr(self.model, name):
             owner = kind.__name__ if spec is None or name in names else "the spec"
+            argument = "in calls=" if self.case.calls else "as function="
             raise UsageError(
-                f"{owner} has no method {name!r}, so pass another as function=; "
+                f"{owner} has no method {name!r}, so pass another {argument}; "
                 + nearest(name, names)
             )
         return name
 
     def convert(self) -> Program:
         # An int may be an axis, a count or a switch, which a symbolic size cannot stand for.
-        fixed = "spec" not in self.options and self._method.with_fixed_ints(self.samples)
+        fixed = {n: m.with_fixed_ints(self._samples[n]) or m for n, m in self._methods.items()}
+        can_fix = "spec" not in self.options and fixed != self._methods
         with Attempt() as attempt, _noting_branches() as branches:
-            module = self._export(self._method)
-        if attempt.error and not fixed:
+            module = self._export(self._spec(self._methods))
+        if attempt.error and not can_fix:
             raise attempt.error
-        if fixed and (attempt.error or branches):
-            module, self._method = self._export(fixed), fixed
+        if can_fix and (attempt.error or branches):
+            module, self._methods = self._export(self._spec(fixed)), fixed
+        return self._program(module)
+
+    def _program(self, module: Any) -> Program:
         program = relax_program(module, self._function, self._weights)
         if isinstance(program, EffectsProgram):
-            export = functools.partial(self._export, self._method)
-            program.appended = functools.partial(with_appended_entries, self.model, export)
+            program.appended = functools.partial(
+                with_appended_entries, self.model, lambda: self._export(self._spec(self._methods))
+            )
         return program
 
-    def _export(self, method: Method) -> Any:
-        options = {**self.options, "allow_extern": True}
-        if "spec" not in options:
-            options["spec"] = {self._function: method.spec(self.samples)}
-        elif isinstance(options["spec"], dict):  # The exporter pops from its entries.
-            options["spec"] = {name: copy.copy(entry) for name, entry in options["spec"].items()}
+    def _spec(self, methods: Mapping[str, Method]) -> Any:
+        if (spec := self.options.get("spec")) is None:
+            return {name: method.spec(self._samples[name]) for name, method in methods.items()}
+        # The exporter pops from the entries of a dict.
+        return (
+            {n: copy.copy(entry) for n, entry in spec.items()} if isinstance(spec, dict) else spec
+        )
+
+    def _export(self, spec: Any) -> Any:
+        options = {**self.options, "spec": spec, "allow_extern": True}
         with _blaming_the_model(), _own_subroutines(_base_of(self.model)):
             module, _, external = self.model.export_tvm(**options)
         if external and not self.case.unverified:
@@ -139,18 +170,43 @@ class Nn(Frontend):
         return module
 
     def arguments(self, sample: Sample) -> list[Any]:
-        return signatures.bind(self.parameters() or [], Sample(self._method.inputs(sample)))
+        method = self._methods[self._function]
+        if method.objects:
+            raise SourceError(
+                f"{self._function} takes the object {method.objects[0]}. Use calls=, with the "
+                "method that creates it as the first call"
+            )
+        return signatures.bind(self.parameters() or [], Sample(method.inputs(sample)))
+
+    def first_wrong_submodule(
+        self, sample: Sample, run: Callable[[Program], list[Any]], tolerance: Tolerance
+    ) -> str | None:
+        if (torch_module := self._torch_module()) is None:
+            return None
+        with submodules.recording_in_torch(torch_module) as in_torch:
+            args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
+            self.run(*args, **kwargs)
+        kind = importlib.import_module("tvm.relax.frontend.nn.spec").ModuleSpec
+        whole, roots, spec = kind.from_raw(self._spec(self._methods), self.model), {}, {}
+        for name, method in zip(whole.method_names, whole.method_specs, strict=True):
+            roots[name] = submodules.Record(name, type(self.model).__name__, [])
+            spec[name] = copy.copy(method)
+            spec[name].method = submodules.recorded(self.model, method.method, roots[name])
+        arrays = iter(run(self._program(self._export(spec))))
+        called = [roots[name].filled(arrays) for name in self.case.calls or [self._function]]
+        return submodules.first_wrong(called, in_torch, tolerance)
 
     def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
-        spec = self.options.get("spec") or {self._function: self._method.spec(self.samples)}
+        method = self._methods[self._function]
         call = script.Call(
             self._function,
-            self._method.inputs(sample),
-            self._method.constants(sample),
+            method.inputs(sample),
+            method.constants(sample),
             self._weights,
             has_effects=isinstance(self.program, EffectsProgram) and bool(self.program.effects()),
         )
-        return script.write(self.model, {**self.options, "spec": spec}, call, expected)
+        options = {**self.options, "spec": self._spec(self._methods)}
+        return script.write(self.model, options, call, expected)
 
     def made_inputs(self) -> list[Sample] | None:
         return super().made_inputs() if "spec" in self.options else [Sample(())]
@@ -161,6 +217,16 @@ class Nn(Frontend):
         with bound(self._named, self._weights):
             # The callable may fill the same array each time.
             return values.flat_outputs(torch_reference.call(self._reference, inputs, keywords))
+
+
+def _spec_of(spec: Any, method: str) -> Mapping[str, Any]:
+    """Give a method's entry in a spec that the test wrote, by the names of its arguments."""
+    if hasattr(spec, "method_names"):
+        spec = dict(zip(spec.method_names, spec.method_specs, strict=True))
+    entry = spec[method]
+    if hasattr(entry, "arg_names"):
+        return dict(zip(entry.arg_names, entry.arg_specs, strict=False))
+    return entry if isinstance(entry, Mapping) else {}
 
 
 def _int_for_shape(parameter: Any, value: Any) -> Any:

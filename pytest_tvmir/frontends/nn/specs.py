@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import importlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_tvmir.core.errors import SourceError
@@ -15,11 +17,16 @@ _CONSTANTS = (bool, float, str, type(None))
 
 
 class Method:
-    def __init__(
-        self, method: Callable[..., Any], constant_types: tuple[type, ...] = _CONSTANTS
-    ) -> None:
-        self._method, self._constant_types = method, constant_types
-        self._signature = inspect.signature(method)
+    def __init__(self, method: Callable[..., Any], given: Mapping[str, Any] | None = None) -> None:
+        """`given` is the method's spec if the test wrote one, and then nothing is a constant."""
+        self._method, self._signature = method, inspect.signature(method)
+        self._constant_types: tuple[type, ...] = _CONSTANTS if given is None else ()
+        self._objects = _object_types(method, given)
+
+    @property
+    def objects(self) -> list[str]:
+        """Name the parameters that take an object such as a paged cache, and not an input."""
+        return list(self._objects)
 
     def inputs(self, sample: Sample) -> tuple[Any, ...]:
         """Those that the exported function takes, in its order."""
@@ -31,7 +38,8 @@ class Method:
 
     def with_fixed_ints(self, samples: Sequence[Sample]) -> Method | None:
         """The same with its ints as constants, if it has any and all samples agree on them."""
-        fixed = Method(self._method, (*self._constant_types, int))
+        fixed = copy.copy(self)
+        fixed._constant_types += (int,)
         first, *others = (fixed._split(sample)[1] for sample in samples)
         is_new = first != self._split(samples[0])[1]
         return fixed if is_new and all(other == first for other in others) else None
@@ -42,8 +50,8 @@ class Method:
         (first, constants), *others = map(self._split, samples)
         if any(list(inputs) != list(first) or fixed != constants for inputs, fixed in others):
             raise SourceError(
-                "more_inputs must have the same arguments as the first inputs, and the same "
-                "floats, bools, strings and Nones, which become constants"
+                "all calls of a method, as in more_inputs, must have the same arguments and the "
+                "same floats, bools, strings and Nones, which become constants"
             )
         symbols: dict[tuple[int, ...], str] = {}
 
@@ -69,21 +77,42 @@ class Method:
 
         def method(*traced: Any) -> Any:
             call = self._signature.bind_partial()
-            call.arguments.update(constants, **dict(zip(first, traced, strict=True)))
+            call.arguments.update(constants, **dict(zip(specs, traced, strict=True)))
             return self._method(*call.args, **call.kwargs)
 
-        specs = [describe(n, [first[n], *(inputs[n] for inputs, _ in others)]) for n in first]
-        return spec.MethodSpec(method, list(first), specs, "plain", "plain")
+        made = {n: describe(n, [first[n], *(inputs[n] for inputs, _ in others)]) for n in first}
+        made |= {name: spec.Object(kind) for name, kind in self._objects.items()}
+        specs = {name: made[name] for name in self._signature.parameters if name in made}
+        return spec.MethodSpec(method, list(specs), list(specs.values()), "plain", "plain")
 
     def _split(self, sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
         """By name: the inputs of the exported function, and the constants."""
+        own = [p for name, p in self._signature.parameters.items() if name not in self._objects]
         try:
-            given = self._signature.bind(*sample.args, **sample.kwargs).arguments
+            given = inspect.Signature(own).bind(*sample.args, **sample.kwargs).arguments
         except TypeError as error:
-            names = ", ".join(self._signature.parameters)
+            names = ", ".join(parameter.name for parameter in own)
             raise SourceError(f"wrong inputs: the method takes ({names}); {error}") from None
         fixed = {n: v for n, v in given.items() if type(v) in self._constant_types}
         return {name: value for name, value in given.items() if name not in fixed}, fixed
+
+
+def _object_types(method: Callable[..., Any], given: Mapping[str, Any] | None) -> dict[str, type]:
+    """Go by the test's spec, or else by the annotations, which may be strings."""
+    if given is not None:
+        return {name: s.object_type for name, s in given.items() if hasattr(s, "object_type")}
+    base = importlib.import_module("tvm.relax.frontend.nn").Object
+    scope, found = getattr(method, "__globals__", {}), {}
+    for name, parameter in inspect.signature(method).parameters.items():
+        kind = parameter.annotation
+        if isinstance(kind, str):
+            first, *path = kind.split(".")
+            kind = functools.reduce(
+                lambda owner, n: getattr(owner, n, None), path, scope.get(first)
+            )
+        if inspect.isclass(kind) and base in kind.__mro__:
+            found[name] = kind
+    return found
 
 
 def _form(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_tvmir.core.errors import Unavailable, UsageError
 from pytest_tvmir.core.signature import Bounds, Parameter
+from pytest_tvmir.core.targets import BYTECODE
 from pytest_tvmir.ir.programs.calling import Calling
 from pytest_tvmir.ir.races import race_in
 from pytest_tvmir.ir.releases import attrs_dict, kind_of
@@ -34,7 +35,26 @@ class Program(ABC):
         """The GPU target whose schedules to use, whichever the code is then made for."""
         self.is_lowered = False
         """Whether a whole pipeline has made it, so that its build must not lower it again."""
+        self.is_for_the_cpu = False
+        """Whether it has kernels that were written for the CPU, and that no GPU can run."""
+        self.exec_mode = BYTECODE
+        self.other_gpu: str | None = None
+        """The kind of GPU that passes have scheduled it for, unless that is cuda."""
         self._stated: list[Parameter] | None = None
+
+    @property
+    def printed_module(self) -> Any:
+        """Give the module without anything that the plugin has added in order to run it."""
+        return self.module
+
+    def called_functions(self) -> list[str]:
+        """Name the functions of `printed_module` that the inputs are for."""
+        return [self.entry_name()]
+
+    def in_mode(self, exec_mode: str) -> Program:
+        program = copy.copy(self)
+        program.exec_mode = exec_mode
+        return program
 
     @abstractmethod
     def check(self) -> None:
@@ -157,6 +177,10 @@ class Program(ABC):
     def buffer_names(self) -> list[str]:
         """The names of the outputs, where they have any."""
         return []
+
+    def output_names(self) -> list[str]:
+        """Say what each output is, where its number alone would not."""
+        return [f"the buffer {name}" for name in self.buffer_names()]
 
     def public_functions(self) -> list[str]:
         return sorted(

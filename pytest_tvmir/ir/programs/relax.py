@@ -62,6 +62,10 @@ class RelaxProgram(Program):
             old[place] = replace(old[place], value=stated.value)
         return derive(old, new, original._input_count(), lifted)
 
+    def inputs(self) -> list[Parameter]:
+        """Give the parameters that come before the effects and the weights."""
+        return self._signature()[: self._input_count()]
+
     def _input_count(self) -> int:
         return int(self._attrs().get("num_input", len(self._signature())))
 
@@ -183,7 +187,7 @@ class RelaxProgram(Program):
     def build(self, target: Any) -> Any:
         module = self._to_build(target)
         executable, lowered = releases.build_relax(
-            module, target, self.scheduled_for, self.is_lowered
+            module, target, self.scheduled_for, self.is_lowered, self.exec_mode
         )
         if lowered is not None:
             kernels.require_kernels(lowered, executable, target)

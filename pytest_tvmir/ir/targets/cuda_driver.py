@@ -8,14 +8,16 @@ import os
 import sys
 from pathlib import Path
 
+from pytest_tvmir.ir import overlay
+
 _DRIVER = "libcuda.so.1"
 _NOT_INITIALIZED = 3
 
 
 @functools.cache
 def load_runtime(tvm_folder: Path) -> str | None:
-    """Load the CUDA runtime of a TVM wheel, and give the cause if that fails, which TVM hides."""
-    library = tvm_folder / "lib" / "libtvm_runtime_cuda.so"
+    """Load TVM's CUDA runtime, and give the cause if that fails, which TVM hides."""
+    library = (overlay.library_folder(tvm_folder) or tvm_folder) / "libtvm_runtime_cuda.so"
     if not library.exists():
         return None
     try:

@@ -20,13 +20,19 @@ _HEADERS = ("cuda_runtime.h", "cccl", "crt")
 
 
 def compiler() -> str | None:
-    if shutil.which("nvcc"):
-        return "nvcc"
+    """Prefer the compiler that TVM would use with a device."""
+    nvcc = "nvcc" if shutil.which("nvcc") else None
+    if nvcc and os.environ.get("TVM_CUDA_COMPILE_MODE", "").lower() == "nvcc":
+        return nvcc
+    return "nvrtc" if _has_nvrtc() else nvcc
+
+
+def _has_nvrtc() -> bool:
     try:
         importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
     except (ImportError, RuntimeError):
-        return None
-    return "nvrtc" if _tvm_finds_a_toolkit() else None  # NVRTC has no headers of its own.
+        return False
+    return _tvm_finds_a_toolkit()  # NVRTC has no headers of its own.
 
 
 @contextmanager

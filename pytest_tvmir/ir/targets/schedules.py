@@ -16,13 +16,23 @@ def is_for_a_gpu(module: Any) -> bool:
     return any(map(_binds_threads, module.functions.values()))
 
 
+def other_gpu(target: Any) -> str | None:
+    """Give the kind of a target, if it is a GPU other than CUDA's."""
+    is_other = target is not None and "gpu" in target.keys and target.kind.name != "cuda"
+    return str(target.kind.name) if is_other else None
+
+
+def names_its_targets(module: Any) -> bool:
+    functions = (f for f in module.functions.values() if kind_of(f) == "PrimFunc")
+    return all("target" in attrs_dict(function.attrs) for function in functions)
+
+
 def require_cuda_schedules(module: Any) -> None:
     for var, function in module.functions.items():
         if _binds_threads(function):
             target = attrs_dict(function.attrs).get("target")
             ops = (op_name(node) or "" for node in walk(function.body))
-            is_foreign = target is not None and "gpu" in target.keys and target.kind.name != "cuda"
-            if is_foreign or any(op.startswith(_OTHER_GPUS_OPS) for op in ops):
+            if other_gpu(target) or any(op.startswith(_OTHER_GPUS_OPS) for op in ops):
                 raise Unavailable(f"{var.name_hint} is scheduled for another kind of GPU")
 
 

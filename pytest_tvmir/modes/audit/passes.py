@@ -6,14 +6,13 @@ import functools
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
-from unittest import mock
 
 import pytest
 import tvm
 
 from pytest_tvmir.check.evaluate import evaluate, is_under_way
 from pytest_tvmir.check.running.supervisor import Supervisor
-from pytest_tvmir.check.subjects.steps import Applied, rehearse
+from pytest_tvmir.check.subjects.steps import Applied, rehearse, scheduled
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import CrashError
 from pytest_tvmir.core.failure import Failed, Failure, Stage, Step
@@ -21,9 +20,10 @@ from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.status import Right
-from pytest_tvmir.ir import passes, releases
+from pytest_tvmir.ir import passes, releases, traces
 from pytest_tvmir.ir.passes import PassStep, Recorder
 from pytest_tvmir.ir.text import normal_form
+from pytest_tvmir.ir.traces import Scheduling
 from pytest_tvmir.modes.audit.base import Audit
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.session.callers import is_called_by_a_test, is_inside_raises
@@ -42,32 +42,27 @@ class PassAudit(Audit):
         super().__init__(config)
         self._recorder: Recorder | None = None
         """It is set while a pass is running."""
-        self._schedules: list[tuple[Any, Any, bool]] = []
-        create = releases.s_tir.Schedule.__init__
-
-        @functools.wraps(create)
-        def created(schedule: Any, *args: Any, **kwargs: Any) -> None:
-            create(schedule, *args, **kwargs)
-            if self._item and not self._recorder and is_called_by_a_test() and not is_under_way():
-                self._schedules.append((schedule, schedule.mod.clone(), is_inside_raises()))
-
+        self._schedules: list[tuple[Scheduling, Recorder, bool]] = []
         patches = ExitStack()
         patches.enter_context(passes.intercepting(self._on_pass))
-        patches.enter_context(mock.patch.object(releases.s_tir.Schedule, "__init__", created))
+        patches.enter_context(traces.watching(self._on_schedule))
         config.add_cleanup(patches.close)
 
     def _before_fixtures(self, item: pytest.Item) -> None:
         self._schedules, self._recorder = [], None
 
+    def _on_schedule(self, scheduling: Scheduling) -> None:
+        if self._recorder:
+            self._recorder.schedules.append(scheduling)
+        elif self._item and is_called_by_a_test() and not is_under_way():
+            self._schedules.append((scheduling, Recorder(), is_inside_raises()))
+
     def _after_the_body(self) -> None:
-        for schedule, before, expects_an_error in self._schedules:
-            if not releases.structural_equal(before, schedule.mod) and (test := self._next_call()):
-                step = PassStep("the schedule", None)
-                recorder = Recorder()
-                recorder.names = {
-                    str(i.kind.name) for i in (schedule.trace.insts if schedule.trace else ())
-                }
-                self._audit(test, Applied(step, before, schedule.mod, recorder), expects_an_error)
+        for scheduling, recorder, expects_an_error in self._schedules:
+            before, after = scheduling.start, scheduling.schedule.mod
+            if not releases.structural_equal(before, after) and (test := self._next_call()):
+                applied = scheduled(PassStep(passes.SCHEDULE, None), before, scheduling, recorder)
+                self._audit(test, applied, expects_an_error)
 
     def _on_pass(self, the_pass: Any, module: Any, go_on: Callable[[], Any]) -> Any:
         if self._recorder:

@@ -142,21 +142,6 @@ def test_it_fails_when_the_bug_shows_otherwise(project, raises, before, after, s
     project.bless().expect(xfailed=1, changed=[A])
 
 
-@pytest.mark.parametrize(("specifier", "outcome"), [("<0.99", "failed"), (">=0.26", "xfailed")])
-def test_a_source_tree_comes_after_every_release(project, specifier, outcome):
-    project.write(
-        "conftest.py",
-        """
-        import tvm
-        from pytest_tvmir.check.running.installation import load_tvm
-        tvm.__version__ = "0.25.dev0"
-        load_tvm.cache_clear()
-        """,
-    )
-    marked(project, f"'flips', release={specifier!r}", WRONG)
-    project.bless().assert_outcomes(**{outcome: 1})
-
-
 @pytest.mark.parametrize("update", [[], ["--snapshot-update"]])
 def test_another_torch_is_named_first_and_is_no_reason_to_remove_the_marker(project, update):
     marked(project, "'flips'", WRONG)

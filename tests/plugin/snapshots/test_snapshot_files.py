@@ -260,19 +260,6 @@ class TestVariants:
         project.test(NEG)
         project.bless().expect(passed=1, changed=[A])
 
-    def test_a_build_of_main_writes_the_base(self, older):
-        older.write(
-            "conftest.py",
-            """
-            import tvm
-            from pytest_tvmir.check.running.installation import load_tvm
-            tvm.__version__ = "0.28.dev0"
-            load_tvm.cache_clear()
-            """,
-        )
-        older.test(EXP)
-        older.bless().expect(passed=1, changed=[A])
-
     def test_a_bad_base_release(self, project):
         project.write("pytest.ini", "[pytest]\ntvm_base_release = newest")
         project.run().expect("tvm_base_release is 'newest', not a release such as 0.27")

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,12 +12,14 @@ import tvm
 from projects import release_folder
 from torch import nn
 from tvm import relax
+from tvm.testing import locking
 
 from pytest_tvmir import BuildError, NumericsError
+from pytest_tvmir.check.running import targets
 from pytest_tvmir.check.running.targets import select_targets
 from pytest_tvmir.core.errors import CrashError, ExecutionError
 from pytest_tvmir.core.targets import LLVM
-from pytest_tvmir.ir.targets import cuda_driver, devices
+from pytest_tvmir.ir.targets import cuda_driver, cuda_toolkit, devices
 
 A = "snapshots/test_a/test_a.txt"
 EXP = "def test_a(tvmir): tvmir.check(torch.exp, x, frontend='fx'); print('reached', 'the end')"
@@ -82,10 +86,41 @@ def test_code_for_another_machine_is_built_and_not_run(project):
     )
 
 
-def test_a_cuda_runtime_that_does_not_load_gives_its_cause(tmp_path):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/libtvm_runtime_cuda.so").write_bytes(b"not a library")
-    assert "libtvm_runtime_cuda.so: file too short" in cuda_driver.load_runtime(tmp_path)
+@pytest.mark.parametrize("folder", ["python/tvm/lib", "build/lib"])
+def test_a_cuda_runtime_that_does_not_load_gives_its_cause(tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "libtvm_runtime_cuda.so").write_bytes(b"not a library")
+    cause = cuda_driver.load_runtime(tmp_path / "python/tvm")
+    assert "libtvm_runtime_cuda.so: file too short" in cause
+
+
+@with_nvcc
+@pytest.mark.parametrize(("mode", "compiler"), [("", "nvrtc"), ("nvcc", "nvcc")])
+def test_the_compiler_is_the_one_that_tvm_would_use(monkeypatch, mode, compiler):
+    monkeypatch.setattr(cuda_toolkit, "_has_nvrtc", lambda: True)
+    monkeypatch.delenv("TVM_CUDA_COMPILE_MODE", raising=False)
+    if mode:
+        monkeypatch.setenv("TVM_CUDA_COMPILE_MODE", mode)
+    assert cuda_toolkit.compiler() == compiler
+
+
+@pytest.mark.parametrize("isolate", ["run", "all", "none"])
+def test_a_module_loads_inside_the_gpu_lock_and_the_wait_takes_no_time(
+    check, monkeypatch, tmp_path, isolate
+):
+    """llvm stands in for a GPU, and the lock is TVM's own."""
+    monkeypatch.setenv("TVM_TEST_LOCK_DIR", str(tmp_path))
+    monkeypatch.setattr(targets, "LLVM", replace(LLVM, is_gpu=True))
+    run_with_lock, machine, held = locking.run_with_gpu_lock, relax.VirtualMachine, []
+
+    def after_a_wait(work):
+        time.sleep(4)
+        held.append(True)
+        return run_with_lock(work)
+
+    monkeypatch.setattr(locking, "run_with_gpu_lock", after_a_wait)
+    monkeypatch.setattr(relax, "VirtualMachine", lambda *args: held.pop() and machine(*args))
+    assert check.passes(torch.exp, x, frontend="fx", tvm_timeout=3, tvm_isolate=isolate)
 
 
 def test_a_computation_with_no_kernels_is_a_build_error(check, monkeypatch):

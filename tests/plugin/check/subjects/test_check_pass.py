@@ -123,7 +123,7 @@ def test_ill_formed_ir_is_laid_at_the_right_door(check):
     ("passes", "error", "cause"),
     [
         (lambda module: 1 / 0, ConversionError, "applying <lambda> failed: ZeroDivisionError"),
-        (lambda module: None, ConversionError, "returned a NoneType, not an IRModule"),
+        (lambda module: None, ValueError, "returned a NoneType, not an IRModule"),
         (relax.transform.FoldConstant, ValueError, r"call it first: FoldConstant\(\)"),
         ("FoldConstant", ValueError, "not a str"),
         ([], ValueError, "at least one pass"),
