@@ -160,7 +160,7 @@ def _between_folders(base: Path, checkout: Path | None, installed: Path | None) 
 def _other_sources(checkout: Path, base: Path, built: Path) -> list[str]:
     """Find the source files, other than Python, that differ from the base's as far as is known."""
     repository = Repository(checkout)
-    if base.match(PACKAGE_FOLDER.as_posix()):
+    if base.match(PACKAGE_FOLDER.as_posix()) and (base.parents[1] / "src").is_dir():
         roots = checkout, base.parents[1]
         paths = {path for root in roots for path in _source_files(root)}
         differing = (p for p in sorted(paths) if _content(roots[0] / p) != _content(roots[1] / p))

@@ -1,8 +1,12 @@
 """Each kind of fault, as TVM really has it, gets its own verdict."""
 
+import numpy as np
 import pytest
 import torch
+import tvm
+from pass_modules import graph, run_script
 from torch.export import Dim
+from tvm import relax
 
 from pytest_tvmir import BuildError, ConversionError, CrashError, NumericsError
 
@@ -99,3 +103,18 @@ def test_verdict(check, kind, release):
 def test_an_importer_that_never_ends(check, isolate):
     with pytest.raises(CrashError, match=r"timed out while importing.*time limit of 1 s"):
         check(lambda x: x**2_000_000_001, x.long().sign(), tvm_isolate=isolate, tvm_timeout=1)
+
+
+def test_an_object_that_is_killed_twice(check, release):
+    """This is apache/tvm#20200, which only the VM's compiled mode shows."""
+    module = graph(lambda _, x: relax.op.exp(relax.op.negative(x)), x=[3, 4])
+    pipeline = relax.get_default_pipeline(tvm.target.Target("llvm"))
+    passes = [pipeline, relax.transform.KillAfterLastUse()]
+    arguments = {"passes": passes, "reference": lambda x: np.exp(-x)}
+    assert check.passes(module, **arguments)
+    if release >= (0, 27):
+        assert check.passes(module, **arguments, exec_mode="compiled")
+    else:
+        record = check.failure(module, **arguments, exec_mode="compiled")
+        assert record.error == "BuildError"
+        assert "anylist_getitem" in run_script(record.repro).stderr
