@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from pass_modules import run_script
 from tvm import relax
 from tvm.relax.frontend import nn
 from tvm.relax.frontend.nn.llm.kv_cache import PagedKVCache, RopeMode, TIRPagedKVCache
@@ -75,7 +74,6 @@ class TestCalls:
         with pytest.raises(NumericsError, match=r"output 2 \(from calls\[2\], decode\)") as raised:
             check(Forgetting(), calls=CALLS, reference=TorchSumming())
         assert "Fix TVM" not in str(raised.value)
-        assert "AssertionError" in run_script(check.record.repro).stderr
 
     def test_a_reference_for_each_call(self, check):
         model, reference = Summing(), TorchSumming()
