@@ -134,9 +134,11 @@ class Nn(Frontend, HasSubmodules):
         return name
 
     def convert(self) -> Program:
+        if "spec" in self.options:
+            return self._program(self._export(self._spec(self._methods)))
         # An int may be an axis, a count or a switch, which a symbolic size cannot stand for.
         fixed = {n: m.with_fixed_ints(self._samples[n]) or m for n, m in self._methods.items()}
-        can_fix = "spec" not in self.options and fixed != self._methods
+        can_fix = fixed != self._methods
         with Attempt() as attempt, _noting_branches() as branches:
             module = self._export(self._spec(self._methods))
         if attempt.error and not can_fix:
