@@ -314,7 +314,11 @@ def pipeline_keyword() -> str:
 
 
 def build_relax(
-    module: Any, target: Any, scheduled_for: Any, is_lowered: bool, exec_mode: str
+    module: Any,
+    target: Any,
+    scheduled_for: Any = None,
+    is_lowered: bool = False,
+    exec_mode: str = "bytecode",
 ) -> tuple[Any, Any]:
     """The executable, and for a GPU the module as the target's own pipeline has scheduled it."""
     build = functools.partial(relax.build, module, target, exec_mode=exec_mode)
