@@ -17,6 +17,8 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from pytest_tvmir.core.targets import BYTECODE
+
 _LEGACY = not hasattr(tvm.ir.IRModule, "__tvm_ffi_type_info__")
 if _LEGACY:
     from tvm._ffi.base import _LIB
@@ -318,7 +320,7 @@ def build_relax(
     target: Any,
     scheduled_for: Any = None,
     is_lowered: bool = False,
-    exec_mode: str = "bytecode",
+    exec_mode: str = BYTECODE,
 ) -> tuple[Any, Any]:
     """The executable, and for a GPU the module as the target's own pipeline has scheduled it."""
     build = functools.partial(relax.build, module, target, exec_mode=exec_mode)
