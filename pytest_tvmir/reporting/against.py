@@ -143,6 +143,8 @@ def totals(run: RunRecord) -> list[str]:
     if gaps := [*compared.unreached, *compared.unreached_lines, *compared.unreached_deletions]:
         places = plural(len(gaps), "changed place")
         lines.append(f"no case reached {places}, so this does not show that the patch is safe")
+    if compared.has_other_libraries:
+        lines.append("it is not known which changes in the libraries these cases reached")
     if count := sum(check.variants_tried for check in checks):
         operators = plural(sum(bool(check.variants_tried) for check in checks), "operator")
         lines.append(f"searched {plural(count, 'variant')} of {operators}; {_DEEPER}")

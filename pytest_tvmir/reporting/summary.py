@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from pytest_tvmir.core.errors import PluginError
 from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
@@ -29,7 +30,10 @@ def summary_lines(run: RunRecord, versions: Versions, verbose: bool = False) -> 
         yield from _pass_lines(dialect, [r for r in records if r.dialect == dialect], verbose)
     yield from sorted({note for record in run.checks for note in record.notes})
     part = "Python" if versions.is_whole_overlay else "frontends"
-    overlay = f", with the {part} of {versions.overlay}" if versions.overlay else ""
+    is_another = versions.overlay and Path(versions.tvm_path) != Path(
+        versions.overlay, "python/tvm"
+    )
+    overlay = f", with the {part} of {versions.overlay}" if is_another else ""
     yield f"TVM {versions.tvm} at {versions.tvm_path}{overlay}"
     yield f"torch {versions.torch} at {versions.torch_path}"
 

@@ -13,7 +13,9 @@ from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER, PACKAGE_FOLDER, Overlay
 from pytest_tvmir.modes.against.git import Repository
 
-_SOURCE_FOLDERS = ("3rdparty", "CMakeLists.txt", "cmake", "include", "jvm", "python", "src", "web")
+_CXX_FOLDERS = ("include", "src")
+# TVM's instructions install other packages into python/.
+_SOURCE_FOLDERS = (*_CXX_FOLDERS, "3rdparty", "CMakeLists.txt", "cmake", "jvm", "python/tvm", "web")
 _NOT_SOURCE = (".md", ".pyi", ".rst", ".gitignore")
 # Of the files that git does not track, only these can be a part of the patch.
 _NEW_SOURCE = (".c", ".cc", ".cmake", ".cpp", ".cu", ".cuh", ".h", ".mm", ".py")
@@ -165,27 +167,33 @@ def _other_sources(checkout: Path, base: Path, built: Path) -> list[str]:
         paths = {path for root in roots for path in _source_files(root)}
         differing = (p for p in sorted(paths) if _content(roots[0] / p) != _content(roots[1] / p))
         return [path for path in differing if _is_source(path) and not _module_path(path)]
-    if not repository.exists():
-        return []
-    # A wheel has no such sources, but it names the commit that it was built from.
-    origin = _version_field(base if built.is_relative_to(checkout) else built, "commit_id")
-    commit = repository.commit(origin.removeprefix("g")) or "HEAD"
-    return [
-        p for p in _differing_files(repository, commit) if _is_source(p) and not _module_path(p)
-    ]
+    is_built = built.is_relative_to(checkout / PACKAGE_FOLDER)
+    # An edit that is committed already shows only by being newer than the build.
+    cxx = _source_files(checkout, _CXX_FOLDERS) if is_built else ()
+    paths = set(_newer_than_the_libraries(cxx, checkout, built))
+    if repository.exists():
+        # A wheel has no such sources, but it names the commit that it was built from.
+        origin = _version_field(base if is_built else built, "commit_id")
+        commit = repository.commit(origin.removeprefix("g")) or "HEAD"
+        paths.update(_differing_files(repository, commit))
+    return [path for path in sorted(paths) if _is_source(path) and not _module_path(path)]
 
 
 def _why_not_built(path: str, package: Path, built: Path) -> str | None:
     """Say why one side's libraries were not made from its own version of a file."""
     if not package.match(PACKAGE_FOLDER.as_posix()):
         return None
-    root, source = package.parents[1], package.parents[1] / path
+    root = package.parents[1]
     if built != package:
         return f"{root} is not built, and runs on the installed libraries. Build it"
-    built_at = max(library.stat().st_mtime for library in _libraries(built).values())
-    if source.is_file() and source.stat().st_mtime > built_at:
+    if _newer_than_the_libraries([path], root, built):
         return f"it is newer than the libraries of {root}. Build that again"
     return None
+
+
+def _newer_than_the_libraries(paths: Iterable[str], root: Path, built: Path) -> list[str]:
+    built_at = max(library.stat().st_mtime for library in _libraries(built).values())
+    return [p for p in paths if (root / p).is_file() and (root / p).stat().st_mtime > built_at]
 
 
 def _require_libraries(built: Path, package: Path) -> Path:
@@ -209,14 +217,15 @@ def _differing_files(repository: Repository, commit: str) -> list[str]:
     return sorted({*repository.files_changed_since(commit), *new})
 
 
-def _source_files(root: Path) -> Iterable[str]:
-    paths = (path for name in _SOURCE_FOLDERS for path in (root / name, *(root / name).rglob("*")))
+def _source_files(root: Path, folders: Sequence[str] = _SOURCE_FOLDERS) -> Iterable[str]:
+    paths = (path for name in folders for path in (root / name, *(root / name).rglob("*")))
     suffixes = (*_NEW_SOURCE, "CMakeLists.txt")
     return (path.relative_to(root).as_posix() for path in paths if path.name.endswith(suffixes))
 
 
 def _is_source(path: str) -> bool:
-    return path.partition("/")[0] in _SOURCE_FOLDERS and not path.endswith(_NOT_SOURCE)
+    is_inside = any(map(PurePosixPath(path).is_relative_to, _SOURCE_FOLDERS))
+    return is_inside and not path.endswith(_NOT_SOURCE)
 
 
 def _module_path(path: str) -> str | None:

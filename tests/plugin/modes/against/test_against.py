@@ -146,7 +146,8 @@ def test_two_releases_as_folders(project):
     """)
     folder = f"--tvm-against={release_folder('0.26')}"
     run = project.run(folder, "--tvm-report=r.json", release="0.27")
-    run.expect("(0.26.0)", "their libraries differ", passed=2, changed=["r.json"])
+    unknown = "not known which changes in the libraries these cases reached"
+    run.expect("(0.26.0)", "their libraries differ", unknown, passed=2, changed=["r.json"])
     split, neg = map(checks_in(project).get, ("test_split", "test_neg"))
     assert (split["effect"], split["before"], split["after"]) == ("fixed", "NumericsError", "right")
     assert (neg["effect"] in ("none", "changed"), run.ret) == (True, pytest.ExitCode.OK)
