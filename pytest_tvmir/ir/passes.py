@@ -29,6 +29,9 @@ _CLOSING_PASSES = (
     ({"tirx.MakePackedAPI"}, {"tirx.FlattenBuffer", "tirx.SplitHostDevice", "tirx.VerifyMemory"}),
 )
 
+# After these passes and primitives, a function may rightly give another result.
+MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput", "TransformLayout", "UnsafeSetDType"}
+
 SCHEDULE, _TRACE = "the schedule", "the trace"
 UNNAMED_STEPS = (SCHEDULE, _TRACE, "<lambda>")
 

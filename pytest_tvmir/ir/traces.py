@@ -44,6 +44,14 @@ class Scheduling:
         keeps_layouts = _arguments(self.start) == _arguments(self.schedule.mod)
         return kinds - {"TransformLayout"} if keeps_layouts else kinds
 
+    def is_from_its_start(self) -> bool:
+        """Say whether the trace leads from `start` to the schedule's module."""
+        trace, replay = self.schedule.trace, Schedule(self.start)
+        with Attempt() as attempt:
+            if trace is not None:
+                trace.apply_to_schedule(replay, False)
+        return not attempt.error and _are_alike(replay.mod, self.schedule.mod)
+
     def primitives(self) -> list[Primitive]:
         """Give those that change the module, or none if the trace does not lead to its result."""
         trace, replay = self.schedule.trace, Schedule(self.start)
@@ -59,7 +67,7 @@ class Scheduling:
             trace.apply_to_schedule(replay, False, before)
             pairs = zip(_calls(trace), names, strict=True)
             texts = [_as_written(call, variables, known) for (call, variables), known in pairs]
-        if attempt.error or not releases.structural_equal(replay.mod, self.schedule.mod):
+        if attempt.error or not _are_alike(replay.mod, self.schedule.mod):
             return []
         steps = zip(texts, itertools.pairwise([*modules, replay.mod]), strict=True)
         return [Primitive(text, b) for text, (a, b) in steps if not releases.structural_equal(a, b)]
@@ -132,12 +140,17 @@ def _place_in(module: Any, start: Any) -> str | None:
     """Name the function of a module that a Schedule has as its only one."""
     if _names(start) != ["main"]:
         return None
+    functions = _prim_funcs(module).items()
+    return next((name for name, f in functions if _is_same_function(f, start["main"])), None)
 
-    def is_it(function: Any) -> bool:
-        pair = (f.without_attr("global_symbol") for f in (function, start["main"]))
-        return bool(releases.structural_equal(*pair))
 
-    return next((name for name, f in _prim_funcs(module).items() if is_it(f)), None)
+def _are_alike(one: Any, other: Any) -> bool:
+    ours, theirs = _prim_funcs(one), _prim_funcs(other)
+    return ours.keys() == theirs.keys() and all(_is_same_function(ours[n], theirs[n]) for n in ours)
+
+
+def _is_same_function(*pair: Any) -> bool:
+    return bool(releases.structural_equal(*(f.without_attr("global_symbol") for f in pair)))
 
 
 def _names(module: Any) -> list[str]:

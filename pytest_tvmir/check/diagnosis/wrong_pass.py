@@ -39,6 +39,11 @@ def blamed(harness: Harness, found: Counterexample) -> Failure:
             'Apply the passes that come before, too, or pass unverified="reason".',
             because=failure,
         ).failure
+    # What a run shows of an overrun is a matter of chance, so no further run can place it.
+    ran_on = failure.target if failure.stage in (Stage.RUN, Stage.COMPARE) else None
+    if ran_on and (overrun := subject.overrun(harness.inputs, ran_on)):
+        advice = f"Whatever the run shows, {overrun.cause}."
+        return replace(failure, advice=advice, culprit=overrun.culprit, right_on=())
     if failure.target and (excuse := harness.oracle.excuse(failure, found.sample)):
         return excuse
     if failure.stage is Stage.PASS:
@@ -110,7 +115,8 @@ class _Search:
         if history.is_whole_pipeline and self._is_right(history.after):
             return Culprit(Blame.MISSING_STEP)
         start_is_the_oracle = self._harness.oracle.is_compiled
-        if not start_is_the_oracle and self._is_wrong(history.before.module):
+        is_start_exempt = start_is_the_oracle or history.under_test & passes.MEANT_TO_DIFFER
+        if not is_start_exempt and self._is_wrong(history.before.module):
             return self._with_a_wrong_start()
         for applied in changes:
             # The last is known to be wrong, unless the build has left a pass out since.

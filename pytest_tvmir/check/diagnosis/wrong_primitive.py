@@ -14,6 +14,7 @@ from pytest_tvmir.core.failure import Blame, Failed, Failure, Stage
 from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.ir.passes import UNNAMED_STEPS
+from pytest_tvmir.ir.programs.base import Program
 
 _CAVEAT = "The schedule itself may be at fault: TVM does not refuse every unsound one."
 _UNTRACED = "The schedule's trace does not give its result on this module. Was it made of another?"
@@ -44,7 +45,8 @@ def _search(harness: Harness, applied: Applied, failure: Failure) -> Failure:
         inputs = [applied.before, *(each.before for each in applied.recorder.applications)]
         whole = next(filter(scheduling.is_of_a_function_in, inputs), applied.before)
         modules = [scheduling.put_into(whole, state) for state in states]
-        suspects = _bisect(modules, lambda module: _is_right(harness, module, failure))
+        suspects = _bisect(modules, lambda module: _is_sound(harness, module, failure))
+        suspects = suspects or _bisect(modules, lambda module: _is_right(harness, module, failure))
         if suspects and not harness.supervisor.is_overdue:
             place, name = applied.step.place, primitives[suspects[-1] - 1].text
             if len(suspects) > 1:
@@ -68,20 +70,24 @@ def _bisect(modules: list[Any], is_right: Callable[[Any], bool | None]) -> range
     return range(right + 1, wrong + 1)
 
 
+def _is_sound(harness: Harness, module: Any, failure: Failure) -> bool | None:
+    """Look for a race or an overrun, which a run shows only by chance."""
+    program, given = _program(harness, module), harness.inputs.arguments()
+    if not program.has_entry() or failure.stage is Stage.BUILD:
+        return None
+    arguments = given.get(failure.sample, given[FIRST])
+    return not (program.race(arguments) or program.overrun_buffer(arguments))
+
+
 def _is_right(harness: Harness, module: Any, failure: Failure) -> bool | None:
     """A fault may show in another way before the threads are bound, so any fault of a run counts.
 
     A schedule that is half done need not build.
     """
-    called = harness.subject.frontend.program
-    assert called is not None
-    program, given = called.transformed(module), harness.inputs.arguments()
+    program = _program(harness, module)
     if not program.has_entry():
         return None
-    arguments = given.get(failure.sample, given[FIRST])
-    if failure.stage is not Stage.BUILD and (
-        program.race(arguments) or program.overrun_argument(arguments)
-    ):
+    if _is_sound(harness, module, failure) is False:
         return False
     execution = harness.execute(program, harness.target_like(failure, program))
     if execution.not_run:
@@ -91,6 +97,12 @@ def _is_right(harness: Harness, module: Any, failure: Failure) -> bool | None:
     if Stage.BUILD in (error.stage, failure.stage):
         return False if _site(error) == _site(failure) else None
     return False
+
+
+def _program(harness: Harness, module: Any) -> Program:
+    called = harness.subject.frontend.program
+    assert called is not None
+    return called.transformed(module)
 
 
 def _site(failure: Failure) -> tuple[Stage, Any]:

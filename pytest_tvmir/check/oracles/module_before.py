@@ -24,7 +24,6 @@ from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.isolation.junk_memory import JUNK
 from pytest_tvmir.tensors.comparison import compare
 
-_MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput", "TransformLayout", "UnsafeSetDType"}
 _OTHER_JUNK = 0x3C
 _MOST_BUILDS = 6
 _AUDITS_SHARE_OF_THE_TIME = 1 / 8  # The module after, and the diagnosis, need the rest.
@@ -99,7 +98,7 @@ class ModuleBefore(Oracle):
         ).failure
 
     def excuse(self, failure: Failure, sample: Sample) -> Failure | None:
-        if names := _MEANT_TO_DIFFER.intersection(self.left_out):
+        if names := passes.MEANT_TO_DIFFER.intersection(self.left_out):
             text = f"{min(names)} may be meant to change the result"
             advice = "Pass reference= for the new one."
             return CannotJudge(Reason.OTHER_PARAMETERS, text, advice).failure

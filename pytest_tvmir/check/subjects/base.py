@@ -100,6 +100,10 @@ class Subject(ABC):
     def _blamed_for_a_race(self, failure: Failure, arguments: Sequence[Any]) -> Failure | None:
         return failure
 
+    def overrun(self, inputs: Inputs, target: Target) -> Failure | None:
+        """Look for an access outside a buffer that passes have brought in, without a run."""
+        return None
+
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
         """Look for a fault that leaves all outputs right."""
         return wrong_cache(self.program, inputs, matched, self.supervisor)

@@ -50,6 +50,8 @@ class History:
             program = before.transformed(module)
             earlier, printed = printed.text, normal_form(program.module)
             ran |= applied.recorder.names
+            if not self._watched and (self.changes or printed.text == earlier):
+                _require_its_own_input(applied)
             if printed.text != earlier:
                 self._require_no_damage(applied.label, program)
                 self.changes.append(applied)
@@ -104,6 +106,15 @@ class History:
         else:
             return
         raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))
+
+
+def _require_its_own_input(applied: Applied) -> None:
+    """Otherwise a Schedule would be compared with itself, or would undo the steps before it."""
+    if applied.result and not applied.result.is_from_its_start():
+        raise UsageError(
+            f"{applied.label} was not made of the module that it is applied to. Give check_pass "
+            "the module from before the schedule. In a list, use a Trace or a function"
+        )
 
 
 def _comment(text: str) -> str:

@@ -133,23 +133,28 @@ class PassResult(Subject):
         label = next((label for label, s in stages if s.has_entry() and s.race(arguments)), None)
         return replace(failure, culprit=Culprit(Blame.PASS, label)) if label else failure
 
-    def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
-        """On the CPU, an access outside an argument may leave every value right."""
+    def overrun(self, inputs: Inputs, target: Target) -> Failure | None:
         before, changes = self._before, self.history.changes
 
         def overrun(applied: Applied, arguments: Sequence[Any]) -> str | None:
             stage = before.transformed(applied.after)
-            return stage.overrun_argument(arguments) if stage.has_entry() else None
+            return stage.overrun_buffer(arguments) if stage.has_entry() else None
 
-        samples = inputs.arguments() if LLVM in matched and changes else {}
+        samples = inputs.arguments() if changes else {}
         for key, arguments in affordable(samples.items(), lambda pair: ()):
             if (name := overrun(changes[-1], arguments)) and not before.why_undefined(arguments):
                 label = next(applied.label for applied in changes if overrun(applied, arguments))
                 cause = f"the module after the passes goes outside the buffer {name}"
                 culprit = Culprit(Blame.PASS, label)
                 return Failure.at(
-                    Step(Stage.RUN, target=LLVM, sample=key), cause=cause, culprit=culprit
+                    Step(Stage.RUN, target=target, sample=key), cause=cause, culprit=culprit
                 )
+        return None
+
+    def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
+        """On the CPU, an access outside a buffer may leave every value right."""
+        if LLVM in matched and (fault := self.overrun(inputs, LLVM)):
+            return fault
         return super().hidden_fault(inputs, matched) if self.precision.narrowed_to is None else None
 
     def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:

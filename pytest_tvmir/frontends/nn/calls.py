@@ -24,9 +24,12 @@ class NnCalls(Nn):
         super().__init__(replace(case, reference=_reference_for(case)))
 
     def _chosen_methods(self) -> dict[str, list[Sample]]:
-        for sample in self.samples:
-            if len(sample.args) != len(self.case.calls):
-                raise UsageError("with calls=, each of more_inputs has one tuple for each call")
+        for number, sample in enumerate(self.samples[1:]):
+            if _form(sample.args) != _form(self.samples[0].args):
+                raise UsageError(
+                    f"more_inputs[{number}] must have one tuple of inputs for each of calls=, with "
+                    "the same shapes and numbers. For other sizes, write another check"
+                )
         chosen: dict[str, list[Sample]] = {}
         for name, arguments in zip(self.case.calls, self.samples[0].args, strict=True):
             chosen.setdefault(self._known_method(name), []).append(Sample(arguments))
@@ -75,14 +78,20 @@ class _Reference:
         return [values.flat_outputs(result) for result in results if result is not None]
 
 
+def _form(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return list(map(_form, value))
+    return tuple(value.shape) if values.is_array(value) else value
+
+
 def _reference_for(case: Case) -> Any:
     reference = case.reference
     if reference is None:
         return None
     if not isinstance(reference, list | tuple):
-        return _Reference(
-            [_callee(reference, *pair) for pair in zip(case.calls, case.inputs, strict=True)]
-        )
+        # A method that the model lacks is reported later, with the nearest names.
+        calls = zip(case.calls, case.inputs, strict=True)
+        return _Reference([_callee(reference, *c) for c in calls if hasattr(case.model, c[0])])
     given = [each for each in reference if each is not None]
     if len(reference) != len(case.calls) or len(set(map(callable, given))) > 1:
         raise UsageError(

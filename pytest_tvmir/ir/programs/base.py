@@ -100,8 +100,8 @@ class Program(ABC):
         """What it is sure to do that leaves its result open."""
         return None
 
-    def overrun_argument(self, arguments: Sequence[Any]) -> str | None:
-        """Name an argument that it is sure to index outside of."""
+    def overrun_buffer(self, arguments: Sequence[Any]) -> str | None:
+        """Name a buffer that it is sure to index outside of."""
         return None
 
     def race(self, arguments: Sequence[Any]) -> str | None:

@@ -56,12 +56,12 @@ class TirProgram(Program):
             return f"goes outside the buffer {releases.name_of(buffer)}"
         return None
 
-    def overrun_argument(self, arguments: Sequence[Any]) -> str | None:
-        """Lowering may leave other buffers with sizes that mean nothing."""
+    def overrun_buffer(self, arguments: Sequence[Any]) -> str | None:
+        """Only arguments and blocks' buffers count: lowering leaves others with nominal sizes."""
         function = self.module[self.entry_name()]
-        own = {
-            releases.identity(v) for v in releases.prim_func_parameters(function) if is_buffer(v)
-        }
+        allocated = (b for node in walk(function.body) for b in node["alloc_buffers"] or ())
+        given = filter(is_buffer, releases.prim_func_parameters(function))
+        own = set(map(releases.identity, [*given, *allocated]))
         found = violations(function, self.all_arguments(arguments)) if own else ()
         buffers = (buffer for buffer in found if buffer is not None)
         return next((releases.name_of(b) for b in buffers if releases.identity(b) in own), None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_tvmir.core.errors import Unavailable
 from pytest_tvmir.ir import releases
-from pytest_tvmir.ir.releases import attrs_dict, kind_of
+from pytest_tvmir.ir.releases import Node, attrs_dict, identity, kind_of
 from pytest_tvmir.ir.walking import op_name, walk
 
 _OTHER_GPUS_OPS = ("tir.simdgroup", "tir.make_filled_simdgroup", "tir.cooperative_", "tir.texture")
@@ -34,6 +34,12 @@ def require_cuda_schedules(module: Any) -> None:
             ops = (op_name(node) or "" for node in walk(function.body))
             if other_gpu(target) or any(op.startswith(_OTHER_GPUS_OPS) for op in ops):
                 raise Unavailable(f"{var.name_hint} is scheduled for another kind of GPU")
+            # TVM builds this without a word, and only a real device would then crash.
+            if (buffer := _used_on_the_host(function)) is not None:
+                raise ValueError(
+                    f"{var.name_hint} uses the buffer {releases.name_of(buffer)} outside all GPU "
+                    "threads, where the host cannot reach it. Bind a loop of that stage too"
+                )
 
 
 def keeping_schedules(module: Any) -> Any:
@@ -43,6 +49,20 @@ def keeping_schedules(module: Any) -> Any:
         if _binds_threads(function):
             module[var] = function.with_attr(releases.IS_SCHEDULED, True)
     return module
+
+
+def _used_on_the_host(function: Any) -> Any:
+    """Find a buffer on the device that a store outside all threads reads or writes."""
+
+    def is_on_the_host(node: Node) -> bool:
+        return node.kind != "AttrStmt" and node["thread_binding"] is None
+
+    nodes = list(walk(function.body, is_on_the_host))
+    allocated = (b for node in nodes for b in node["alloc_buffers"] or () if b.scope() == "global")
+    on_the_device = set(map(identity, [*releases.prim_func_parameters(function), *allocated]))
+    stores = [node.obj for node in nodes if node.kind == "BufferStore"]
+    used = (node["buffer"] for node in walk(stores) if node.kind in ("BufferLoad", "BufferStore"))
+    return next((buffer for buffer in used if identity(buffer) in on_the_device), None)
 
 
 def _binds_threads(function: Any) -> bool:

@@ -66,6 +66,10 @@ class TestCalls:
         assert "tvmir" not in check.snapshot.partition("\n")[2]
         assert "not run" not in check.snapshot
 
+    def test_more_inputs_run_from_an_empty_cache(self, check):
+        more = [tuple((-rows, length) for _, rows, length in CALLS)]
+        assert check.passes(Summing(), calls=CALLS, more_inputs=more, reference=TorchSumming())
+
     def test_a_fault_that_only_a_later_call_shows(self, check):
         class Forgetting(Summing):
             def decode(self, x, length):
@@ -100,6 +104,9 @@ class TestCalls:
             ({"calls": [("decode", x)]}, SourceError, r"the method takes \(x, length\)"),
             ({"calls": CALLS, "function": "decode"}, ValueError, "give no others beside it"),
             ({"calls": CALLS, "reference": [x, x]}, ValueError, "each of the 3 calls"),
+            ({"calls": [("decod", x, 1)], "reference": x}, ValueError, "did you mean 'decode'"),
+            ({"calls": CALLS[:1], "more_inputs": [(x[:3],)]}, ValueError, "one tuple of inputs"),
+            ({"calls": CALLS[:1], "more_inputs": [((x, 5),)]}, ValueError, "the same shapes"),
             ({"calls": CALLS, "reference": x}, ValueError, "has no method 'prefill'"),
         ],
     )

@@ -6,7 +6,7 @@ from pass_modules import run_script
 from tvm import relax, te
 from tvm.s_tir import Schedule, dlight
 
-from pytest_tvmir import CheckError, ConversionError, SourceError
+from pytest_tvmir import BuildError, CheckError, ConversionError, SourceError
 
 A100 = tvm.target.Target("nvidia/nvidia-a100")
 UNPREDICATED = "split(k, [None, 5], disable_predication=True)"
@@ -127,6 +127,78 @@ def test_another_layout_of_an_argument_needs_a_reference(check):
     with pytest.raises(SourceError, match="TransformLayout may be meant to change the result"):
         check(function, passes=schedule)
     assert check.passes(function, passes=schedule, reference=lambda a: a.T * 2)
+
+
+def two_stages(size=10):
+    a = te.placeholder((size,), name="A")
+    b = te.compute((size,), lambda i: a[i] * 2, name="B")
+    return te.create_prim_func([a, te.compute((size,), lambda i: b[i] + 1, name="C")])
+
+
+def overrun(schedule, block, factor=4):
+    schedule.split(schedule.get_loops(block)[-1], [None, factor], disable_predication=True)
+    return schedule
+
+
+class TestOverruns:
+    @pytest.mark.parametrize("factor", [4, 2**22])
+    def test_a_crash_is_not_blamed_on_the_build(self, check, factor):
+        function = two_stages()
+        record = check.failure(function, passes=overrun(Schedule(function), "C", factor))
+        assert record.first_wrong_pass == f"split(i, [None, {factor}], disable_predication=True)"
+        assert "goes outside the buffer" in record.message
+
+    def test_that_of_an_intermediate_buffer_is_found(self, check):
+        a = te.placeholder((12,), name="A")
+        b = te.compute((10,), lambda i: a[i] * 2, name="B")
+        function = te.create_prim_func([a, te.compute((10,), lambda i: b[i] + 1, name="C")])
+        record = check.failure(function, passes=overrun(Schedule(function), "B"))
+        assert "goes outside the buffer B" in record.message
+
+    def test_a_narrower_dtype_is_no_excuse(self, check):
+        schedule = Schedule(function := two_stages())
+        schedule.unsafe_set_dtype("B", 0, "int8")
+        record = check.failure(function, passes=overrun(schedule, "C"))
+        assert record.first_wrong_pass == "split(i, [None, 4], disable_predication=True)"
+
+    def test_nor_is_another_layout(self, check):
+        schedule = Schedule(function := matmul(rows=12))
+        schedule.transform_layout("C", ("read", 0), lambda i, j: (j, i))
+        arguments = {"passes": overrun(schedule, "C", 5), "reference": lambda a, b: a.T @ b}
+        assert check.failure(function, **arguments).first_wrong_pass == UNPREDICATED
+
+
+def test_a_wrong_reference_for_another_layout_is_not_tvms_fault(check):
+    schedule = Schedule(function := matmul(rows=12))
+    schedule.transform_layout("C", ("read", 0), lambda i, j: (j, i))
+    with pytest.raises(CheckError, match="Either side may be wrong"):
+        check(function, passes=schedule, reference=lambda a, b: a.T @ b + 1)
+
+
+def test_a_schedule_must_be_made_of_the_module_that_it_gets(check):
+    wrong = unpredicated(function := matmul())
+    for module, passes in [(wrong.mod, wrong), (function, [wrong, Schedule(function)])]:
+        with pytest.raises(ValueError, match="was not made of the module that it is applied to"):
+            check(module, passes=passes)
+
+
+@pytest.mark.parametrize("is_public", [True, False])
+def test_one_schedule_may_go_on_from_another(check, is_public):
+    function = matmul() if is_public else matmul().without_attr("global_symbol")
+    first = tiled(function)
+    second = Schedule(first.mod)
+    second.unroll(second.get_loops("C")[-1])
+    assert "unroll" in check(function, passes=[Schedule(function), first, second]).ir
+
+
+@pytest.mark.parametrize(("first", "second"), ["BC", "CB"])
+def test_no_stage_may_be_left_on_the_host(check, first, second):
+    schedule = Schedule(function := two_stages())
+    schedule.bind(schedule.get_loops(first)[0], "threadIdx.x")
+    with pytest.raises(BuildError, match=r"(?s)outside all GPU threads.*Either side may be wrong"):
+        check(function, passes=schedule)
+    schedule.bind(schedule.get_loops(second)[0], "threadIdx.x")
+    assert check.passes(function, passes=schedule)
 
 
 class TestDlight:
