@@ -112,8 +112,7 @@ class Judge:
             yield rounding.without_fast_tanh
         if not found.failure.is_in_values:
             return
-        terms = self._dictionary.longest_sum(oracle.frontend.arguments(sample))
-        how: dict[str, Any] = {"sample": sample, "oracle": oracle, "terms": terms}
+        how: dict[str, Any] = {"sample": sample, "oracle": oracle, "terms": self._terms(found)}
         if origin is not Origin.GIVEN:
             yield functools.partial(rounding.without_rounding, **how)
         # A framework sums more exactly than TVM does. The module before some passes does not.
@@ -121,6 +120,9 @@ class Judge:
             yield functools.partial(rounding.without_accumulation, **how)
         if any("int" in dtype for dtype in self._dictionary.subject.casts):
             yield functools.partial(rounding.without_undefined, runs=self._undefined_runs(sample))
+
+    def _terms(self, found: Counterexample) -> int:
+        return self._dictionary.longest_sum(self._oracle.frontend.arguments(found.sample))
 
     def _undefined_runs(self, sample: Sample) -> list[Outputs]:
         frontend = self._oracle.frontend
@@ -155,7 +157,7 @@ class Judge:
         dtype = self._narrow_float(mismatch, found.expected) if mismatch else None
         if dtype is None:
             return self._unless_a_narrow_sum(found)
-        left = beyond_narrowing(found, dtype, given)
+        left = beyond_narrowing(found, dtype, given, self._terms(found))
         if precision.narrowed_to is None or precision.is_meant:
             return left
         if found.failure.sample.origin is Origin.MADE and found.failure.is_in_values:
@@ -172,10 +174,10 @@ class Judge:
         oracle, narrow = self._oracle, self._dictionary.source.dtypes & {"float16", "bfloat16"}
         if not (narrow and oracle.is_compiled and found.failure.is_in_values):
             return found
-        dtype, arguments = numpy_dtype(min(narrow)), oracle.frontend.arguments(found.sample)
-        if dtype is None or self._dictionary.longest_sum(arguments) < rounding.FEWEST_TERMS:
+        dtype, terms = numpy_dtype(min(narrow)), self._terms(found)
+        if dtype is None or terms < rounding.FEWEST_TERMS:
             return found
-        left = beyond_narrowing(found, dtype, oracle.tolerance)
+        left = beyond_narrowing(found, dtype, oracle.tolerance, terms)
         if left and not left.failure.is_blamed_on(Blame.DRIFT):
             return found
         atol = passing_atol(found.actual, found.expected, found.tolerance)

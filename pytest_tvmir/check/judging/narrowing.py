@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -60,9 +61,11 @@ def _tolerance_of(expected: Array, dtype: np.dtype[Any], given: Tolerance) -> To
 
 
 def beyond_narrowing(
-    found: Counterexample, dtype: np.dtype[Any], given: Tolerance
+    found: Counterexample, dtype: np.dtype[Any], given: Tolerance, terms: int
 ) -> Counterexample | None:
-    """Give what is left of a mismatch under the tolerance of `dtype`."""
+    """Give what is left of a mismatch under the tolerance of `dtype`, for sums of `terms`."""
+    # Each addition rounds its partial sum, so the error grows with the root of their number.
+    drift = max(_DRIFT * given.for_dtype(dtype)[0], epsilon_of(dtype) * math.sqrt(terms))
     failure = found.failure
     if not (failure.is_in_values and failure.mismatch):
         return found
@@ -71,7 +74,7 @@ def beyond_narrowing(
         tolerance = _tolerance_of(wanted, dtype, given)
         if mismatch := compare([got], [wanted], tolerance):
             failure = replace(failure, mismatch=replace(mismatch, wrong=((index, aspect),)))
-            if is_inexact(got.dtype) and _is_drift(got, wanted, given.for_dtype(dtype)[0]):
+            if is_inexact(got.dtype) and _is_drift(got, wanted, drift):
                 culprit = Culprit(
                     Blame.DRIFT, dtype.name, passing_atol=passing_atol([got], [wanted], tolerance)
                 )
@@ -80,10 +83,10 @@ def beyond_narrowing(
     return None
 
 
-def _is_drift(actual: Array, expected: Array, rtol: float) -> bool:
+def _is_drift(actual: Array, expected: Array, share: float) -> bool:
     """Rounding in a long sum can exceed the tolerance here and there, and stay small overall."""
     with np.errstate(all="ignore"):
         got, wanted = actual.astype("float64"), expected.astype("float64")
         return bool(
-            np.linalg.norm((got - wanted).ravel()) <= _DRIFT * rtol * np.linalg.norm(wanted.ravel())
+            np.linalg.norm((got - wanted).ravel()) <= share * np.linalg.norm(wanted.ravel())
         )

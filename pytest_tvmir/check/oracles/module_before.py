@@ -28,6 +28,7 @@ _OTHER_JUNK = 0x3C
 _MOST_BUILDS = 6
 _AUDITS_SHARE_OF_THE_TIME = 1 / 8  # The module after, and the diagnosis, need the rest.
 _CANNOT_RUN = "the module before the passes cannot run, which is the input's fault"
+_OUT_OF_TIME = "the module before the passes ran past the time limit (--tvm-timeout)"
 _MEND_IT = 'Mend the module or its inputs, or pass unverified="reason".'
 
 
@@ -53,10 +54,7 @@ class ModuleBefore(Oracle):
         with self._supervisor.hurrying(_AUDITS_SHARE_OF_THE_TIME if is_audit else 1):
             execution = self._execute(samples)
             if execution.failure and self._supervisor.is_overdue:
-                raise CannotJudge(
-                    Reason.TOO_LARGE,
-                    "the module before the passes ran past the time limit (--tvm-timeout)",
-                )
+                raise CannotJudge(Reason.TOO_LARGE, _OUT_OF_TIME)
         if execution.not_run:
             raise Unavailable(f"the module before the passes has no reference. {execution.not_run}")
         if execution.failure:
@@ -90,6 +88,8 @@ class ModuleBefore(Oracle):
         again = self._execute({FIRST: sample}, junk=_OTHER_JUNK).outputs
         if again and not compare(again[FIRST], expected, self.tolerance):
             return None
+        if not again and self._supervisor.is_overdue:
+            return CannotJudge(Reason.TOO_LARGE, _OUT_OF_TIME).failure
         return CannotJudge(
             Reason.UNDEFINED,
             "the module before the passes differs from itself, which is the input's fault",

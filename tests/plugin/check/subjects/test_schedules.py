@@ -1,5 +1,6 @@
 """`check_pass` on what a schedule's author has in hand."""
 
+import numpy as np
 import pytest
 import tvm
 from pass_modules import run_script
@@ -166,6 +167,18 @@ class TestOverruns:
         schedule.transform_layout("C", ("read", 0), lambda i, j: (j, i))
         arguments = {"passes": overrun(schedule, "C", 5), "reference": lambda a, b: a.T @ b}
         assert check.failure(function, **arguments).first_wrong_pass == UNPREDICATED
+
+
+def test_reordering_a_long_sum_of_halves_is_drift(check):
+    a, k = te.placeholder((2, 4096), "float16", name="A"), te.reduce_axis((0, 4096), name="k")
+    total = te.compute((2,), lambda i: te.sum(a[i, k], axis=k), name="B")
+    function = te.create_prim_func([a, te.compute((2,), lambda i: total[i].astype("float32"))])
+    schedule = Schedule(function)
+    schedule.rfactor(schedule.split(schedule.get_loops("B")[1], [None, 16])[1], 0)
+    rows = np.random.default_rng(0).uniform(0, 0.9, (2, 4096)).astype("float16")
+    record = check.failure(function, rows, passes=schedule)
+    assert "rounding in float16 that adds up" in record.message
+    assert record.first_wrong_pass is None
 
 
 def test_a_wrong_reference_for_another_layout_is_not_tvms_fault(check):

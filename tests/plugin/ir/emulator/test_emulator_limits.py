@@ -7,6 +7,7 @@ import pytest
 import tvm
 from emulating import call_prim_func, emulated, needs_emulator, prim_func, run_kernel
 
+from pytest_tvmir.ir import arrays
 from pytest_tvmir.ir.targets import emulator
 from pytest_tvmir.ir.targets.emulator import CannotEmulate
 from pytest_tvmir.isolation.child import run_in_child
@@ -53,6 +54,14 @@ def test_a_launch_that_is_far_too_large_is_given_up_early():
 def test_an_endless_loop_ends_at_the_deadline():
     with pytest.raises(CannotEmulate, match=r"one thread .* its loop never ends.*while \(1\)"):
         run_kernel("while (1) {\n}", seconds=4)
+
+
+def test_there_is_pinned_memory_which_a_paged_cache_needs():
+    def work():
+        pinned = arrays.to_runtime(np.arange(4.0), tvm.device(3))  # DLPack's kDLCUDAHost.
+        return pinned.copyto(tvm.cuda()).numpy()
+
+    assert emulated(work).tolist() == [0, 1, 2, 3]
 
 
 def test_other_errors_pass_through():

@@ -98,16 +98,16 @@ void watch_tensors_of_the_vm() {
   ffi::Function::SetGlobal(name, ffi::Function::FromPacked(watched), true);
 }
 
-void become_the_cuda_device() {
+void become_device(DLDeviceType type, const char* getter) {
   // Once asked for a device, TVM keeps that object for good. So if it has one, ours takes its
   // place in memory, where it always fits.
   static_assert(sizeof(EmulatedDevice) == sizeof(DeviceAPI));
-  DeviceAPI* existing = DeviceAPI::Get({kDLCUDA, 0}, /*allow_missing=*/true);
+  DeviceAPI* existing = DeviceAPI::Get({type, 0}, /*allow_missing=*/true);
   DeviceAPI* device = existing ? new (existing) EmulatedDevice() : new EmulatedDevice();
   const auto get = [device](ffi::PackedArgs, ffi::Any* result) {
     *result = static_cast<void*>(device);
   };
-  ffi::Function::SetGlobal("device_api.cuda", ffi::Function::FromPacked(get), true);
+  ffi::Function::SetGlobal(getter, ffi::Function::FromPacked(get), true);
 }
 
 }  // namespace
@@ -125,7 +125,8 @@ Span device_memory_at(void* address) {
 }
 
 extern "C" __attribute__((visibility("default"))) void emulator_install_device() {
-  become_the_cuda_device();
+  become_device(kDLCUDA, "device_api.cuda");
+  become_device(kDLCUDAHost, "device_api.cuda_host");  // A paged cache asks for pinned memory.
   watch_tensors_of_the_vm();
 }
 
