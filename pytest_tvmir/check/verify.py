@@ -20,7 +20,7 @@ from pytest_tvmir.check.inputs.probes import Prober, can_probe
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.oracle import Oracle
-from pytest_tvmir.check.judging.ties import beyond_ties, orders_elements
+from pytest_tvmir.check.judging.ties import beyond_loop_order, beyond_ties, orders_elements
 from pytest_tvmir.check.running.execution import Execution, Run
 from pytest_tvmir.check.running.limits import limit_that_explains
 from pytest_tvmir.check.subjects.base import Subject
@@ -216,9 +216,12 @@ class _Verification:
 
     def _beyond_ties(self, found: Counterexample) -> Counterexample | None:
         subject = self._subject
-        if not (self._may_have_ties and found.failure.is_in_values):
+        if not found.failure.is_in_values:
             return found
         arguments = subject.frontend.arguments(found.sample)
+        before = subject.frontend.program if self._oracle.is_compiled else None
+        if not self._may_have_ties:
+            return beyond_loop_order(found, before, arguments) if before else found
         return beyond_ties(
             found, subject.program, arguments, subject.source_graph, subject.supervisor
         )

@@ -39,6 +39,7 @@ class Reason(Enum):
     UNDEFINED = "the result of the module before is undefined"
     NEEDS_THE_PASSES = "the build cannot do without the pass"
     OUT_OF_ORDER = "the build cannot start from what the pass has lowered"
+    UNFINISHED = "the schedule does not build, and may be unfinished or for another device"
     OTHER_PARAMETERS = "the new inputs cannot be derived from the old"
 
     # These apply to a function other than the one that the test's inputs are for.

@@ -22,6 +22,16 @@ def orderings(function: Any) -> list[tuple[Any, int | None]]:
     return [(call.args[0], _axis(call.attrs.axis)) for call in _calls(function)]
 
 
+def picks_by_loop_order(function: Any) -> bool:
+    """Say whether a PrimFunc has a reduction like argmax that never asks if two values are equal.
+
+    TVM may reorder any reduction, so which of several equal values it picks is then open.
+    """
+    blocks = (node for node in walk(function) if node["init"] is not None and node["writes"])
+    bodies = ({n.kind for n in walk(block["body"])} for block in blocks if len(block["writes"]) > 1)
+    return any("Select" in kinds and "EQ" not in kinds for kinds in bodies)
+
+
 class Reliance(NamedTuple):
     """How an output depends on the order of ties."""
 

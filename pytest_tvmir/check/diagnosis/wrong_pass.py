@@ -39,6 +39,12 @@ def blamed(harness: Harness, found: Counterexample) -> Failure:
             'Apply the passes that come before, too, or pass unverified="reason".',
             because=failure,
         ).failure
+    # A test of one primitive has no need to leave a schedule that builds.
+    is_a_schedule = any(applied.result for applied in history.changes)
+    if is_a_schedule and failure.stage in (Stage.BUILD, Stage.LOAD):
+        if subject.case.is_automatic:
+            return CannotJudge(Reason.UNFINISHED, because=failure).failure
+        failure = replace(failure, caveat="The schedule may be unfinished, or for another device.")
     # What a run shows of an overrun is a matter of chance, so no further run can place it.
     ran_on = failure.target if failure.stage in (Stage.RUN, Stage.COMPARE) else None
     if ran_on and (overrun := subject.overrun(harness.inputs, ran_on)):

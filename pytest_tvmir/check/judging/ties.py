@@ -21,10 +21,11 @@ from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.graph import Diagnosable
-from pytest_tvmir.ir.orderings import may_order_ties, orderings, reliances
+from pytest_tvmir.ir.orderings import may_order_ties, orderings, picks_by_loop_order, reliances
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
+from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.ties import has_ties, picks_the_same
 
 
@@ -49,6 +50,21 @@ def beyond_ties(
         return found.but(kind=SourceError, reason=Reason.TIES)
     mismatch = compare(found.actual, expected, found.tolerance)
     return replace(found.but(mismatch=mismatch), expected=expected) if mismatch else None
+
+
+def beyond_loop_order(
+    found: Counterexample, before: Program, arguments: Sequence[Any]
+) -> Counterexample:
+    """After a schedule, a reduction may give the index of another of several equal inputs."""
+    wrong = found.failure.mismatch.wrong if found.failure.mismatch else ()
+    if any(is_inexact(np.asarray(found.expected[index]).dtype) for index, _ in wrong):
+        return found
+    arrays = [a for a in arguments if isinstance(a, np.ndarray)]
+    compared = [a for a in arrays if is_inexact(a.dtype)] or arrays
+    is_open = picks_by_loop_order(before.module[before.entry_name()]) and any(
+        has_ties(array, axis) for array in compared for axis in range(array.ndim)
+    )
+    return found.but(kind=SourceError, reason=Reason.TIES) if is_open else found
 
 
 def _by_the_graph(

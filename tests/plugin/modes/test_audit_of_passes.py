@@ -33,6 +33,10 @@ def test_schedule():
 def test_wrong_schedule():
     schedule = tvm.s_tir.Schedule(doubled)
     schedule.state.replace(schedule.get_sref(schedule.get_loops("compute")[0]), halved(schedule))
+def test_unfinished_schedule():
+    b = te.compute(a.shape, lambda i: a[i] * 2, name="b")
+    schedule = tvm.s_tir.Schedule(te.create_prim_func([a, te.compute(a.shape, lambda i: -b[i])]))
+    schedule.bind(schedule.get_loops("b")[0], "threadIdx.x")
 def halved(schedule):
     loop = schedule.get(schedule.get_loops("compute")[0])
     return tvm.tirx.For(loop.loop_var, 0, 4, loop.kind, loop.body)
@@ -46,11 +50,12 @@ def test_each_call_is_verified_failed_or_counted_by_reason(project):
         "1 not judged: the build cannot do without the pass",
         "1 not judged: the test expects an error",
         "1 not judged: the module before is ill formed",
-        "audit of TIR passes: 2 calls, 1 verified, 1 wrong",
+        "audit of TIR passes: 3 calls, 1 verified, 1 wrong, 1 not judged",
+        "1 not judged: the schedule does not build",
         "first wrong pass: Planted",
         "first wrong pass: the schedule",
         "CrashError: TVM died of SIGABRT while applying Planted",
-        passed=7,
+        passed=8,
         failed=3,
         changed=["r.json"],
     )

@@ -181,6 +181,22 @@ def test_reordering_a_long_sum_of_halves_is_drift(check):
     assert record.first_wrong_pass is None
 
 
+def test_a_reordered_argmax_may_pick_another_of_equal_values(check):
+    def combine(best, new):
+        return tuple(tvm.tirx.Select(best[1] >= new[1], best[n], new[n]) for n in (0, 1))
+
+    argmax = te.comm_reducer(combine, lambda i, v: (tvm.tirx.const(-1, i), te.min_value(v)))
+    index, value = te.placeholder((8,), "int32"), te.placeholder((8,))
+    k = te.reduce_axis((0, 8), name="k")
+    results = te.compute((), lambda: argmax((index[k], value[k]), axis=k), name="B")
+    schedule = Schedule(function := te.create_prim_func([index, value, *results]))
+    schedule.rfactor(schedule.split(schedule.get_loops("B")[0], [None, 4])[1], 0)
+    places, values = np.arange(8, dtype="int32"), np.arange(8, dtype="float32")
+    assert check.passes(function, places, values, passes=schedule)
+    with pytest.raises(SourceError, match="only in the order of ties"):
+        check(function, places, np.minimum(values, 3), passes=schedule)
+
+
 def test_a_wrong_reference_for_another_layout_is_not_tvms_fault(check):
     schedule = Schedule(function := matmul(rows=12))
     schedule.transform_layout("C", ("read", 0), lambda i, j: (j, i))
@@ -208,7 +224,7 @@ def test_one_schedule_may_go_on_from_another(check, is_public):
 def test_no_stage_may_be_left_on_the_host(check, first, second):
     schedule = Schedule(function := two_stages())
     schedule.bind(schedule.get_loops(first)[0], "threadIdx.x")
-    with pytest.raises(BuildError, match=r"(?s)outside all GPU threads.*Either side may be wrong"):
+    with pytest.raises(BuildError, match=r"(?s)outside all GPU threads.*unfinished.*Either side"):
         check(function, passes=schedule)
     schedule.bind(schedule.get_loops(second)[0], "threadIdx.x")
     assert check.passes(function, passes=schedule)
