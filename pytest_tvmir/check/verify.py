@@ -216,12 +216,12 @@ class _Verification:
 
     def _beyond_ties(self, found: Counterexample) -> Counterexample | None:
         subject = self._subject
-        if not found.failure.is_in_values:
+        before = subject.frontend.program if self._oracle.is_compiled else None
+        if not (found.failure.is_in_values and (self._may_have_ties or before)):
             return found
         arguments = subject.frontend.arguments(found.sample)
-        before = subject.frontend.program if self._oracle.is_compiled else None
-        if not self._may_have_ties:
-            return beyond_loop_order(found, before, arguments) if before else found
+        if before and not self._may_have_ties:
+            return beyond_loop_order(found, before, arguments)
         return beyond_ties(
             found, subject.program, arguments, subject.source_graph, subject.supervisor
         )

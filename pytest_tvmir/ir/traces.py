@@ -46,10 +46,13 @@ class Scheduling:
 
     def is_from_its_start(self) -> bool:
         """Say whether the trace leads from `start` to the schedule's module."""
-        trace, replay = self.schedule.trace, Schedule(self.start)
+        return self._replay(Schedule(self.start))
+
+    def _replay(self, replay: Any, before_each: Callable[..., Any] | None = None) -> bool:
+        """Apply the trace to `replay`, and say whether that gives the schedule's module."""
         with Attempt() as attempt:
-            if trace is not None:
-                trace.apply_to_schedule(replay, False)
+            if (trace := self.schedule.trace) is not None:
+                trace.apply_to_schedule(replay, False, before_each)
         return not attempt.error and _are_alike(replay.mod, self.schedule.mod)
 
     def primitives(self) -> list[Primitive]:
@@ -63,11 +66,12 @@ class Scheduling:
             modules.append(replay.mod.clone())
             return decision
 
+        if not self._replay(replay, before):
+            return []
         with Attempt() as attempt:
-            trace.apply_to_schedule(replay, False, before)
             pairs = zip(_calls(trace), names, strict=True)
             texts = [_as_written(call, variables, known) for (call, variables), known in pairs]
-        if attempt.error or not _are_alike(replay.mod, self.schedule.mod):
+        if attempt.error:
             return []
         steps = zip(texts, itertools.pairwise([*modules, replay.mod]), strict=True)
         return [Primitive(text, b) for text, (a, b) in steps if not releases.structural_equal(a, b)]

@@ -136,14 +136,14 @@ class PassResult(Subject):
     def overrun(self, inputs: Inputs, target: Target) -> Failure | None:
         before, changes = self._before, self.history.changes
 
-        def overrun(applied: Applied, arguments: Sequence[Any]) -> str | None:
+        def buffer_of(applied: Applied, arguments: Sequence[Any]) -> str | None:
             stage = before.transformed(applied.after)
             return stage.overrun_buffer(arguments) if stage.has_entry() else None
 
         samples = inputs.arguments() if changes else {}
         for key, arguments in affordable(samples.items(), lambda pair: ()):
-            if (name := overrun(changes[-1], arguments)) and not before.why_undefined(arguments):
-                label = next(applied.label for applied in changes if overrun(applied, arguments))
+            if (name := buffer_of(changes[-1], arguments)) and not before.why_undefined(arguments):
+                label = next(applied.label for applied in changes if buffer_of(applied, arguments))
                 cause = f"the module after the passes goes outside the buffer {name}"
                 culprit = Culprit(Blame.PASS, label)
                 return Failure.at(

@@ -25,7 +25,7 @@ class NnCalls(Nn):
 
     def _chosen_methods(self) -> dict[str, list[Sample]]:
         for number, sample in enumerate(self.samples[1:]):
-            if _form(sample.args) != _form(self.samples[0].args):
+            if _shapes_and_numbers(sample.args) != _shapes_and_numbers(self.samples[0].args):
                 raise UsageError(
                     f"more_inputs[{number}] must have one tuple of inputs for each of calls=, with "
                     "the same shapes and numbers. For other sizes, write another check"
@@ -78,9 +78,9 @@ class _Reference:
         return [values.flat_outputs(result) for result in results if result is not None]
 
 
-def _form(value: Any) -> Any:
+def _shapes_and_numbers(value: Any) -> Any:
     if isinstance(value, tuple | list):
-        return list(map(_form, value))
+        return list(map(_shapes_and_numbers, value))
     return tuple(value.shape) if values.is_array(value) else value
 
 
