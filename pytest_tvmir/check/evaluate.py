@@ -19,7 +19,7 @@ from pytest_tvmir.check.subjects.passes import PassResult
 from pytest_tvmir.check.verify import status_of
 from pytest_tvmir.core.case import Case, Lowering, Settings
 from pytest_tvmir.core.errors import CheckError, SourceError, Unavailable
-from pytest_tvmir.core.failure import Failed, failure_of
+from pytest_tvmir.core.failure import CannotJudge, Failed, failure_of
 from pytest_tvmir.core.foreign_errors import failing_as, owning_up
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.reasons import Reason
@@ -43,12 +43,23 @@ def evaluate(case: Case, settings: Settings) -> Outcome:
     with _checking(case, settings), owning_up():
         supervisor = Supervisor(settings)
         try:
-            outcome = _evaluate(case, supervisor)
+            outcome = _if_in_time(_evaluate(case, supervisor), case, supervisor)
         except (Failed, CheckError) as error:
             outcome = Outcome(status_of(case, [failure_of(error)]))
         except Unavailable as lack:
             outcome = Outcome(Inconclusive(Reason.UNAVAILABLE, detail=str(lack)))
         return replace(outcome, unverified=case.unverified, notes=supervisor.notes)
+
+
+def _if_in_time(outcome: Outcome, case: Case, supervisor: Supervisor) -> Outcome:
+    """Some steps are allowed to fail. One that the time limit has cut short must not go unseen."""
+    if not supervisor.is_overdue:
+        return outcome
+    if not outcome.status.failures:
+        late = CannotJudge(Reason.TOO_LARGE, "the check ran past the time limit (--tvm-timeout)")
+        return replace(outcome, status=status_of(case, [late.failure]))
+    supervisor.note("the time limit (--tvm-timeout) has cut short the diagnosis of some failures")
+    return outcome
 
 
 def is_under_way() -> bool:

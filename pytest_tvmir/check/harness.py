@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+from pytest_tvmir.check.inputs.further import WORK
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.judge import Judge
@@ -22,6 +24,8 @@ from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.passes import LeftOut
 from pytest_tvmir.ir.programs.base import Program
+
+_EMULATED_WORK, _FEWEST_EMULATED = WORK // 16, 3
 
 
 class Harness:
@@ -63,9 +67,21 @@ class Harness:
         before: SampleId | None = None,
     ) -> Execution:
         """Run all the samples, or only those that come before one of them."""
-        pairs = itertools.takewhile(lambda pair: pair[0] != before, self.inputs.arguments().items())
-        program = self.oracle.observed(program)
-        return execute(program, target, dict(pairs), self.supervisor, afterwards, on_budget=True)
+        pairs = itertools.takewhile(lambda pair: pair[0] != before, self._affordable(target))
+        return execute(
+            self.oracle.observed(program), target, dict(pairs), self.supervisor, afterwards
+        )
+
+    def _affordable(self, target: Target) -> Iterator[tuple[SampleId, list[Any]]]:
+        """The emulator is slow, so it gets only some of the further inputs."""
+        spent, count = 0, 0
+        for key, arguments in self.inputs.arguments().items():
+            if target.is_emulated and key.is_further:
+                work = self.dictionary.work(arguments)
+                if count >= _FEWEST_EMULATED and spent + work > _EMULATED_WORK:
+                    continue
+                spent, count = spent + work, count + 1
+            yield key, arguments
 
     def counterexamples(
         self, execution: Execution, expected: Mapping[SampleId, Outputs] | None = None

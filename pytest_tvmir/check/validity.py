@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pytest_tvmir.check.running.batches import map_in_a_child
+from pytest_tvmir.check.running.batches import guarded_map
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.variants import Variant, Variants
 
@@ -23,4 +23,4 @@ def valid_among(candidates: Iterable[Variant], variants: Variants[Any]) -> Itera
 
     remaining = iter(candidates)
     while batch := list(itertools.islice(remaining, _BATCH)):
-        yield from itertools.compress(batch, map_in_a_child(is_valid, batch, variants.seconds))
+        yield from itertools.compress(batch, guarded_map(is_valid, batch, variants.seconds))

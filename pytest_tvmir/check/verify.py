@@ -15,8 +15,9 @@ import numpy as np
 from pytest_tvmir.check.diagnosis.search import Diagnosis
 from pytest_tvmir.check.diagnosis.wrong_primitive import with_wrong_primitive
 from pytest_tvmir.check.harness import Harness
-from pytest_tvmir.check.inputs.generated import add_generated_samples
-from pytest_tvmir.check.inputs.probes import Prober, can_probe
+from pytest_tvmir.check.inputs.candidates import Candidates
+from pytest_tvmir.check.inputs.further import add_further_samples
+from pytest_tvmir.check.inputs.probes import Prober
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.oracle import Oracle
@@ -35,9 +36,6 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.passes import context_without
 from pytest_tvmir.tensors.comparison import as_array
 from pytest_tvmir.tensors.dtypes import is_inexact
-
-_QUICK_SECONDS = 1.0  # An audit runs a slower module on its first inputs only.
-_MOST_UNSURE_SAMPLES = 5  # Finding that a mismatch proves nothing takes a build each time.
 
 _Results = list[tuple[Execution, Counterexample | None]]
 
@@ -73,7 +71,7 @@ def _why_inconclusive(case: Case, failures: Sequence[Failure]) -> Reason | None:
         return first.reason or Reason.NO_REFERENCE
     if first.is_blamed_on(Blame.CAPTURE) and case.reference is None:
         return Reason.NO_REFERENCE
-    if first.is_from_probe or not all(failure.is_in_values for failure in failures):
+    if first.sample.is_further or not all(failure.is_in_values for failure in failures):
         return None
     if first.is_blamed_on(Blame.DRIFT):
         return Reason.DRIFT
@@ -122,7 +120,9 @@ class _Verification:
             return self._wrong_whatever_the_values(fault, runs)
         if not runs.matched:
             return Inconclusive(Reason.NO_DEVICE, not_run=runs.not_run)
-        if weakness := self._harness.judge.weakness(inputs.expected):
+        # A test that has chosen its own inputs should learn that they show little.
+        told = {k: e for k, e in inputs.expected.items() if inputs.are_made or not k.is_further}
+        if weakness := self._harness.judge.weakness(told):
             return Inconclusive(Reason.WEAK, detail=weakness, **runs.as_keywords())
         return Right(**runs.as_keywords())
 
@@ -131,13 +131,19 @@ class _Verification:
         return status_of(self._subject.case, [failure], replace(runs, matched=()))
 
     def _add_samples(self) -> None:
-        subject, oracle = self._subject, self._oracle
         _ = self._inputs.expected
-        is_too_slow = subject.case.is_automatic and oracle.elapsed_seconds > _QUICK_SECONDS
-        # After passes that narrow the floats on purpose, more inputs would only show the cost.
-        is_narrow = subject.precision.narrowed_to is not None
-        if not (is_too_slow or (is_narrow and subject.precision.is_meant)):
-            add_generated_samples(self._inputs, subject.printed, self._harness.dictionary)
+        if self._has_further_inputs:
+            candidates, dictionary = self._candidates(), self._harness.dictionary
+            if not add_further_samples(self._inputs, candidates, dictionary):
+                self._harness.supervisor.note("some large programs ran only a few further inputs")
+
+    @property
+    def _has_further_inputs(self) -> bool:
+        is_wanted = self._subject.case.further_inputs is not False
+        return is_wanted and self._oracle.takes_any_inputs and self._subject.program.has_entry()
+
+    def _candidates(self) -> Candidates:
+        return Candidates(self._inputs, self._harness.dictionary, self._subject.precision)
 
     def _run_targets(self) -> _Results:
         return list(map(self._run, self._harness.targets()))
@@ -162,23 +168,18 @@ class _Verification:
         return execution, self._described(found) if found else None
 
     def _prober(self, target: Target) -> Prober | None:
-        harness, subject = self._harness, self._subject
-        is_asked = harness.supervisor.settings.probe is not None
-        if not (is_asked and can_probe(self._inputs)) or subject.precision.narrowed_to is not None:
+        harness, supervisor = self._harness, self._harness.supervisor
+        # A compiled oracle would be built again for each probe.
+        if not (supervisor.settings.probe and self._has_further_inputs) or self._oracle.is_compiled:
             return None
         return Prober(
-            self._inputs,
-            harness.judge,
-            subject.program,
-            subject.printed,
-            target,
-            harness.supervisor,
+            self._inputs, self._candidates(), harness.dictionary, harness.judge, target, supervisor
         )
 
     def _before_an_error(self, execution: Execution) -> Counterexample | None:
         """An error on a generated sample must not hide a mismatch on an earlier one."""
         harness, error = self._harness, execution.failure
-        if not error or error.sample.origin is not Origin.MADE or harness.supervisor.is_overdue:
+        if not error or error.sample.origin is Origin.GIVEN or harness.supervisor.is_overdue:
             return None
         if self._subject.case.is_expected(error):
             return None
@@ -197,21 +198,20 @@ class _Verification:
     def _first_that_counts(self, candidates: Iterable[Counterexample]) -> Counterexample | None:
         """A sample that the test did not give counts only if TVM is surely wrong."""
         remaining = filter(None, map(self._beyond_ties, candidates))
-        unsure = 0
         for found in remaining:
             origin = found.failure.sample.origin
             if origin is Origin.GIVEN and found.failure.kind is NumericsError:
                 found = _with_all_wrong_outputs(found, remaining)
             if origin is not Origin.PROBE:
-                expected = self._inputs.expected[found.failure.sample]
+                key = FIRST if origin is Origin.AGAIN else found.failure.sample
+                expected = self._inputs.expected[key]
                 fault = self._oracle.own_fault(found.sample, expected)
                 found = replace(found, failure=fault or found.failure)
             found = self._diagnosis.with_wrong_op(found)
-            is_unsure = found.failure.kind is SourceError or found.failure.is_blamed_on(Blame.DRIFT)
-            if origin is Origin.GIVEN or not is_unsure:
+            is_excused = any(map(found.failure.is_blamed_on, (Blame.DRIFT, Blame.CAPTURE)))
+            is_unsure = found.failure.kind is SourceError or is_excused
+            if not (is_unsure and found.failure.sample.is_further):
                 return found
-            if (unsure := unsure + 1) >= _MOST_UNSURE_SAMPLES:
-                break
         return None
 
     def _beyond_ties(self, found: Counterexample) -> Counterexample | None:
@@ -231,7 +231,7 @@ class _Verification:
         found = found.but(caveat=self._subject.frontend.caveat_on(failure) or failure.caveat)
         if failure.mismatch and failure.mismatch.wrong and not failure.is_from_probe:
             found = found.but(output_name=self._output_name(failure.mismatch.wrong[0][0]))
-        if failure.sample.origin is not Origin.GIVEN:
+        if failure.sample.is_further:
             found = found.but(inputs=values.as_arguments(found.sample))
         return found
 

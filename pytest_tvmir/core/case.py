@@ -29,6 +29,7 @@ class Case:
     options: Mapping[str, Any] = field(default_factory=dict)
     dynamic_shapes: Any = None
     more_inputs: tuple[tuple[Any, ...], ...] = ()
+    further_inputs: bool | Callable[..., Any] = True
     reference: Any = None
     rtol: float | None = None
     atol: float | None = None

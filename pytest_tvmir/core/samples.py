@@ -13,8 +13,10 @@ class Origin(Enum):
 
     GIVEN = auto()
     """The test's inputs, or the made ones that stand for them, and then its `more_inputs`."""
+    AGAIN = auto()
+    """The first inputs in a second call, which shows what the first call has left behind."""
     MADE = auto()
-    """Further inputs, made from the signature or to vary an output that is constant."""
+    """The further inputs that every check runs."""
     PROBE = auto()
 
 
@@ -22,8 +24,13 @@ class SampleId(NamedTuple):
     origin: Origin = Origin.GIVEN
     number: int = 0
 
+    @property
+    def is_further(self) -> bool:
+        """Whether the plugin chose the values. They count only where TVM is surely wrong."""
+        return self.origin in (Origin.MADE, Origin.PROBE)
 
-FIRST, PROBE = SampleId(), SampleId(Origin.PROBE)
+
+FIRST, AGAIN, PROBE = SampleId(), SampleId(Origin.AGAIN), SampleId(Origin.PROBE)
 
 
 @dataclass(frozen=True)

@@ -48,28 +48,6 @@ class Parameter:
     """What a made input has to be, since a pass has bound it."""
 
 
-@dataclass(frozen=True)
-class InputUses:
-    """Which parameters, by position, a program cannot take just any value for."""
-
-    narrow_integers: frozenset[int] = frozenset()
-    """Their integers become indices, sizes, shifts or exponents."""
-    narrow_floats: frozenset[int] = frozenset()
-    """Their floats are cast to integers."""
-    divisors: frozenset[int] = frozenset()
-    """They are divided by as they are, so any value but zero will do."""
-    parts_of_divisors: frozenset[int] = frozenset()
-    index_limits: Mapping[int, int] = field(default_factory=dict)
-    """They index an axis of this length as they are."""
-    has_unchecked_sizes: bool = False
-    """Whether a kernel may take for granted that one size is below another."""
-
-    def restricts(self, position: int, is_float: bool) -> bool:
-        if is_float:
-            return position in self.narrow_floats
-        return position in {*self.narrow_integers, *self.parts_of_divisors, *self.index_limits}
-
-
 def leaves(parameters: Iterable[Parameter]) -> list[Parameter]:
     return [leaf for p in parameters for leaf in (leaves(p.fields) if p.kind == "tuple" else [p])]
 

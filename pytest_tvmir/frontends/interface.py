@@ -38,8 +38,14 @@ class Frontend(ABC):
     """Whether the importer makes constants from `weights` without copying them."""
     parameters_follow_options: ClassVar[bool] = False
     """Whether `parameters` allows for options that set shapes, so the audit can go by it."""
-    knows_undefined_casts: ClassVar[bool] = False
-    """Whether it has `run_with_undefined_casts`, so that floats of any size may be tried."""
+    has_effects: ClassVar[bool] = False
+    """Whether what `run` writes to its inputs is part of the model's result."""
+    has_open_results: ClassVar[bool] = False
+    """Whether it has `run_with_choice`."""
+    runs_the_reference: ClassVar[bool] = False
+    """Whether `run` calls what the test gave as `reference=`."""
+    may_crash: ClassVar[bool] = False
+    """Whether `run` can end the process, so that it needs one of its own."""
     writes_scripts: ClassVar[bool] = False
     """Whether it has `script_start`."""
 
@@ -80,6 +86,11 @@ class Frontend(ABC):
     def caveat(self) -> str | None:
         """Why `run` may be the one that is wrong."""
         return None
+
+    @property
+    def checks_its_inputs(self) -> bool:
+        """Whether `run` rejects a bad index or divisor, and `run_with_choice` settles the rest."""
+        return False
 
     def caveat_on(self, failure: Failure) -> str | None:
         """Why TVM may not be the cause."""
@@ -151,10 +162,17 @@ class Frontend(ABC):
         """Do as `run` does, on `other_framework`. It may raise."""
         raise NotImplementedError
 
-    def run_with_undefined_casts(self, result: int, sample: Sample) -> Any:
-        """Do as `run` does, with `result` for each float that is cast to too small an integer.
+    def run_with_choice(self, choice: int, sample: Sample) -> Any:
+        """Do as `run` does, and settle what the format leaves open in a way that `choice` picks.
 
-        It gives None if there is no such cast, and it may raise.
+        It gives None if the model has no such op, and it may raise.
+        """
+        return None
+
+    def run_twice(self, sample: Sample) -> tuple[Any, list[str]] | None:
+        """Give the outputs of a second call, and name the model's tensors that the calls changed.
+
+        It gives None if a model of this kind has no state.
         """
         return None
 
@@ -171,7 +189,7 @@ class Frontend(ABC):
         return ()
 
     def constants(self) -> Iterable[float]:
-        """The model's numbers, near which probes look. NaN if it tests an input for that."""
+        """The model's numbers, near which further inputs lie. NaN if it tests an input for that."""
         return ()
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:

@@ -34,7 +34,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def call_as_it_is(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A torch module gets tensors, and any other callable the inputs as they are."""
     if module_of(function) is not None:
-        args, kwargs = pytree.tree_map_only(np.ndarray, values.to_torch, (args, kwargs))
+        args, kwargs = pytree.tree_map_only(np.ndarray, values.as_torch, (args, kwargs))
     return function(*args, **kwargs)
 
 

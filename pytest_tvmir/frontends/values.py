@@ -15,6 +15,7 @@ from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_packed, numpy_dtype
+from pytest_tvmir.tensors.effects import has_the_same_bits
 from pytest_tvmir.tensors.literals import Verbatim, literal
 
 SCALARS = (bool, int, float, complex, str, type(None))
@@ -89,18 +90,22 @@ def to_torch(value: Any) -> torch.Tensor:
     """A dense copy that shares nothing, so that aliased inputs become separate ones."""
     if isinstance(value, torch.Tensor) and value.layout is torch.strided:
         return value.detach().cpu().clone(memory_format=torch.contiguous_format)
-    array = to_numpy(value)
+    return _sharing(to_numpy(value))
+
+
+def as_torch(value: Any) -> torch.Tensor:
+    """Give a tensor that shares the value's storage, where it can."""
+    if isinstance(value, torch.Tensor) and value.layout is torch.strided:
+        return value.detach().cpu()
+    return _sharing(np.require(to_numpy(value, copy=False), requirements=["W", "A"]))
+
+
+def _sharing(array: Array) -> torch.Tensor:
     try:
         return torch.from_numpy(array)
     except TypeError:
         bits = torch.from_numpy(array.view(_BITS_AS_INTEGER[array.itemsize]))
         return bits.view(getattr(torch, array.dtype.name))
-
-
-def as_torch(value: Any) -> torch.Tensor:
-    """For reading only: a dense tensor on the host stays as it is."""
-    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    return value.detach().cpu() if is_dense else to_torch(value)
 
 
 def copied(nest: Any) -> Any:
@@ -130,6 +135,32 @@ def with_arrays(sample: Sample, replacements: Sequence[Array]) -> Sample:
         return to_torch(next(remaining)) if isinstance(leaf, torch.Tensor) else next(remaining)
 
     return Sample(*pytree.tree_map(replace, (sample.args, dict(sample.kwargs))))
+
+
+def with_replaced(sample: Sample, olds: Sequence[Any], news: Sequence[Any]) -> Sample:
+    """Replace each tensor or number that equals one of `olds` by its like among `news`.
+
+    A frontend may pass the inputs in another order, so each is found by its content.
+    """
+    unused = list(zip(olds, news, strict=True))
+
+    def replace(leaf: Any) -> Any:
+        plain = to_numpy(leaf, copy=False) if _is_tensor(leaf) else leaf
+        for place, (old, new) in enumerate(unused):
+            if _are_identical(old, plain):
+                del unused[place]
+                if new is old:
+                    return leaf
+                return to_torch(new) if isinstance(leaf, torch.Tensor) else new
+        return leaf
+
+    return Sample(*pytree.tree_map(replace, (sample.args, dict(sample.kwargs))))
+
+
+def _are_identical(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return has_the_same_bits(first, second)
+    return type(first) is type(second) and isinstance(first, int | float) and first == second
 
 
 def as_arguments(sample: Sample) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 from pytest_tvmir.core.signature import Size
@@ -19,14 +20,19 @@ _REDUCTION_AXIS = 2  # Of the kinds of IterVar.
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "LShift"}
 _COMPARISONS = {"Min", "Max", "EQ", "NE", "LT", "LE", "GT", "GE"}
 _COMPARING_OP = re.compile("clip|imum|equal|less|greater")
-# These choose, compare, cast or move values, so no input makes them overflow.
-_EXACT_OP = re.compile(
-    r"(tir\.|nn\.)?((arg)?m(ax|in)(imum)?|clip|relu|where|if_then_else|likely|astype|cast|sign"
-    r"|abs|fabs|negative"
-    r"|(not_)?equal|(less|greater)(_equal)?|(bitwise|logical)_\w+|round|nearbyint|floor|ceil|trunc"
-    r"|reshape|permute_dims|transpose|concat(enate)?|split|squeeze|expand_dims|flatten|flip|take"
-    r"|broadcast_to|strided_slice|call_tir)"
-)
+# These choose, compare, cast or move values, so they neither round nor overflow.
+MOVES = {
+    *("abs", "negative", "sign", "round", "floor", "ceil", "trunc", "astype", "cast"),
+    *("argmax", "argmin", "max", "min", "maximum", "minimum", "clip", "nn.relu", "where"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *("bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "isfinite", "isinf", "isnan"),
+    *("logical_and", "logical_not", "logical_or", "logical_xor"),
+    *("reshape", "permute_dims", "transpose", "concat", "concatenate", "split", "squeeze"),
+    *("expand_dims", "flatten", "flip", "take", "broadcast_to", "strided_slice", "call_tir"),
+    *("tir.if_then_else", "tir.likely", "tir.fabs", "tir.round", "tir.nearbyint", "tir.floor"),
+    *("tir.ceil", "tir.trunc", "tir.bitwise_and", "tir.bitwise_not", "tir.bitwise_or"),
+    "tir.bitwise_xor",
+}
 
 
 class Sum(NamedTuple):
@@ -45,19 +51,25 @@ class Contents:
         self.integers: set[int] = set()
         """Every whole number, with the extents, factors and attributes."""
         self.dtypes = dtypes_in(module)
-        self.casts: set[str] = set()
-        """The dtypes that data is cast to."""
         self.ops: set[str] = set()
         self.shapes: set[Sizes] = set()
         self.sums: set[Sum] = set()
+        self.loops: list[Sizes] = []
+        """For each op or loop nest, the extents whose product is its count of steps."""
+        self.cast_counts: Counter[str] = Counter()
         self.can_overflow = False
         for node in walk(list(module.functions.values())):
             self._read(node)
+        for function in module.functions.values():
+            if kind_of(function) == "PrimFunc":
+                self._read_loops(function.body, ())
+        self.casts = set(self.cast_counts)
+        """The dtypes that data is cast to."""
         has_floats = any("float" in dtype for dtype in self.dtypes)
         self.can_overflow |= has_floats and any("int" in dtype for dtype in self.casts)
 
     def _read(self, node: Node) -> None:
-        if shape := _shape_of(node.obj):
+        if shape := shape_of(node.obj):
             self.shapes.add(shape)
             self.integers.update(size for size in shape if isinstance(size, int))
         if node.kind == "IntImm":
@@ -68,7 +80,7 @@ class Contents:
             axes = (axis for axis in node["iter_vars"] if int(axis.iter_type) == _REDUCTION_AXIS)
             self.sums.add(Sum(sizes_of([axis.dom.extent for axis in axes]) or ()))
         elif node.kind == "Cast" and _reads_data(node):
-            self.casts.add(str(scalar_dtype(node.obj)).partition("x")[0])
+            self.cast_counts[str(scalar_dtype(node.obj)).partition("x")[0]] += 1
         elif node.kind in {*_ARITHMETIC, *_COMPARISONS, "Select"} and _reads_data(node):
             self.can_overflow |= node.kind in _ARITHMETIC
             self._add_operands(list(children(node)), node.kind in _COMPARISONS)
@@ -77,13 +89,20 @@ class Contents:
         elif node.kind == "ExternFunc":
             self.can_overflow = True
 
+    def _read_loops(self, body: Any, outer: Sizes) -> None:
+        loops = [n for n in walk(body, lambda node: node.kind != "For") if n.kind == "For"]
+        for loop in loops:
+            self._read_loops(loop["body"], (*outer, *(sizes_of([loop["extent"]]) or ())))
+        if not loops:
+            self.loops.append(outer)
+
     def _add_operands(self, operands: Any, are_thresholds: bool) -> None:
         self.operands.update(numbers := numbers_in(operands))
         self.thresholds.update(numbers if are_thresholds else ())
 
     def _read_call(self, name: str, call: Node) -> None:
         self.ops.add(name)
-        self.can_overflow |= not _EXACT_OP.fullmatch(name)
+        self.can_overflow |= name not in MOVES
         self._add_operands(call["args"], bool(_COMPARING_OP.search(name)))
         attrs = dict(Node(call["attrs"]).unread()) if is_node(call["attrs"]) else {}
         for number in numbers_in(list(attrs.values())):
@@ -92,9 +111,13 @@ class Contents:
             else:
                 self.operands.add(number)
         if name in ("astype", "cast"):
-            self.casts.add(str(dtype_name(attrs["dtype"])))
-        if found := _sum_in(name, list(map(_shape_of, call["args"])), _shape_of(call.obj), attrs):
+            self.cast_counts[str(dtype_name(attrs["dtype"]))] += 1
+        result = shape_of(call.obj)
+        if found := _sum_in(name, list(map(shape_of, call["args"])), result, attrs):
             self.sums.add(found)
+        is_a_product = found and name.startswith(("matmul", "nn.conv", "nn.attention"))
+        if result is not None:
+            self.loops.append((*result, *found.terms) if found and is_a_product else result)
 
 
 def numbers_in(value: Any) -> list[Any]:
@@ -115,7 +138,7 @@ def _reads_data(node: Node) -> bool:
     return any(inner.kind == "BufferLoad" for inner in walk(node.obj))
 
 
-def _shape_of(value: Any) -> Sizes | None:
+def shape_of(value: Any) -> Sizes | None:
     if is_buffer(value):
         return sizes_of(releases.buffer_fields(value)["shape"])
     ty: Any = Node(value)["ty"] if is_node(value) else None

@@ -9,15 +9,17 @@ from typing import Any
 
 from pytest_tvmir.core.signature import Formula, Size, Symbol, evaluate_size, symbol_values
 from pytest_tvmir.ir.contents import Contents, Sizes
+from pytest_tvmir.ir.input_uses import InputUses
 from pytest_tvmir.ir.programs.base import Program
+
+# Passing and comparing cost about as much as this many multiplications.
+_WORK_OF_A_RUN, _WORK_OF_AN_ELEMENT = 2**20, 2**7
 
 
 class Dictionary:
-    """It reads the modules only when asked, since most checks of a model never need it."""
-
     def __init__(self, program: Program, source: Program) -> None:
         """`source` takes the inputs. It is the function before the passes, or else `program`."""
-        self._program, self._source = program, source
+        self._program, self.source_program = program, source
 
     @cached_property
     def subject(self) -> Contents:
@@ -25,8 +27,22 @@ class Dictionary:
 
     @cached_property
     def source(self) -> Contents:
-        is_the_same = self._source.module is self._program.module
-        return self.subject if is_the_same else Contents(self._source.module)
+        is_the_same = self.source_program.module is self._program.module
+        return self.subject if is_the_same else Contents(self.source_program.module)
+
+    @cached_property
+    def uses(self) -> InputUses:
+        return InputUses(self.source_program.module, self.source_program.variables())
+
+    def work(self, arguments: Sequence[Any]) -> int:
+        """Estimate the cost of one run and of judging it, in multiplications."""
+        steps = sum(map(math.prod, self._evaluated(self.subject.loops, arguments)))
+        tensors = map(math.prod, self.varying_shapes(arguments))
+        elements = max([_elements_in(arguments), *tensors])
+        return _WORK_OF_A_RUN + max(steps, 0) + _WORK_OF_AN_ELEMENT * elements
+
+    def indexed_shapes(self, arguments: Sequence[Any]) -> list[list[int]]:
+        return self._evaluated(list(self.uses.indexed_shapes), arguments)
 
     def varying_shapes(self, arguments: Sequence[Any]) -> list[list[int]]:
         """Work out the shapes that depend on the inputs. The order is the same for any inputs."""
@@ -36,11 +52,11 @@ class Dictionary:
 
     def longest_sum(self, arguments: Sequence[Any]) -> int:
         """Estimate the most terms that are added up for one result."""
-        sums = (self._evaluated(each, arguments) for each in self.source.sums | self.subject.sums)
+        sums = (self._evaluated(each, arguments) for each in self.source.sums)
         return max((math.prod(a) // max(math.prod(b), 1) for a, b in sums), default=1) or 1
 
     def _evaluated(self, shapes: Sequence[Sizes], arguments: Sequence[Any]) -> list[list[int]]:
-        known = symbol_values(self._source.parameters(), arguments)
+        known = symbol_values(self.source_program.parameters(), arguments)
         by_name = {symbol.name: value for symbol, value in known.items()}
         largest = max((n for n in known.values() if isinstance(n, int)), default=1)
 
@@ -57,3 +73,9 @@ class Dictionary:
                 return 0
 
         return [list(map(evaluated, shape)) for shape in shapes]
+
+
+def _elements_in(nest: Any) -> int:
+    if isinstance(nest, list | tuple):
+        return sum(map(_elements_in, nest))
+    return math.prod(getattr(nest, "shape", ()))

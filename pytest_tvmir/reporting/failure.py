@@ -30,6 +30,10 @@ _LIKELY_CAUSES = {
     "SIGILL": "an instruction that this CPU lacks",
     "SIGKILL": "running out of memory",
 }
+_PRECONDITION = (
+    "If the model is not meant for such inputs, pass further_inputs= a function that says which "
+    "are valid, or False for none"
+)
 _DOING = {
     Stage.SOURCE: "starting",
     Stage.IMPORT: "importing through the {name} frontend",
@@ -87,6 +91,8 @@ def lines_of(failure: Failure) -> list[str]:
         lines.append(failure.caveat)
     if failure.inputs:
         lines += ["To keep this input in the test:", *(f"  {line}" for line in failure.inputs)]
+        if failure.sweep_sample is None and failure.audited_call is None:
+            lines.append(_PRECONDITION)
     if failure.culprit:
         lines += _culprit_lines(failure.culprit)
     lines += (f"changed code that it ran: {label}" for label in failure.changed_code[:_EDITS])
@@ -128,6 +134,8 @@ def _symptom(failure: Failure) -> list[str]:
     if isinstance(cause, BadKernel):
         return f"{doing} failed: {cause.report}".splitlines()
     if mismatch is None:
+        if failure.stage is Stage.COMPARE and failure.sample.is_further:
+            cause = f"{doing}, {cause}"
         text = f"{doing} failed: {cause}" if isinstance(cause, Raised) else str(cause)
         return text.splitlines() or [""]
     what = f"output {mismatch.wrong[0][0]}" if mismatch.wrong else "the number of outputs"
@@ -157,6 +165,8 @@ def _in_its_mode(target: Target) -> str:
 def _for_sample(sample: SampleId) -> str:
     if sample.origin is Origin.PROBE:
         return " for a probe"
+    if sample.origin is Origin.AGAIN:
+        return " in a second call"
     if sample.origin is Origin.MADE:
         return " for a generated input"
     return f" for more_inputs[{sample.number - 1}]" if sample.number else ""

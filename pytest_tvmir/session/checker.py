@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,7 @@ class Checker:
         options: Mapping[str, Any] | None = None,
         dynamic_shapes: Any = None,
         more_inputs: Iterable[Any] = (),
+        further_inputs: bool | Callable[..., Any] = True,
         reference: Any = None,
         rtol: float | None = None,
         atol: float | None = None,
@@ -64,6 +65,8 @@ class Checker:
             options: Keyword arguments for TVM's importer.
             dynamic_shapes: As for `torch.export.export`.
             more_inputs: Further tuples of inputs for the same built module.
+            further_inputs: A callable that says whether the model is meant for some inputs that
+                the plugin has made, or False to run none of those.
             reference: A callable, or the expected outputs, in place of the source framework.
             rtol: Relative tolerance for floating-point outputs. By default it follows the dtype.
             atol: Absolute tolerance, likewise.
@@ -82,6 +85,7 @@ class Checker:
             options=_mapping("options", options),
             dynamic_shapes=dynamic_shapes,
             more_inputs=_input_tuples(more_inputs),
+            further_inputs=further_inputs,
             reference=reference,
             rtol=rtol,
             atol=atol,
@@ -98,6 +102,7 @@ class Checker:
         passes: Any,
         *inputs: Any,
         more_inputs: Iterable[Any] = (),
+        further_inputs: bool | Callable[..., Any] = True,
         reference: Any = None,
         rtol: float | None = None,
         atol: float | None = None,
@@ -121,6 +126,7 @@ class Checker:
             inputs,
             passes=() if passes is None else passes,
             more_inputs=_input_tuples(more_inputs),
+            further_inputs=further_inputs,
             reference=reference,
             rtol=rtol,
             atol=atol,
@@ -230,6 +236,11 @@ def _validate(case: Case) -> None:
             isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
         ):
             raise UsageError(f"{argument}= takes a finite number from 0 up, not {value!r}")
+    if not (isinstance(case.further_inputs, bool) or callable(case.further_inputs)):
+        raise UsageError(
+            "further_inputs= takes False, or a callable that says whether some inputs are valid. "
+            "Inputs of your own go in more_inputs="
+        )
     if not isinstance(case.function, str | None):
         raise UsageError(f"function= takes a function's name, not {case.function!r}")
     if case.kernels not in (None, "cuda"):

@@ -25,8 +25,6 @@ _TOLERANCES = {
     "complex128": (1e-7, 1e-9),
     "complex64": (1e-4, 1e-5),
 }
-FULL_FLOAT64_RTOL = 1e-11
-"""This is for a float64 result that may have been through float32, which the usual one hides."""
 _EIGHT_BIT_TOLERANCE = (0.125, 2e-3)
 # At its own scale, an output may differ by this share of its largest value.
 _OWN_SCALE = {"float64": 1e-6, "float32": 2e-3, "float16": 2e-2, "bfloat16": 0.1}
@@ -34,6 +32,7 @@ _LOOSEST_SHARE = 0.02
 # A long sum may differ by this share of its largest result, whatever the size of the others.
 _ROUNDING = {"float64": 1e-14, "float32": 4e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
 _CHUNK = 2**16  # Elements. Comparing widens them, which must not multiply the memory needed.
+_LONG_ROW = 64  # Shorter rows may be small by chance.
 _LISTED_OUTPUTS = 12
 _PICTURE_ROWS, _PICTURE_COLUMNS = 24, 48
 
@@ -110,14 +109,32 @@ class Tolerance:
             own = max(own, min(float(np.finfo("float32").eps), _LOOSEST_SHARE * largest))
         return own if own < atol else None
 
-    def own_scale_limit(self, dtype: np.dtype[Any]) -> float:
-        """Below about this, values are compared at their own scale."""
-        return self.for_dtype(dtype)[1] / _OWN_SCALE[dtype.name] if dtype.name in _OWN_SCALE else 0
+
+FULL_FLOAT64 = Tolerance(1e-11, 1e-13)
+"""The usual tolerance of float64 leaves room for a constant that was rounded to float32."""
+
+
+def small_rows(output: Array, tolerance: Tolerance) -> Array:
+    """Mark the rows of small values if there are large ones too, and else everything."""
+    has_rows = output.ndim > 1 and output.shape[-1] >= _LONG_ROW and output.size
+    if has_rows and output.dtype.name in _OWN_SCALE:
+        largest = np.maximum(output.max(-1, keepdims=True), -output.min(-1, keepdims=True))
+        limit = tolerance.for_dtype(output.dtype)[1] / _OWN_SCALE[output.dtype.name]
+        if (is_small := (largest > 0) & (largest < limit)).any():
+            return is_small
+    return np.asarray(True)
+
+
+def tolerated(expected: Any, tolerance: Tolerance) -> Array:
+    """Give how far each element of a float output may be off, with its slack."""
+    wanted = np.asarray(expected)
+    rtol, atol = tolerance.for_dtype(wanted.dtype)
+    return np.asarray(_slack_under(tolerance, expected) + atol + rtol * np.abs(widened(wanted)))
 
 
 def largest_value(array: Array) -> float:
     """Of the finite ones, by magnitude."""
-    chunks = (np.abs(_widened(chunk)) for _, chunk in _chunks(array))
+    chunks = (np.abs(widened(chunk)) for _, chunk in _chunks(array))
     return max((float(c[np.isfinite(c)].max(initial=0)) for c in chunks), default=0.0)
 
 
@@ -125,12 +142,6 @@ def rounding_of(array: Array) -> float:
     return (
         _ROUNDING[array.dtype.name] * largest_value(array) if array.dtype.name in _ROUNDING else 0
     )
-
-
-def largest_difference(first: Array, second: Array) -> float:
-    with np.errstate(all="ignore"):
-        chunks = (_widened(a) - _widened(b) for _, a, b in _chunks(first, second))
-        return max(map(largest_value, chunks), default=0.0)
 
 
 def _underflow(dtype: np.dtype[Any]) -> float:
@@ -179,7 +190,9 @@ def compare(
         details.append(f"and {len(others) - _LISTED_OUTPUTS} more outputs differ")
     if mistyped and len(actual) > 1:
         details += _signatures(actual, expected)
-    picture = () if mistyped else _picture(_wrong(actual[first], expected[first], tolerance))
+    picture = (
+        () if mistyped else _picture(wrong_elements(actual[first], expected[first], tolerance))
+    )
     return Mismatch(tuple(wrong), tuple(details), picture)
 
 
@@ -215,7 +228,7 @@ def weakness(
     arrays = judged
     for index, array in arrays.items():
         step = step_of(expected[index]) * (tolerance.atol != 0)
-        if step and array.size > 1 and np.ptp(_widened(array)) <= 2 * step:
+        if step and array.size > 1 and np.ptp(widened(array)) <= 2 * step:
             return (
                 f"output {index} varies by no more than it may be off, so a constant would pass; "
                 "choose inputs that move it, or pass atol=0"
@@ -278,22 +291,21 @@ def _type_problems(actual: Any, expected: Any) -> dict[Aspect, str]:
     return problems
 
 
-def _widened(array: Array) -> Array:
+def widened(array: Array) -> Array:
     return array.astype("complex128" if array.dtype.kind == "c" else "float64")
 
 
-def _wrong(actual: Any, expected: Any, tolerance: Tolerance) -> Array:
+def wrong_elements(actual: Any, expected: Any, tolerance: Tolerance) -> Array:
     got, wanted = np.asarray(as_array(actual)), np.asarray(as_array(expected))
     wrong, slack = _beyond_tolerance(got, wanted, tolerance), _slack_under(tolerance, expected)
     if not (np.any(slack) and wrong.any()):
         return wrong
     if is_inexact(got.dtype):
-        rtol, atol = tolerance.for_dtype(got.dtype)
-        allowed = slack + atol + rtol * np.abs(_widened(wanted))
+        allowed = tolerated(expected, tolerance)
     else:  # An integer with slack stands for a rounded number, so `atol=` applies to it.
         allowed = np.where(slack > 0, np.maximum(slack, tolerance.atol or 0), -1)
     with np.errstate(all="ignore"):
-        is_near = np.isfinite(wanted) & (np.abs(_widened(got) - _widened(wanted)) <= allowed)
+        is_near = np.isfinite(wanted) & (np.abs(widened(got) - widened(wanted)) <= allowed)
     return np.asarray(wrong & ~is_near & ~np.isinf(slack))
 
 
@@ -303,7 +315,7 @@ def _beyond_tolerance(got: Array, wanted: Array, tolerance: Tolerance) -> Array:
     wrong, (rtol, atol) = np.empty(got.size, bool), tolerance.for_dtype(got.dtype)
     with np.errstate(all="ignore"):
         for start, ours, theirs in _chunks(got, wanted):
-            is_close = np.isclose(_widened(ours), _widened(theirs), rtol, atol, equal_nan=True)
+            is_close = np.isclose(widened(ours), widened(theirs), rtol, atol, equal_nan=True)
             wrong[start : start + _CHUNK] = ~is_close
     return wrong.reshape(got.shape)
 
@@ -321,7 +333,7 @@ def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> dict[Asp
     got, wanted = as_array(actual), as_array(expected)
     if got is None or wanted is None:
         return {}
-    wrong = _wrong(got, expected, tolerance)
+    wrong = wrong_elements(got, expected, tolerance)
     if not wrong.any():
         return {}
     if is_inexact(got.dtype):
@@ -335,7 +347,7 @@ def _value_problem(actual: Any, expected: Any, tolerance: Tolerance) -> dict[Asp
     worst, most = 0, -1.0
     for start, is_wrong, ours, theirs in _chunks(wrong, got, wanted):
         with np.errstate(all="ignore"):
-            ours, theirs = _widened(ours), _widened(theirs)
+            ours, theirs = widened(ours), widened(theirs)
             excess = np.abs(ours - theirs) / (atol + rtol * np.abs(theirs) + 1e-300)
         excess = np.where(is_wrong, np.where(np.isnan(excess), np.inf, excess), -1.0)
         if excess.max() > most:

@@ -38,12 +38,15 @@ def candidate_samples(
     if not makers[0].made_sizes:
         del samples[1]
     if makers[0].made_integers:
-        samples.append(Sample(_Maker(1, 1, bounds or {}, False).inputs(parameters)))
+        # Ones are valid as most indices and sizes. Inputs that lie apart have no difference of 0.
+        for low, high, apart in ((1, 1, 0), (1, 9, 10), (0, 0, 0)):
+            samples.append(Sample(_Maker(low, high, bounds or {}, False, apart).inputs(parameters)))
     return samples
 
 
 class _Maker:
-    def __init__(self, low: int, high: int, bounds: Bounds, distinct: bool) -> None:
+    def __init__(self, low: int, high: int, bounds: Bounds, distinct: bool, apart: int = 0) -> None:
+        self._apart = apart
         self.made_sizes: dict[Any, int] = {}
         self.made_integers = False
         self._low, self._high, self._bounds, self._distinct = low, high, bounds, distinct
@@ -81,6 +84,7 @@ class _Maker:
         else:
             self.made_integers = True
             values = self._random.randint(self._low, self._high + 1, shape)
+            self._low, self._high = self._low + self._apart, self._high + self._apart
         return np.asarray(values).astype(dtype)
 
     def _size(self, symbol: Symbol | None) -> int:

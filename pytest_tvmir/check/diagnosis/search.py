@@ -25,7 +25,7 @@ from pytest_tvmir.core.case import Extent
 from pytest_tvmir.core.errors import Classified, PluginError, SourceError
 from pytest_tvmir.core.failure import Attachment, Blame, Culprit, Failed, Failure, Stage, failure_of
 from pytest_tvmir.core.foreign_errors import Attempt, failing_as
-from pytest_tvmir.core.samples import FIRST, Origin
+from pytest_tvmir.core.samples import AGAIN, FIRST
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Tolerance
@@ -63,13 +63,18 @@ class Diagnosis:
         failure, source = found.failure, self._subject.source_graph
         if source is None or failure.kind is SourceError or self._supervisor.is_overdue:
             return found
-        is_given = failure.sample.origin is Origin.GIVEN
+        # The search makes one call and sees only its outputs.
+        if failure.sample == AGAIN or (failure.stage is Stage.COMPARE and not failure.mismatch):
+            return found
+        is_given = not failure.sample.is_further
         is_wanted = not (self._case.is_expected(failure) or self._has_named_an_op)
         drift_is_excused = failure.is_in_values and (self._case.is_automatic or not is_given)
         if not (is_wanted or drift_is_excused):
             return found
         failure = self._search_ops(source, found, with_repro=is_wanted)
-        self._has_named_an_op |= is_given or not failure.is_blamed_on(Blame.DRIFT)
+        self._has_named_an_op |= is_given or not any(
+            map(failure.is_blamed_on, (Blame.DRIFT, Blame.CAPTURE))
+        )
         return replace(found, failure=failure)
 
     def _search_ops(self, source: Diagnosable, found: Counterexample, with_repro: bool) -> Failure:
@@ -83,7 +88,8 @@ class Diagnosis:
                     graph = source.graph(sample)
                     frontend = self._subject.frontend
                     arguments = None if self._case.unverified else frontend.arguments(sample)
-                    culprit, op = OpSearch(graph, arguments, found, supervisor).culprit()
+                    orders = failure.sample.is_further and self._harness.dictionary.uses.orders
+                    culprit, op = OpSearch(graph, arguments, found, supervisor, orders).culprit()
             except (SourceError, PluginError) as error:
                 culprit = Culprit(Blame.UNKNOWN, stopped_by=failure_of(error))
             if supervisor.is_overdue:  # Parts failed for lack of time, so the blame means nothing.

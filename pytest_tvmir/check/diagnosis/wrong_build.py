@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Collection
 
 from pytest_tvmir.check.harness import Harness
@@ -20,7 +19,6 @@ _MAY_BE_NEEDED = re.compile(
     "Lower|Legalize|Dispatch|Annotate|Attach|Bind|Filter|Split[HK]|Thread|Schedule|Opaque|Infer"
     "|ToNonDataflow|RemovePurity|CallTIR|ComputePrim|PlanAndUpdate|Flatten|MakePacked|SharedMemory"
 )
-_MOST_SECONDS = 30
 
 _REJECTS = re.compile("Verify|MakePackedAPI")
 
@@ -43,10 +41,9 @@ def wrong_build_pass(
         return None
     if is_right(lambda name: not (passes.is_wrapper(name) or _MAY_BE_NEEDED.search(name))) is False:
         return None
-    deadline = time.monotonic() + _MOST_SECONDS
     # Start at the end: an earlier pass may only have made the pattern that a later one mishandles.
     for name in reversed(_followed(harness, program, failure).names):
-        if harness.supervisor.is_overdue or time.monotonic() > deadline:
+        if harness.supervisor.is_overdue:
             break
         if is_right(name.__eq__):
             return name

@@ -10,6 +10,7 @@ from __future__ import annotations
 import bisect
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,14 @@ class OpSearch:
         arguments: Sequence[Any] | None,
         found: Counterexample,
         supervisor: Supervisor,
+        orders: bool,
     ) -> None:
-        """With no `arguments`, parts of the graph are built and not run."""
+        """With no `arguments`, parts of the graph are built and not run.
+
+        `orders` says whether the model has an op such as a maximum, which may drop a NaN.
+        """
+        self._orders = orders
+        self._is_strict = found.failure.is_from_probe and supervisor.settings.probe == "nonfinite"
         self._graph, self._found, target = graph, found, found.failure.target or LLVM
         self._observe = functools.cache(
             lambda count: observe(graph, count, arguments, target, supervisor)
@@ -62,7 +69,8 @@ class OpSearch:
             if culprit is None and broken is not None:
                 return Culprit(Blame.OP, *self._graph.describe(broken)), broken
         else:
-            culprit = self._first_wrong(replays)
+            is_further = self._found.failure.sample.is_further
+            culprit = self._first_wrong(self._defined(replays) if is_further else replays)
         if culprit is not None:
             mismatch = comparison.compare(
                 culprit.actual, culprit.expected, Tolerance()
@@ -88,6 +96,23 @@ class OpSearch:
     def _cannot_run(self, count: int) -> bool:
         return self._observe(count) is None
 
+    def _defined(self, replays: Sequence[Replayed]) -> list[Replayed]:
+        """Leave out each NaN or infinity of the reference, and what a maximum then makes of it."""
+        if self._is_strict:
+            return list(replays)
+        defined, has_met_one = [], False
+        for replayed in replays:
+            actual = list(replayed.actual)
+            if not comparison.differ_in_type(actual, replayed.expected):
+                for place, (got, wanted) in enumerate(zip(actual, replayed.expected, strict=False)):
+                    is_open = ~np.isfinite(wanted)
+                    if has_met_one and self._orders:
+                        is_open |= np.isfinite(got)
+                    actual[place] = np.where(is_open, wanted, got)
+            has_met_one |= not all(np.isfinite(wanted).all() for wanted in replayed.expected)
+            defined.append(replace(replayed, actual=actual))
+        return defined
+
     def _first_wrong(self, replays: Sequence[Replayed]) -> Replayed | None:
         """Look for a plain fault first, since a small error or another dtype may be harmless."""
         found = self._found
@@ -100,7 +125,7 @@ class OpSearch:
             for replayed in replays:
                 if _is_wrong(replayed, tolerance, with_dtype):
                     return replayed
-        if found.tolerance.rtol == comparison.FULL_FLOAT64_RTOL:
+        if found.tolerance == comparison.FULL_FLOAT64:
             wrong = (
                 r for r in replays if comparison.compare(r.actual, r.expected, found.tolerance)
             )
@@ -108,7 +133,10 @@ class OpSearch:
         is_at_own_scale = found.tolerance.atol is not None and not comparison.compare(
             found.actual, found.expected, Tolerance(found.tolerance.rtol)
         )
-        return next(filter(_is_wrong_at_own_scale, replays), None) if is_at_own_scale else None
+        # A further input may make a value tiny, and a later division make its error large.
+        if is_at_own_scale or found.failure.sample.is_further:
+            return next(filter(_is_wrong_at_own_scale, replays), None)
+        return None
 
     def _with_every_op_right(self, observed: Observed) -> Culprit:
         found = self._found
@@ -123,6 +151,8 @@ class OpSearch:
         if comparison.differ_in_type(found.actual, found.expected):
             return Culprit(Blame.NO_SINGLE_OP)
         atol = comparison.passing_atol(found.actual, found.expected, found.tolerance)
+        if atol is None and found.failure.sample.is_further:  # No rounding adds up to NaN.
+            return Culprit(Blame.NO_SINGLE_OP)
         return Culprit(Blame.DRIFT, passing_atol=atol)
 
 

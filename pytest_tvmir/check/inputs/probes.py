@@ -1,35 +1,32 @@
-"""For --tvm-probe: run a loaded module on edge values, and shrink an input that it gets wrong."""
+"""For --tvm-probe: run a loaded module on many more inputs, and shrink one that it gets wrong."""
 
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pytest_tvmir.check.inputs import edges
-from pytest_tvmir.check.inputs.edges import Arrays
+from pytest_tvmir.check.inputs.candidates import Candidates, Changes
+from pytest_tvmir.check.inputs.further import WORK
 from pytest_tvmir.check.inputs.samples import Inputs
-from pytest_tvmir.check.inputs.search import accepted
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.judge import Judge
 from pytest_tvmir.check.judging.oracle import Outputs
 from pytest_tvmir.check.running.execution import Run
 from pytest_tvmir.check.running.supervisor import Checkpoint, Supervisor
-from pytest_tvmir.core.errors import CheckError
-from pytest_tvmir.core.failure import Failed, Failure
-from pytest_tvmir.core.samples import FIRST, PROBE
+from pytest_tvmir.core.failure import Failure
+from pytest_tvmir.core.samples import FIRST, PROBE, Sample
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
-from pytest_tvmir.ir.orderings import may_order_ties
-from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.ir.text import NormalForm
+from pytest_tvmir.ir.dictionary import Dictionary
+from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.ties import has_ties
 
-_LEAST_SECONDS, _SHARE_OF_THE_CHECK = 1.0, 0.4
+_ROUNDS = 3  # Each draws the further inputs anew.
+_MOST_PROBES = 200
 _MOST_SHRINKS = 120
 
 
@@ -37,17 +34,11 @@ _MOST_SHRINKS = 120
 class _Probe:
     """It holds arrays and not a Sample, since a test's other inputs may not be picklable."""
 
-    arrays: Arrays
+    arrays: list[Array]
     expected: Outputs
     actual: Outputs = field(default_factory=list)
     failure: Failure | None = None
     """None while TVM is running it."""
-
-
-def can_probe(inputs: Inputs) -> bool:
-    """An oracle that rejects no input would let an index out of range through."""
-    has_bound_values = any(p.value is not None for p in inputs.frontend.parameters() or ())
-    return inputs.oracle.takes_any_inputs and not (inputs.oracle.is_compiled or has_bound_values)
 
 
 class Prober:
@@ -56,29 +47,23 @@ class Prober:
     def __init__(
         self,
         inputs: Inputs,
+        candidates: Candidates,
+        dictionary: Dictionary,
         judge: Judge,
-        program: Program,
-        printed: NormalForm,
         target: Target,
         supervisor: Supervisor,
     ) -> None:
-        self._oracle, self._frontend, self._judge = inputs.oracle, inputs.frontend, judge
-        self._program, self._target, self._supervisor = program, target, supervisor
-        self._first = inputs.samples[FIRST]
-        self._constants = edges.usable_constants([*self._frontend.constants(), *printed.numbers])
-        self._avoids_ties = may_order_ties(printed.ops)
+        self._inputs, self._frontend, self._first = inputs, inputs.frontend, inputs.samples[FIRST]
+        self._candidates, self._dictionary, self._judge = candidates, dictionary, judge
+        self._target, self._is_nonfinite = target, supervisor.settings.probe == "nonfinite"
         self._latest: Checkpoint[_Probe | None] = supervisor.checkpoint(None)
 
     def search(self, run: Run) -> None:
         """Call this in the process that has loaded the module."""
-        budget = max(_LEAST_SECONDS, _SHARE_OF_THE_CHECK * self._supervisor.elapsed_seconds)
-        deadline = time.monotonic() + budget
-        for arrays in self._candidates():
-            if found := self._try(run, arrays):
+        affordable = WORK // self._dictionary.work(self._candidates.arguments)
+        for sample in itertools.islice(self._samples(), min(_MOST_PROBES, affordable + 1)):
+            if found := self._try(run, values.arrays_in(sample)):
                 self._latest.set(self._shrunk(run, found))
-                return
-            if time.monotonic() > deadline:
-                self._supervisor.note("some slow models ran out of time for all their probes")
                 return
 
     def counterexample(self, error: Failure | None) -> Counterexample | None:
@@ -86,41 +71,65 @@ class Prober:
         probe = self._latest.value
         if probe is None or (failure := probe.failure or error) is None:
             return None
-        sample = values.with_arrays(self._first, probe.arrays)
+        sample, tolerance = (
+            values.with_arrays(self._first, probe.arrays),
+            self._inputs.oracle.tolerance,
+        )
         failure = replace(failure, sample=PROBE)
-        return Counterexample(failure, sample, probe.actual, probe.expected, self._oracle.tolerance)
+        return Counterexample(failure, sample, probe.actual, probe.expected, tolerance)
 
-    def _candidates(self) -> Iterator[Arrays]:
-        given, seen = values.arrays_in(self._first), set[int]()
-        nonfinite = self._supervisor.settings.probe == "nonfinite"
-        for arrays in itertools.chain(
-            [given],
-            edges.empty_tensors(given, self._program) if nonfinite else (),
-            edges.edge_values(given, self._constants),
-            edges.nonfinite_values(given) if nonfinite else (),
-        ):
-            arrays = [np.asarray(array) for array in arrays]
-            key = hash(tuple((array.shape, array.tobytes()) for array in arrays))
-            if seen and key not in seen:
-                yield arrays
-            seen.add(key)
+    def _samples(self) -> Iterator[Sample]:
+        candidates = self._candidates
+        if self._is_nonfinite:
+            yield from self._empty()
+            yield from map(candidates.sample, self._extremes())
+        for _ in range(_ROUNDS):
+            for changes in filter(None, candidates.values()):
+                # A divisor that is zero, or one input that stays as it was, is new here.
+                yield from (candidates.sample({place: array}) for place, array in changes.items())
+            for place, slot in enumerate(candidates.slots):
+                if slot.is_input and self._inputs.oracle.checks_its_inputs:
+                    yield candidates.sample({place: np.zeros_like(slot.first)})
 
-    def _try(self, run: Run, arrays: Arrays) -> _Probe | None:
-        if self._avoids_ties and any(has_ties(a) for a in arrays if is_inexact(a.dtype)):
+    def _empty(self) -> Iterator[Sample]:
+        resizer = self._candidates.resizer()
+        for lengths in [dict.fromkeys(resizer.first, 0), *({each: 0} for each in resizer.first)]:
+            if lengths and np.isfinite(resizer.elements(lengths)):
+                yield from filter(
+                    None, [self._candidates.with_arguments(resizer.arguments(lengths))]
+                )
+
+    def _extremes(self) -> Iterator[Changes]:
+        """Put one extreme value into one input."""
+        import ml_dtypes
+
+        for place, slot in enumerate(self._candidates.slots):
+            first = np.asarray(slot.first)
+            if not (slot.is_input and first.size) or first.dtype.kind == "b":
+                continue
+            if is_inexact(first.dtype):
+                limits = ml_dtypes.finfo(first.dtype)
+                extremes = [np.nan, np.inf, -np.inf, limits.max, limits.min, limits.tiny, -0.0]
+            else:
+                extremes = [np.iinfo(first.dtype).max, np.iinfo(first.dtype).min]
+            for extreme in extremes:
+                changed = first.copy()
+                changed.flat[first.size // 2] = extreme
+                yield {place: changed}
+
+    def _try(self, run: Run, arrays: list[Array]) -> _Probe | None:
+        sorts = self._dictionary.uses.sorts
+        if sorts and any(has_ties(array) for array in arrays if is_inexact(array.dtype)):
             return None
-        for sample, expected in accepted([values.with_arrays(self._first, arrays)], self._oracle):
-            self._latest.set(_Probe(arrays, expected))
-            try:
-                actual = run(PROBE, self._frontend.arguments(sample))
-            except (Failed, CheckError):
-                if self._frontend.was_captured_for(sample, expected):
-                    raise
-                actual = expected
-            self._latest.set(None)  # A crash from here on is not due to this input.
-            found = self._judge.counterexample(self._target, PROBE, sample, actual, expected)
-            if found and self._frontend.was_captured_for(sample, expected):
-                return _Probe(arrays, expected, found.actual, found.failure)
-        return None
+        sample = values.with_arrays(self._first, arrays)
+        (expected,) = self._inputs.answers([sample])
+        if expected is None or not self._frontend.was_captured_for(sample, expected):
+            return None
+        self._latest.set(_Probe(arrays, expected))
+        actual = run(PROBE, self._frontend.arguments(sample))
+        self._latest.set(None)  # A crash from here on is not due to this input.
+        found = self._judge.counterexample(self._target, PROBE, sample, actual, expected)
+        return _Probe(arrays, expected, found.actual, found.failure) if found else None
 
     def _shrunk(self, run: Run, probe: _Probe) -> _Probe:
         """Zero ever smaller runs of elements, for as long as the result stays wrong."""
@@ -129,12 +138,12 @@ class Prober:
             width = probe.arrays[index].size
             while width:
                 for start in range(0, probe.arrays[index].size, width):
-                    array = probe.arrays[index].copy()
-                    if not array.ravel()[start : start + width].any():
+                    arrays = [array.copy() for array in probe.arrays]
+                    if not arrays[index].ravel()[start : start + width].any():
                         continue
                     if next(attempts) >= _MOST_SHRINKS:
                         return probe
-                    array.flat[start : start + width] = 0
-                    probe = self._try(run, edges.with_one(probe.arrays, index, array)) or probe
+                    arrays[index].flat[start : start + width] = 0
+                    probe = self._try(run, arrays) or probe
                 width //= 2
         return probe

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failed, failure_of
-from pytest_tvmir.core.samples import FIRST, Origin, Sample, SampleId
+from pytest_tvmir.core.foreign_errors import failing_as
+from pytest_tvmir.core.samples import AGAIN, FIRST, Origin, Sample, SampleId
+from pytest_tvmir.frontends import values
 
 _MADE_INPUTS = "The inputs were made from the signature; pass your own if they are the cause."
 
@@ -20,7 +25,9 @@ class Inputs:
 
     def __init__(self, oracle: Oracle) -> None:
         self.oracle, self.frontend = oracle, oracle.frontend
-        self.samples = {SampleId(number=n): s for n, s in enumerate(self.frontend.samples)}
+        first, *others = self.frontend.samples
+        self.samples = {FIRST: first, AGAIN: first}
+        self.samples |= {SampleId(number=n): sample for n, sample in enumerate(others, 1)}
         self.are_made = False
 
     @property
@@ -35,8 +42,10 @@ class Inputs:
         made = None
         if frontend.case.needs_made_inputs:
             made = self._made_before_conversion or frontend.made_inputs()
-        for first in made or [given]:
-            self.samples[FIRST], self.are_made = first, first is not given
+        # Made inputs that meet the test's precondition are preferred.
+        for first in sorted(made or [given], key=lambda s: s is not given and not self._allows(s)):
+            self.samples[FIRST] = self.samples[AGAIN] = first
+            self.are_made = first is not given
             if frontend.parameters() is not None:
                 self.arguments()  # Its error says best why some inputs do not fit.
             try:
@@ -50,9 +59,31 @@ class Inputs:
             )
         raise Failed(failure)
 
+    def answers(self, samples: Sequence[Sample]) -> list[Outputs | None]:
+        """Give the expected outputs of further samples, and None for each that is not valid."""
+        is_allowed = list(map(self._allows, samples))
+        outputs = iter(self.oracle.try_outputs(list(itertools.compress(samples, is_allowed))))
+        return [next(outputs) if is_valid else None for is_valid in is_allowed]
+
+    def _allows(self, sample: Sample) -> bool:
+        precondition = self.frontend.case.further_inputs
+        if not callable(precondition):
+            return True
+        with failing_as(SourceError, "further_inputs= raised"), np.errstate(all="ignore"):
+            args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
+            return bool(precondition(*args, **kwargs))
+
     def arguments(self) -> dict[SampleId, list[Any]]:
         """Give each sample in the form that the converted function takes."""
         return {key: self.frontend.arguments(sample) for key, sample in self.samples.items()}
+
+    def of_distinct_sizes(self) -> dict[SampleId, list[Any]]:
+        """Give the arguments of one sample for each choice of shapes and numbers."""
+        found: dict[str, tuple[SampleId, list[Any]]] = {}
+        for key, arguments in self.arguments().items():
+            sizes = repr([getattr(argument, "shape", argument) for argument in arguments])
+            found.setdefault(sizes, (key, arguments))
+        return dict(found.values())
 
     def add(self, sample: Sample, expected: Outputs) -> None:
         key = SampleId(Origin.MADE, max(key.number for key in self.samples) + 1)

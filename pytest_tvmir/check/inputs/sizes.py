@@ -2,25 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from pytest_tvmir.core.signature import Bounds, Parameter, Symbol, evaluate_size
 from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.tensors.dtypes import limits_of
-from pytest_tvmir.tensors.further_inputs import Lengths
-
-Ranges = Mapping[int, tuple[int, float]]
 
 # A build adds factors that the module does not show, up to the threads of a block.
 _MOST_LANES, _MOST_THREADS = 64, 1024
-_GROWTH = 4
+_BEYOND_THE_FACTORS = (_MOST_LANES + 3, 4 * _MOST_LANES + 13, _MOST_THREADS + 53)
 
 
-def sizes_to_try(dictionary: Dictionary, ranges: Ranges, most: int) -> list[int]:
-    """Give the most telling sizes first: the ends, and then those around each number."""
+class Unnamed(NamedTuple):
+    """Sizes with no name are taken for one if they have the same length on the same axis."""
+
+    length: int
+    axis_from_the_end: int
+
+
+Dimension = Symbol | Unnamed
+Lengths = Mapping[Dimension, int]
+"""The new length of each size that changes."""
+
+
+class Resizer:
+    """Makes the first arguments again in other sizes."""
+
+    def __init__(
+        self, parameters: Sequence[Parameter], first: Sequence[Any], bounds: Bounds
+    ) -> None:
+        self._pairs, self._bounds = list(zip(parameters, first, strict=False)), bounds
+        self._leaves = list(_leaves(self._pairs))
+        self.first: dict[Dimension, int] = {}
+        """The length that each size has in the first arguments."""
+        for parameter, shape in self._leaves:
+            for axis, (size, length) in enumerate(zip(parameter.sizes or (), shape, strict=False)):
+                if isinstance(size, Symbol | None):
+                    self.first[size or Unnamed(length, len(shape) - axis)] = length
+
+    def limits(self, dimension: Dimension) -> tuple[int, float]:
+        least, most = self._bounds.get(getattr(dimension, "name", ""), (None, None))
+        return least or 0, math.inf if most is None else most
+
+    def elements(self, lengths: Lengths) -> float:
+        """Count the elements of the inputs that change. It is infinite for impossible lengths."""
+        for dimension, length in lengths.items():
+            least, most = self.limits(dimension)
+            if not least <= length <= most:
+                return math.inf
+        try:
+            shapes = [(self._resized(*leaf, lengths), leaf[1]) for leaf in self._leaves]
+        except (KeyError, ZeroDivisionError):  # A symbol may stand in formulas only.
+            return math.inf
+        if any(size < 0 for new, _ in shapes for size in new):
+            return math.inf
+        return sum(math.prod(new) for new, old in shapes if new != list(old))
+
+    def arguments(self, lengths: Lengths) -> list[Any]:
+        """Each tensor repeats its first values as far as its new shape needs."""
+
+        def resized(parameter: Parameter, first: Any) -> Any:
+            if first is None:
+                return None
+            if parameter.kind == "tuple":
+                return tuple(map(resized, parameter.fields, first))
+            if parameter.kind == "shape":
+                return tuple(self._resized(parameter, first, lengths))
+            if parameter.kind == "tensor":
+                return np.resize(first, self._resized(parameter, first.shape, lengths))
+            (symbol,) = parameter.sizes or (None,)
+            return lengths.get(symbol, first) if isinstance(symbol, Symbol) else first
+
+        return list(itertools.starmap(resized, self._pairs))
+
+    def _resized(self, parameter: Parameter, shape: Sequence[int], lengths: Lengths) -> list[int]:
+        if parameter.sizes is None:
+            return list(shape)
+        known: dict[Any, int] = {**self.first, **lengths}
+        resized = []
+        for axis, (size, length) in enumerate(zip(parameter.sizes, shape, strict=True)):
+            if size is None:
+                resized.append(known[Unnamed(length, len(shape) - axis)])
+            else:
+                resized.append(evaluate_size(size, known.__getitem__))
+        return resized
+
+
+def lengths_to_try(
+    resizer: Resizer, dictionary: Dictionary, keeps_order: bool, most: int
+) -> Iterator[Lengths]:
+    """Yield the most telling first. With `keeps_order`, no size passes or leaves another."""
+    equal: dict[int, list[Dimension]] = defaultdict(list)
+    for dimension, length in sorted(resizer.first.items(), key=lambda pair: pair[1]):
+        equal[length].append(dimension)
+    for length, dimensions in equal.items():
+        if keeps_order or len(dimensions) == 1:
+            continue
+        # None becomes 1, which the reference would broadcast where the two must be equal.
+        for dimension, other in itertools.product(dimensions, (length + 2, length - 1)):
+            if min(length, other) > 1:
+                yield {dimension: other}
+    ends = [end for dimension in resizer.first for end in resizer.limits(dimension)]
+    for size in _telling_sizes(dictionary, ends, most):
+        for lengths in _with_size(size, list(equal), keeps_order):
+            yield {dimension: new for old, new in lengths.items() for dimension in equal[old]}
+
+
+def _telling_sizes(dictionary: Dictionary, ends: Sequence[float], most: int) -> list[int]:
     subject, source = dictionary.subject, dictionary.source
     ours, theirs = ({abs(int(n)) for n in c.integers | c.operands} for c in (subject, source))
     limits = {int(n) for dtype in subject.dtypes | source.dtypes for n in limits_of(dtype)}
-    sizes = [int(end) for pair in ranges.values() for end in pair if end <= most]
+    sizes = [*_BEYOND_THE_FACTORS, *(max(int(end), 1) for end in ends if end <= most)]
     sizes += [2, _MOST_LANES]
     # A number that only one of the two programs has is where they are most likely to differ.
     for group in (ours ^ theirs, (ours & theirs) | limits):
@@ -29,28 +127,29 @@ def sizes_to_try(dictionary: Dictionary, ranges: Ranges, most: int) -> list[int]
         sizes += (size for n in numbers for size in (n, n + 1))
         sizes += (size for n in multiples for size in (n, n + 1, n - 1))
         sizes += (size for n in numbers for size in (2 * n + 1, 2 * n, n - 1))
-    # These lead up to the large sizes, so that the time for each can be foreseen.
-    steps = [_MOST_LANES + 3]
-    while steps[-1] < max(_MOST_THREADS, max(sizes) / _GROWTH):
-        steps.append(steps[-1] * _GROWTH + 1)
-    return list(dict.fromkeys([*steps, *sizes]))
+    return list(dict.fromkeys(sizes))
 
 
-def lengths_with(size: int, ranges: Ranges, keeps_order: bool) -> Iterator[Lengths]:
-    """Give each varying length this size in turn, and then all of them at once."""
-    olds = list(ranges)
+def _with_size(size: int, olds: Sequence[int], keeps_order: bool) -> Iterator[dict[int, int]]:
+    """Replace each of the ascending lengths by this size in turn, and then all of them at once."""
     for place, old in enumerate(olds):
         lengths = {old: size}
         if keeps_order:
             lengths |= {n: min(n, size - step) for step, n in enumerate(olds[:place][::-1], 1)}
             lengths |= {n: max(n, size + step) for step, n in enumerate(olds[place + 1 :], 1)}
-        if _are_within(lengths, ranges):
-            yield lengths
-    together = {old: size + place * keeps_order for place, old in enumerate(olds)}
-    if olds[1:] and _are_within(together, ranges):
-        yield together
+        yield lengths
+    if len(olds) > 1:
+        yield {old: size + place * keeps_order for place, old in enumerate(olds)}
 
 
-def _are_within(lengths: Lengths, ranges: Ranges) -> bool:
-    is_new = any(old != new for old, new in lengths.items())
-    return is_new and all(ranges[old][0] <= n <= ranges[old][1] for old, n in lengths.items())
+def _leaves(pairs: Iterable[tuple[Parameter, Any]]) -> Iterator[tuple[Parameter, Sequence[int]]]:
+    """Yield each tensor and each shape among some arguments, with its sizes."""
+    for parameter, value in pairs:
+        if value is None:
+            continue
+        if parameter.kind == "tuple":
+            yield from _leaves(zip(parameter.fields, value, strict=True))
+        elif parameter.kind == "tensor":
+            yield parameter, value.shape
+        elif parameter.kind == "shape":
+            yield parameter, value

@@ -29,28 +29,34 @@ class Oracle(ABC):
     Such an oracle does not reject invalid inputs, survives a crash, takes output buffers as
     inputs, and sums in an order that the subject may change.
     """
+    is_the_tests_own = False
+    """Whether it is a callable that the test gave."""
     left_out: Collection[str] = ()
     """The passes that its build leaves out."""
     repro_tolerance: Tolerance | None = None
     """Set if its outputs are too rough for the usual tolerance in a repro script."""
-    elapsed_seconds = 0.0
 
     def __init__(self, frontend: Frontend) -> None:
         self.frontend = frontend
         self.tolerance = Tolerance(frontend.case.rtol, frontend.case.atol)
+
+    @property
+    def checks_its_inputs(self) -> bool:
+        """Whether it rejects a bad index or divisor, and knows which results are open."""
+        return False
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether TVM must write to the inputs what it writes."""
+        return False
 
     @abstractmethod
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         """Raise SourceError if it cannot run one of the samples."""
 
     @abstractmethod
-    def try_outputs(
-        self, samples: Sequence[Sample], on_budget: bool = False
-    ) -> list[Outputs | None]:
-        """Give None for each sample that it rejects. This is for inputs that no test gave.
-
-        With `on_budget`, it also rejects those that would take too long.
-        """
+    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
+        """Give None for each sample that it rejects. This is for inputs that no test gave."""
 
     @abstractmethod
     def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
@@ -59,6 +65,14 @@ class Oracle(ABC):
     def in_float64(self, sample: Sample) -> Outputs | None:
         """Give the outputs with all floats widened, if that can be done."""
         return None
+
+    def under_other_choices(self, sample: Sample) -> list[Outputs]:
+        """Give the outputs of runs that settle, each in another way, what the format leaves open."""
+        return []
+
+    def computes_nan(self, sample: Sample) -> bool:
+        """Say whether it is known to make a NaN on the way to its outputs."""
+        return False
 
     def second_opinion(self, sample: Sample) -> tuple[str, Outputs] | None:
         """Give the name and the outputs of another implementation, if there is one that runs."""

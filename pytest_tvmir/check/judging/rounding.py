@@ -1,221 +1,126 @@
-"""Tell a fault from an error that rounding or overflow explains.
+"""The rule for rounding.
 
-Each function `without_...` gives TVM's outputs with the expected value in place of every element
-that it excuses.
+Beyond the tolerance, an element may differ by `k * eps * sqrt(terms) * scale`. `eps` is that of the
+narrowest float in use, and `terms` counts the longest sum. `scale` joins the size of the value with
+its sensitivity: how far the reference moves when its inputs are nudged in their last digits.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.judging.oracle import Oracle
+from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
-from pytest_tvmir.tensors.comparison import (
-    Array,
-    differ_in_type,
-    largest_difference,
-    largest_value,
-    rounding_of,
-)
+from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, differ_in_type, widened
 from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact
 
-_NUDGES, _NUDGE_ULPS = 4, 4
-_SENSITIVITY_MARGIN, _TERMS_IN_THE_MARGIN = 4, 64
-_FINE_ULPS, _COARSER = 2**22, 2**10  # Of float64. The fine nudge is a hundredth of float32's unit.
-FEWEST_TERMS, _TYPICAL_SHARE, _HOPELESS_SHARE = 16, 0.2, 8
-_FAST_TANH = 2**-11
-# TVM sums from left to right, which loses far more than the frameworks' trees do. The tolerances
-# of 16-bit floats allow for that already.
-_NOISE_MARGIN, _NARROW_NOISE_MARGIN = 256, 8
+_K = 8  # One element may be this many typical errors off.
+_NUDGE_ULPS = 4
+_LARGEST_NUDGE = 2.0**-5
+_SEEDS = 3
+_FLOAT32_EPS = 2.0**-23
 
 
-def noise(output: Array, others: Iterable[Array]) -> float:
-    """Estimate how far rounding may move an output, from other runs of the oracle."""
-    margin = _NOISE_MARGIN if output.itemsize > 2 else _NARROW_NOISE_MARGIN
-    return margin * max((largest_difference(output, other) for other in others), default=0.0)
+@dataclass
+class Response:
+    """How the elements of one output answer to nudges of the inputs."""
+
+    sensitivity: Array
+    """The typical change, for a relative change of 1 in each input."""
+    noise: Array
+    """The part of the change that is not in proportion to the nudge: the reference's own error."""
+    jump: Array
+    """The largest change that is a step and not a slope, as at a threshold."""
+    is_unstable: Array
+    """Whether a nudge makes it overflow, leave its domain or lose its first digit."""
 
 
-def nudged(sample: Sample, ulps: float = _NUDGE_ULPS, seed: int = 0) -> Sample:
-    """Move each float up or down by some units in its last place."""
-    random, arrays = np.random.RandomState(seed), []
+def growth(terms: int, may_be_systematic: bool) -> float:
+    """Give the typical error of a sum that is added up from left to right, in units of eps.
+
+    The errors of random terms partly cancel. Those of equal terms may all go one way.
+    """
+    return 1 + math.sqrt(terms) / 4 + (terms / 8 if may_be_systematic else 0)
+
+
+def responses(
+    oracle: Oracle, sample: Sample, expected: Outputs, eps: float, terms: int
+) -> list[Response] | None:
+    """Give None if the reference is random, since that is no rounding."""
+    # A nudge that float32 keeps shows whether a float64 reference goes through float32.
+    nudge = _NUDGE_ULPS * max(eps, _FLOAT32_EPS) * max(1, math.sqrt(terms) / 4)
+    nudge = min(nudge, max(_LARGEST_NUDGE, 2 * eps))
+    sizes = [nudge, 2 * nudge, -nudge, -2 * nudge]
+    nudges = [nudged(sample, size, seed) for seed in range(_SEEDS) for size in sizes]
+    again, *runs = oracle.try_outputs([sample, *nudges])
+    if again is None or compare(again, expected, Tolerance()):
+        return None
+    pairs = [
+        (near, far)
+        for near, far in zip(runs[::2], runs[1::2], strict=True)
+        if near and far and not (differ_in_type(near, expected) or differ_in_type(far, expected))
+    ]
+    return [
+        _response(output, [(near[place], far[place]) for near, far in pairs], nudge)
+        for place, output in enumerate(expected)
+    ]
+
+
+def _response(output: Any, pairs: list[tuple[Any, Any]], nudge: float) -> Response:
+    start = widened(np.asarray(0 if output is None else output))
+    slopes, noise, jump = (np.zeros(start.shape) for _ in range(3))
+    is_unstable = np.zeros(start.shape, bool)
+    for pair in pairs if output is not None else ():
+        near, far = (widened(np.asarray(leaf)) for leaf in pair)
+        first, second = abs(near - start), abs(far - near)
+        is_finite = np.isfinite(near) & np.isfinite(far) & np.isfinite(start)
+        # A slope gives two like changes, where a step gives only one.
+        is_a_slope = is_finite & (np.minimum(first, second) >= np.maximum(first, second) / 4)
+        slopes += np.where(is_a_slope, first**2, 0)
+        noise += np.where(is_a_slope, abs(far - 2 * near + start) ** 2, 0)
+        jump = np.maximum(jump, np.where(is_finite & ~is_a_slope, np.maximum(first, second), 0))
+        is_unstable |= ~is_finite | ((start != 0) & (first > abs(start) / 2))
+    count = max(len(pairs), 1)
+    return Response(np.sqrt(slopes / count) / nudge, np.sqrt(noise / count), jump, is_unstable)
+
+
+def typical_error(expected: Array, response: Response, eps: float, growth: float) -> Array:
+    """A few nudges may miss an element by chance, so none counts as less than the median one."""
+    size = np.nan_to_num(abs(widened(expected)), nan=0, posinf=0)
+    sensitivity = np.maximum(response.sensitivity, np.median(response.sensitivity))
+    noise = np.maximum(response.noise, np.median(response.noise))
+    # Where eps is that of the nudge, the sensitivity has the noise in it already.
+    return eps * growth * np.hypot(sensitivity, size) + (noise if eps < _FLOAT32_EPS else 0)
+
+
+def is_rounding(error: Array, tolerated: Array, typical: Array, is_judged: Array) -> Array:
+    """Say which errors rounding explains.
+
+    Rounding comes near its bound only here and there. A small fault does so throughout, and then
+    none is explained.
+    """
+    shares = np.where(error == 0, 0, error / np.maximum(tolerated, typical))
+    counted = shares[is_judged & np.isfinite(shares)]
+    if counted.size and np.sqrt(np.mean(counted**2)) > 1 + 5 / math.sqrt(counted.size):
+        return np.zeros(error.shape, bool)
+    return np.asarray(error <= tolerated + _K * typical)
+
+
+def nudged(sample: Sample, share: float, seed: int | None) -> Sample:
+    """Move each float up or down by a share of itself. With no seed, all move the same way."""
+    random, arrays = np.random.RandomState(seed or 0), []
     for array in values.arrays_in(sample):
-        if is_inexact(array.dtype) and array.dtype.kind != "c":
-            step = ulps * epsilon_of(array.dtype)
-            factors = np.array([1 - step, 1 + step], "float64" if array.itemsize > 4 else "float32")
-            with np.errstate(all="ignore"):
-                moved = array * factors[random.randint(0, 2, array.shape, "uint8")]
-                array = np.asarray(moved, array.dtype)
+        if is_inexact(array.dtype):
+            signs = 1 if seed is None else random.choice(np.array([-1, 1], "int8"), array.shape)
+            array = np.asarray(widened(array) * (1 + share * signs), array.dtype)
         arrays.append(array)
     return values.with_arrays(sample, arrays)
 
 
-def widened(sample: Sample) -> Sample:
-    arrays = values.arrays_in(sample)
-    wide = [a.astype("float64") if "float" in a.dtype.name else a for a in arrays]
-    return values.with_arrays(sample, wide)
-
-
-def without_nonfinite(actual: list[Any], expected: list[Any], where: list[Any]) -> list[Any]:
-    """Excuse the elements at which `where` is NaN or infinite. TVM promises nothing for those."""
-    return _excused(actual, expected, [_is_float(leaf) and ~np.isfinite(leaf) for leaf in where])
-
-
-def without_saturated(actual: list[Any], expected: list[Any]) -> list[Any]:
-    """Excuse an integer that has overflowed, where the oracle stopped at the limit of its type."""
-
-    def is_saturated(leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray) or leaf.dtype.kind != "i" or leaf.itemsize < 4:
-            return False
-        return np.isin(leaf, [np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max])
-
-    return _excused(actual, expected, list(map(is_saturated, expected)))
-
-
-def without_sum_errors(actual: list[Any], expected: list[Any]) -> list[Any]:
-    """Excuse what a long sum may lose when its terms are added in another order."""
-    return _within(actual, expected, lambda place: rounding_of(expected[place]))
-
-
-def without_fast_tanh(actual: list[Any], expected: list[Any]) -> list[Any]:
-    """Excuse the error of the approximate tanh that fast math gives on a CUDA device."""
-    return _within(actual, expected, lambda place: _FAST_TANH * largest_value(expected[place]))
-
-
-def without_undefined(actual: list[Any], expected: list[Any], runs: list[list[Any]]) -> list[Any]:
-    """Excuse the elements that differ among runs which settle an undefined result differently."""
-    if not runs or any(differ_in_type(run, runs[0]) for run in (*runs, expected)):
-        return actual
-    masks = [
-        np.any([(other != first) & (other == other) for other in others], axis=0)
-        for first, *others in zip(*runs, strict=True)
-    ]
-    return _excused(actual, expected, masks)
-
-
-def without_rounding(
-    actual: list[Any], expected: list[Any], sample: Sample, oracle: Oracle, terms: int
-) -> list[Any]:
-    """Excuse an error that a change of the inputs in their last places would cause too."""
-    if not _has_float_errors(actual, expected):
-        return actual
-    slopes = _slopes(sample, expected, oracle)
-    margin = _SENSITIVITY_MARGIN * max(1, math.sqrt(terms / _TERMS_IN_THE_MARGIN))
-    return _within(
-        actual,
-        expected,
-        lambda place: margin * largest_value(slopes[place]) + rounding_of(expected[place]),
-    )
-
-
-def without_accumulation(
-    actual: list[Any], expected: list[Any], sample: Sample, oracle: Oracle, terms: int
-) -> list[Any]:
-    """Excuse an output that is as near to the float64 result as a plain loop would leave it.
-
-    Each addition rounds its partial sum, so the error grows with the root of the number of terms.
-    The result shows how large those sums are. Where the terms cancel, its slope shows that.
-    """
-    if terms < FEWEST_TERMS or not _has_float_errors(actual, expected):
-        return actual
-    floats = (array.dtype for array in values.arrays_in(sample) if is_inexact(array.dtype))
-    nudge = _NUDGE_ULPS * max(map(epsilon_of, floats), default=1)
-    in_float64 = functools.cache(lambda: dict(enumerate(oracle.in_float64(sample) or ())))
-
-    def is_honest(place: int, slope: Array) -> Any:
-        got, wanted = actual[place], expected[place]
-        sums = np.hypot(np.maximum(slope, np.median(slope)) / nudge, abs(_wide(wanted)) / 2)
-        bound = epsilon_of(got.dtype) * math.sqrt(terms) * sums
-
-        def shares(truth: Any) -> Array:
-            error = abs(_wide(got) - _wide(truth))
-            return np.where(np.isfinite(_wide(wanted)) & (error != 0), error / bound, 0)
-
-        if not shares(wanted).max() <= _HOPELESS_SHARE:  # A run in float64 may be slow.
-            return False
-        exact = in_float64().get(place)
-        found = shares(exact if exact is not None and np.shape(exact) == got.shape else wanted)
-        # Rounding comes near its bound only here and there, while a fault does so throughout.
-        is_typical = np.sqrt(np.mean(found**2)) <= _TYPICAL_SHARE + 1 / math.sqrt(got.size)
-        return is_typical & (found <= 1) & np.isfinite(_wide(wanted))
-
-    with np.errstate(all="ignore"):
-        masks = [
-            _is_float(expected[place]) and slope.size and is_honest(place, slope)
-            for place, slope in enumerate(_slopes(sample, expected, oracle))
-        ]
-    return _excused(actual, expected, masks)
-
-
-def float64_atol(sample: Sample, expected: list[Any], place: int, oracle: Oracle) -> float | None:
-    """Give what float64 may lose of an output, or None unless the oracle keeps that precision.
-
-    If it does, a change of the inputs that float32 would lose has its proportional effect.
-    """
-    fine, coarse = oracle.try_outputs([nudged(sample, _FINE_ULPS * n) for n in (1, _COARSER)])
-    if not (fine and coarse) or differ_in_type(fine, expected) or differ_in_type(coarse, expected):
-        return None
-    with np.errstate(all="ignore"):
-        small, large = (np.asarray(o[place] - expected[place]) for o in (fine, coarse))
-        atol = largest_value(small) / _COARSER
-        return atol if atol and largest_value(large / _COARSER - small) <= 10 * atol else None
-
-
-def _slopes(sample: Sample, outputs: list[Any], oracle: Oracle) -> list[Array]:
-    """Measure how far each element of the outputs typically moves when the inputs are nudged.
-
-    Only a slope counts. A step, as `floor` has, is as large after one nudge as after two.
-    """
-    nudges = [nudged(sample, _NUDGE_ULPS * n, seed) for seed in range(_NUDGES) for n in (1, 2)]
-    runs = oracle.try_outputs(nudges)
-    squares = [np.zeros(np.shape(output)) for output in outputs]
-    for once, twice in zip(runs[::2], runs[1::2], strict=True):
-        if not (once and twice) or differ_in_type(once, outputs) or differ_in_type(twice, outputs):
-            continue
-        for square, *leaves in zip(squares, outputs, once, twice, strict=False):
-            if _is_float(leaves[0]):
-                start, near, far = map(_wide, leaves)
-                with np.errstate(all="ignore"):
-                    change = np.abs(near - start)
-                    square += np.where(np.abs(far - near) > change / 4, change**2, 0)
-    return [np.asarray(np.sqrt(square / _NUDGES)) for square in squares]
-
-
-def _has_float_errors(actual: list[Any], expected: list[Any]) -> bool:
-    if differ_in_type(actual, expected) or len(actual) != len(expected):
-        return False
-    pairs = zip(actual, expected, strict=True)
-    return any(_is_float(wanted) and not np.array_equal(got, wanted) for got, wanted in pairs)
-
-
-def _within(actual: list[Any], expected: list[Any], allowed: Callable[[int], float]) -> list[Any]:
-    def is_near(place: int) -> Any:
-        with np.errstate(all="ignore"):
-            return abs(_wide(actual[place]) - _wide(expected[place])) <= allowed(place)
-
-    if not _has_float_errors(actual, expected):
-        return actual
-    masks = [_is_float(leaf) and is_near(place) for place, leaf in enumerate(expected)]
-    return _excused(actual, expected, masks)
-
-
-def _wide(leaf: Any) -> Array:
-    return np.asarray(leaf).astype("complex128" if np.iscomplexobj(leaf) else "float64")
-
-
-def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray) and is_inexact(leaf.dtype)
-
-
-def _excused(actual: list[Any], expected: list[Any], masks: list[Any]) -> list[Any]:
-    if differ_in_type(actual, expected) or not len(actual) == len(expected) == len(masks):
-        return actual
-    return [
-        np.where(mask, wanted, got) if np.any(mask) else got
-        for got, wanted, mask in zip(actual, expected, masks, strict=True)
-    ]
+def narrowest_eps(dtypes: list[np.dtype[Any]]) -> float:
+    return max(map(epsilon_of, filter(is_inexact, dtypes)), default=0.0)

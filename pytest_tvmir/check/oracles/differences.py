@@ -18,8 +18,9 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.calling import have_one_form
 from pytest_tvmir.ir.programs.relax import RelaxProgram
-from pytest_tvmir.tensors.comparison import Tolerance, compare, differ_in_type
-from pytest_tvmir.tensors.dtypes import is_inexact
+from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, differ_in_type
+from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact
+from pytest_tvmir.tensors.effects import has_the_same_bits
 
 # A gradient is wrong only if both steps say so. A kink may lie within the large one, and rounding
 # may swamp the small one.
@@ -97,11 +98,10 @@ class Differences(Oracle):
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         """The inputs stand in for their gradients, whose shapes and dtypes they have."""
-        return {FIRST: [*self._outputs, *(self._inputs[array] for array in self._arrays)]}
+        outputs = [*self._outputs, *(self._inputs[array] for array in self._arrays)]
+        return dict.fromkeys(samples, outputs)
 
-    def try_outputs(
-        self, samples: Sequence[Sample], on_budget: bool = False
-    ) -> list[Outputs | None]:
+    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
         return [None] * len(samples)
 
     def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
@@ -144,26 +144,35 @@ class Differences(Oracle):
             moves[place].append((step, outputs))
         return moves
 
+    def _slopes(self, scalar: int) -> dict[tuple[int, int], tuple[Array, Array]]:
+        """For each element that was moved, give the steps and the slopes, up and down."""
+        found = {}
+        for place, runs in self._moves.items():
+            results = np.array([o[scalar] if o else np.nan for _, o in runs], "float64")
+            steps = np.array([step for step, _ in runs]).reshape(-1, 2)
+            with np.errstate(all="ignore"):
+                slopes = (results - float(self._outputs[scalar])).reshape(-1, 2) / steps
+            if np.isfinite(slopes).all():
+                found[place] = steps, slopes
+        return found
+
+    def _noise(self, scalar: int, slopes: Mapping[tuple[int, int], tuple[Array, Array]]) -> float:
+        """Estimate the rounding error of the function, without the gradients that are judged."""
+        terms: dict[int, list[float]] = defaultdict(list)
+        for (array, element), (_, each) in slopes.items():
+            terms[array].append(abs(each[0].mean() * float(self._inputs[array].flat[element])))
+        total = sum(np.mean(some) * self._inputs[array].size for array, some in terms.items())
+        value = self._outputs[scalar]
+        return _NOISE_ULPS * epsilon_of(value.dtype) * (abs(float(value)) + float(total))
+
     def _corrected(self, gradients: Outputs, scalar: int) -> Outputs:
         """Put the central difference in place of each element that it contradicts."""
-        import ml_dtypes
-
-        value, arrays = self._outputs[scalar], self._arrays
-        terms = sum(
-            float(np.nansum(np.abs(g * self._inputs[n]), dtype="float64"))
-            for g, n in zip(gradients, arrays, strict=True)
-        )
-        noise = _NOISE_ULPS * float(ml_dtypes.finfo(value.dtype).eps) * (abs(float(value)) + terms)
+        found = self._slopes(scalar)
+        noise = self._noise(scalar, found)
         expected, largest, margins = [gradient.copy() for gradient in gradients], 0.0, []
-        for gradient, array in zip(expected, arrays, strict=True):
-            for element, runs in ((e, runs) for (a, e), runs in self._moves.items() if a == array):
-                with np.errstate(all="ignore"):
-                    changes = np.array(
-                        [o[scalar] if o else np.nan for _, o in runs], "float64"
-                    ) - float(value)
-                    steps = np.array([step for step, _ in runs]).reshape(-1, 2)
-                    slopes = changes.reshape(-1, 2) / steps
-                if not np.isfinite(slopes).all():
+        for gradient, array in zip(expected, self._arrays, strict=True):
+            for (owner, element), (steps, slopes) in found.items():
+                if owner != array:
                     continue
                 # The true slope lies between the two one-sided ones, at a kink too.
                 centre = slopes.mean(1)
@@ -177,6 +186,6 @@ class Differences(Oracle):
                 if not (abs(float(gradient.flat[element]) - centre) <= margin).any():
                     gradient.flat[element] = centre[0]
         is_telling = margins and (not largest or min(margins) < _WEAKEST_SHARE * largest)
-        if not is_telling and all(map(np.array_equal, expected, gradients)):
+        if not is_telling and all(map(has_the_same_bits, expected, gradients)):
             raise CannotJudge(Reason.NOISY_DIFFERENCES)
         return expected

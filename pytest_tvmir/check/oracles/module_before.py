@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection, Mapping, Sequence
 
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
-from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.build_passes import follow_the_build
 from pytest_tvmir.check.running.execution import Execution, execute
 from pytest_tvmir.check.running.limits import limit_that_explains
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.running.targets import targets_for
 from pytest_tvmir.core.errors import Unavailable
-from pytest_tvmir.core.failure import CannotJudge, Death, Failure
+from pytest_tvmir.core.failure import CannotJudge, Failure
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, Sample, SampleId
 from pytest_tvmir.core.targets import LLVM
@@ -26,7 +24,6 @@ from pytest_tvmir.tensors.comparison import compare
 
 _OTHER_JUNK = 0x3C
 _MOST_BUILDS = 6
-_AUDITS_SHARE_OF_THE_TIME = 1 / 8  # The module after, and the diagnosis, need the rest.
 _CANNOT_RUN = "the module before the passes cannot run, which is the input's fault"
 _OUT_OF_TIME = "the module before the passes ran past the time limit (--tvm-timeout)"
 _MEND_IT = 'Mend the module or its inputs, or pass unverified="reason".'
@@ -51,29 +48,25 @@ class ModuleBefore(Oracle):
         for sample in samples.values() if is_audit else ():
             if undefined := self._undefined(sample):
                 raise undefined
-        with self._supervisor.hurrying(_AUDITS_SHARE_OF_THE_TIME if is_audit else 1):
-            execution = self._execute(samples)
-            if execution.failure and self._supervisor.is_overdue:
-                raise CannotJudge(Reason.TOO_LARGE, _OUT_OF_TIME)
+        execution = self._execute(samples)
+        if execution.failure and self._supervisor.is_overdue:
+            raise CannotJudge(Reason.TOO_LARGE, _OUT_OF_TIME)
         if execution.not_run:
             raise Unavailable(f"the module before the passes has no reference. {execution.not_run}")
         if execution.failure:
             raise self._why_it_fails(samples, execution.failure)
         return dict(execution.outputs)
 
-    def try_outputs(
-        self, samples: Sequence[Sample], on_budget: bool = False
-    ) -> list[Outputs | None]:
+    def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
         """Use one build, and one more after each sample that fails."""
         numbered = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
-        keys = affordable(numbered, lambda key: ()) if on_budget else numbered
-        left = {key: numbered[key] for key in keys if not self._undefined(numbered[key])}
+        left = {key: sample for key, sample in numbered.items() if not self._undefined(sample)}
         execution, builds = Execution(LLVM), 0
         while left:
-            execution, builds = self._execute(left, on_budget=on_budget), builds + 1
+            execution, builds = self._execute(left), builds + 1
             if execution.failure is None or left.pop(execution.failure.sample, None) is None:
                 break
-            if on_budget and builds >= _MOST_BUILDS:
+            if builds >= _MOST_BUILDS:
                 last = execution.failure.sample.number
                 left = {key: sample for key, sample in left.items() if key.number < last}
         return [execution.outputs.get(key) for key in numbered]
@@ -102,10 +95,6 @@ class ModuleBefore(Oracle):
             text = f"{min(names)} may be meant to change the result"
             advice = "Pass reference= for the new one."
             return CannotJudge(Reason.OTHER_PARAMETERS, text, advice).failure
-        timed_out = isinstance(failure.cause, Death) and failure.cause.exit_code is None
-        if timed_out and self.elapsed_seconds > (self._supervisor.settings.timeout or 0) / 10:
-            text = "it ran past the time limit (--tvm-timeout), and the module before is slow too"
-            return CannotJudge(Reason.TOO_LARGE, text).failure
         undefined = self._undefined(sample)
         return undefined.failure if undefined else None
 
@@ -146,14 +135,9 @@ class ModuleBefore(Oracle):
         samples: Mapping[SampleId, Sample],
         without: LeftOut | None = None,
         junk: int = JUNK,
-        on_budget: bool = False,
     ) -> Execution:
         arguments = {key: self.frontend.arguments(sample) for key, sample in samples.items()}
-        program, started = self.observed(self._program), time.monotonic()
+        program = self.observed(self._program)
         (target,) = targets_for(program, [LLVM])
         with passes.context_without(without or self.left_out.__contains__):
-            execution = execute(
-                program, target, arguments, self._supervisor, junk=junk, on_budget=on_budget
-            )
-        self.elapsed_seconds += time.monotonic() - started
-        return execution
+            return execute(program, target, arguments, self._supervisor, junk=junk)

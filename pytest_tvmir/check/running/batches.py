@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import signal
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -13,6 +12,7 @@ from typing import TypeVar
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.failure import Failed
+from pytest_tvmir.isolation.mailbox import scratch_file
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,29 +20,38 @@ R = TypeVar("R")
 _MOST_WAITING = 10  # A child that only waits is stopped after this many times its CPU time.
 
 
-def map_in_a_child(work: Callable[[T], R], items: Sequence[T], seconds: float) -> list[R | None]:
+def map_in_a_child(
+    work: Callable[[T], R], items: Sequence[T], supervisor: Supervisor, seconds: float = 0
+) -> list[R | None]:
     """Give None for an item that crashes, or takes more CPU time. A new child does the rest."""
     results: list[R | None] = []
     while remaining := items[len(results) :]:
-        done = _until_the_child_ends(work, remaining, seconds)
+        done = _until_the_child_ends(work, remaining, supervisor, seconds)
         results += [*done, None][: len(remaining)]
     return results
 
 
-def _until_the_child_ends(work: Callable[[T], R], items: Sequence[T], seconds: float) -> list[R]:
+def guarded_map(work: Callable[[T], R], items: Sequence[T], seconds: float) -> list[R | None]:
+    """Do as `map_in_a_child` does, outside any check, for items that may never end."""
     supervisor = Supervisor(Settings(timeout=_MOST_WAITING * seconds * len(items)))
+    return map_in_a_child(work, items, supervisor, seconds)
+
+
+def _until_the_child_ends(
+    work: Callable[[T], R], items: Sequence[T], supervisor: Supervisor, seconds: float
+) -> list[R]:
     done, parent = supervisor.checkpoint(0), os.getpid()
 
     def work_on_each() -> None:
         for item in items:
-            if os.getpid() != parent:
+            if seconds and os.getpid() != parent:
                 # This signal ends the child. CPU time does not depend on how busy the machine is.
                 signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
             results.write(pickle.dumps(work(item)))
             results.flush()
             done.set(done.value + 1)
 
-    with tempfile.TemporaryFile() as results:
+    with scratch_file() as results:
         with suppress(Failed):
             supervisor.run_search(work_on_each)
         results.seek(0)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_tvmir.check.running import in_worker
-from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.emulation import doing
 from pytest_tvmir.check.running.gpu_lock import holding_the_gpu
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
@@ -20,9 +19,18 @@ from pytest_tvmir.core.errors import (
     CrashError,
     Unavailable,
 )
-from pytest_tvmir.core.failure import BadKernel, Failed, Failure, Stage, Step, failure_of
+from pytest_tvmir.core.failure import (
+    BadKernel,
+    CannotJudge,
+    Failed,
+    Failure,
+    Stage,
+    Step,
+    failure_of,
+)
 from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.samples import FIRST, Origin, SampleId
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.samples import FIRST, SampleId
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import Program
@@ -53,10 +61,8 @@ def execute(
     supervisor: Supervisor,
     afterwards: Afterwards | None = None,
     junk: int = JUNK,
-    on_budget: bool = False,
 ) -> Execution:
-    """With `on_budget`, generated samples that would take too long are left out."""
-    job = _Job(program, target, arguments, supervisor, afterwards, junk, on_budget)
+    job = _Job(program, target, arguments, supervisor, afterwards, junk)
     try:
         with cuda_toolkit.headers_for(target):
             if supervisor.needs_worker(target):
@@ -67,8 +73,8 @@ def execute(
     except (Failed, CheckError) as error:
         failure = replace(failure_of(error), target=target)
     if target.is_emulated and failure.stage is Stage.RUN and supervisor.is_overdue:
-        reason = "the input is too large to emulate within the time limit (--tvm-timeout)"
-        return Execution(target, not_run=f"{target.name}: not run: {reason}")
+        text = "the input is too large to emulate within the time limit (--tvm-timeout)"
+        return Execution(target, failure=CannotJudge(Reason.TOO_LARGE, text).failure)
     if program.other_gpu not in (None, target.kind) and _is_about_cudas_rules(failure):
         reason = f"it is scheduled for {program.other_gpu}, in a way that CUDA does not allow"
         return Execution(target, not_run=f"{target.name}: not run: {reason}")
@@ -90,7 +96,6 @@ class _Job:
     supervisor: Supervisor
     afterwards: Afterwards | None
     junk: int
-    on_budget: bool
 
     def in_one_process(self) -> Execution:
         target = self.target
@@ -166,12 +171,7 @@ class _Job:
         return None
 
     def _run_samples(self, run: Run) -> Execution:
-        arguments = self.arguments
-        optional = [key for key in arguments if self.on_budget and key.origin is Origin.MADE]
-        outputs = {key: run(key, arguments[key]) for key in arguments if key not in optional}
-        outputs |= {key: run(key, arguments[key]) for key in affordable(optional, arguments.get)}
-        if len(outputs) < len(arguments):
-            self.supervisor.note("some slow programs ran out of time for all generated inputs")
+        outputs = {key: run(key, arguments) for key, arguments in self.arguments.items()}
         execution = Execution(self.target, outputs)
         if self.afterwards:
             self.afterwards(run, execution)

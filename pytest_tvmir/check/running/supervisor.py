@@ -63,14 +63,9 @@ class Supervisor:
         self._checkpoints: list[Checkpoint[Any]] = []
         self._step = self.checkpoint(Step(Stage.SOURCE))
         self._notes = self.checkpoint(tuple[str, ...]())
-        self._started = clock.now()
         self.deadline = self._deadline_from_now()
         if settings.isolate != "none" and not CAN_FORK:
             self.note("only generated code is isolated: for builds, that needs Linux's fork")
-
-    @property
-    def elapsed_seconds(self) -> float:
-        return clock.now() - self._started
 
     @property
     def is_overdue(self) -> bool:
@@ -98,17 +93,6 @@ class Supervisor:
             cause = "capturing or running the model ran past the time limit (--tvm-timeout)"
             raise SourceError("\n".join([cause, *map(str, frames_of(overdue))])) from None
         self.deadline = self._deadline_from_now()
-
-    @contextmanager
-    def hurrying(self, share: float) -> Iterator[None]:
-        """Allow only a share of the time limit."""
-        deadline, timeout = self.deadline, self.settings.timeout
-        if deadline and timeout:
-            self.deadline = min(deadline, clock.now() + share * timeout)
-        try:
-            yield
-        finally:
-            self.deadline = deadline
 
     @contextmanager
     def doing(self, step: Step) -> Iterator[None]:

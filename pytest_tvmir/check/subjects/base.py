@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.narrowing import Precision
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
-from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.caches import wrong_cache
 from pytest_tvmir.check.subjects.history import History
@@ -89,9 +88,9 @@ class Subject(ABC):
         target = next((target for target in ran_on if target.kind == "llvm"), None)
         if target is None or "parallel" not in self.printed.text:
             return None
-        arguments = inputs.arguments()
+        arguments = inputs.of_distinct_sizes()
         is_sized = self.program.function_kind == "PrimFunc"
-        for key in affordable(arguments if is_sized else [FIRST], arguments.get):
+        for key in arguments if is_sized else [FIRST]:
             if cause := self.program.race(arguments[key]):
                 failure = Failure.at(Step(Stage.RUN, target=target, sample=key), cause=cause)
                 return self._blamed_for_a_race(failure, arguments[key])

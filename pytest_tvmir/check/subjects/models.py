@@ -30,7 +30,7 @@ class Model(Subject):
         self.submodules = frontend if isinstance(frontend, HasSubmodules) else None
 
     def oracle(self) -> Oracle:
-        oracle = python_oracle(self.frontend)
+        oracle = python_oracle(self.frontend, self.supervisor)
         oracle.name += f" ({self.frontend.name} frontend)"
         return oracle
 
@@ -74,4 +74,4 @@ class HandBuiltIR(Model):
     starts_from_ir = True
 
     def oracle(self) -> Oracle:
-        return python_oracle(self.frontend)
+        return python_oracle(self.frontend, self.supervisor)

@@ -8,12 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.check.inputs.samples import Inputs
-from pytest_tvmir.check.judging.narrowing import Precision, is_meant_to_narrow, narrowest
+from pytest_tvmir.check.judging.narrowing import Precision, narrowest
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.oracles import differences
 from pytest_tvmir.check.oracles.function import python_oracle
 from pytest_tvmir.check.oracles.module_before import ModuleBefore
-from pytest_tvmir.check.running.budget import affordable
 from pytest_tvmir.check.running.execution import require_well_formed
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.base import Companion, Subject, Text
@@ -53,7 +52,6 @@ from pytest_tvmir.tensors.comparison import compare
 from pytest_tvmir.tensors.seeding import seeded
 
 _ADJOINT = "_adjoint"
-_CASTS = ("relax.astype", "cast")
 _MOST_AUDITED_ELEMENTS = 2**25
 # A snapshot may give these as the reason why a function did not run. Any other is DOES_NOT_RUN.
 _REASONS_IN_SNAPSHOTS = (Reason.OTHER_PARAMETERS, Reason.NO_INPUTS, Reason.NEEDS_THE_PASSES)
@@ -78,7 +76,7 @@ class PassResult(Subject):
     def oracle(self) -> Oracle:
         if self.case.reference is None:
             return ModuleBefore(self.frontend, self.history.under_test, self.supervisor)
-        return python_oracle(self.frontend)
+        return python_oracle(self.frontend, self.supervisor)
 
     def convert(self) -> None:
         if self._is_converted:
@@ -112,12 +110,9 @@ class PassResult(Subject):
         self.frontend.adopt(before)
         self._set_program(self._before)
         calling = self.program.calling() if self.program.has_entry() else None
-        old_ops, new_ops = history.printed_before.ops, history.printed_after.ops
         self.precision = Precision(
-            narrowest(history.before.module, history.after, history.under_test),
+            narrowest(history.before.module, history.after),
             casts_outputs=any(a.dtype != b.dtype for a, b in calling.pairs()) if calling else False,
-            is_meant=self.case.rtol is not None or is_meant_to_narrow(history.under_test),
-            adds_casts=any(new_ops.count(op) > old_ops.count(op) for op in _CASTS),
         )
         self._is_prepared = True
 
@@ -140,8 +135,8 @@ class PassResult(Subject):
             stage = before.transformed(applied.after)
             return stage.overrun_buffer(arguments) if stage.has_entry() else None
 
-        samples = inputs.arguments() if changes else {}
-        for key, arguments in affordable(samples.items(), lambda pair: ()):
+        samples = inputs.of_distinct_sizes() if changes else {}
+        for key, arguments in samples.items():
             if (name := buffer_of(changes[-1], arguments)) and not before.why_undefined(arguments):
                 label = next(applied.label for applied in changes if buffer_of(applied, arguments))
                 cause = f"the module after the passes goes outside the buffer {name}"

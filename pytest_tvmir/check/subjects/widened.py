@@ -22,7 +22,7 @@ class Widened(Subject):
     def __init__(self, narrowed: Subject, program: Program, narrow: str) -> None:
         super().__init__(narrowed.frontend, narrowed.supervisor)
         self._narrowed, self._narrow, self.program = narrowed, narrow, program
-        self.precision = Precision(casts_outputs=narrowed.precision.casts_outputs, adds_casts=True)
+        self.precision = Precision(casts_outputs=narrowed.precision.casts_outputs)
 
     @classmethod
     def of(cls, narrowed: Subject, narrow: str) -> Widened | None:

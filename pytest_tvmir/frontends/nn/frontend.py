@@ -39,7 +39,7 @@ from pytest_tvmir.tensors.comparison import Tolerance
 
 class Nn(Frontend, HasSubmodules):
     name = "nn"
-    writes_scripts = True
+    writes_scripts = runs_the_reference = True
 
     def __init__(self, case: Case) -> None:
         # A callable is called through `run`, which shows it the weights.

@@ -24,9 +24,12 @@ from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array, as_steps
 from pytest_tvmir.tensors.made_inputs import candidate_samples
 
+_MOST_TO_EVALUATE = 2**16  # Elements. onnx's evaluator loops over many of them in Python.
+
 
 class _FromOnnx(Frontend):
-    knows_undefined_casts = True
+    has_open_results = True
+    may_crash = True  # onnxruntime 1.23 dies of a division by zero.
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -50,6 +53,10 @@ class _FromOnnx(Frontend):
     def caveat(self) -> str | None:
         return self._onnx.reference.caveat
 
+    @property
+    def checks_its_inputs(self) -> bool:
+        return self._onnx.reference.is_onnxruntime
+
     def parameters(self) -> list[Parameter]:
         return self._onnx.parameters
 
@@ -69,13 +76,16 @@ class _FromOnnx(Frontend):
         return self._onnx.reference.other_name if self.case.reference is None else None
 
     def run_in_other_framework(self, /, *inputs: Any, **keywords: Any) -> Any:
-        return self._onnx.reference.run_on_the_evaluator(self._feeds(Sample(inputs, keywords)))
+        feeds = self._feeds(Sample(inputs, keywords))
+        if sum(map(np.size, [*feeds.values(), *self.weights().values()])) > _MOST_TO_EVALUATE:
+            return None
+        return self._onnx.reference.run_on_the_evaluator(feeds)
 
-    def run_with_undefined_casts(self, result: int, sample: Sample) -> Any:
-        from pytest_tvmir.frontends.onnx.open_results import with_undefined_casts
+    def run_with_choice(self, choice: int, sample: Sample) -> Any:
+        from pytest_tvmir.frontends.onnx.open_results import with_choice
         from pytest_tvmir.frontends.onnx.reference import OnnxReference
 
-        model = with_undefined_casts(self._onnx.proto, result)
+        model = with_choice(self._onnx.proto, choice)
         return None if model is None else OnnxReference(model).run(self._feeds(sample))
 
     def slack(self, sample: Sample, outputs: Sequence[Any]) -> dict[int, Any]:

@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 _OUTPUT_SCALES = {"QLinearConv": 6, "QLinearMatMul": 6}
 ROUNDING_OPS = {"QuantizeLinear", *_OUTPUT_SCALES}
 _SUM_ERROR = 2.0**-18  # Of a tensor's largest value: what float32 may lose in a sum.
+_DEFINES_WIDE_SHIFTS = 28  # From this opset on, a shift by the width or more has a result.
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
@@ -28,7 +29,7 @@ class _Nodes:
         self.nodes.append(helper.make_node(op, operands, [name], **attributes))
         return name
 
-    def constant(self, value: float, dtype: str) -> str:
+    def constant(self, value: Any, dtype: str) -> str:
         return self("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
 
@@ -51,23 +52,61 @@ def leaning(model: Any, sign: int) -> Any:
     return _changed(model, change)
 
 
-def with_undefined_casts(model: Any, result: int) -> Any:
-    """Give None if the model casts no float to an integer."""
+def with_choice(model: Any, choice: int) -> Any:
+    """Give None if the model has no op whose result may be open."""
     types = _types(model)
+    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
 
     def change(node: Any, emit: _Nodes) -> None:
-        if node.op_type not in ("Cast", "CastLike") or types.get(node.input[0]) not in _FLOATS:
-            return
-        dtype = helper.tensor_dtype_to_np_dtype(types.get(node.output[0], TensorProto.FLOAT))
-        if dtype.kind in "iu":
-            x, limits = emit("Cast", node.input[0], to=TensorProto.DOUBLE), np.iinfo(dtype)
-            above = emit("Greater", x, emit.constant(limits.min - 1, "float64"))
-            below = emit("Less", x, emit.constant(limits.max + 1, "float64"))
-            fits = emit("And", above, below)
-            node.input[0] = emit("Where", fits, x, emit.constant(result, "float64"))
+        if node.op_type in ("Cast", "CastLike") and types.get(node.input[0]) in _FLOATS:
+            _settle_a_cast(node, emit, types.get(node.output[0], TensorProto.FLOAT), choice)
+        elif node.op_type == "BitShift" and opset < _DEFINES_WIDE_SHIFTS:
+            _settle_a_shift(node, emit, types.get(node.input[1], TensorProto.UINT8), choice)
+        elif node.op_type in ("Scatter", "ScatterElements", "ScatterND") and choice % 2:
+            _reverse_the_updates(node, emit, model)
 
     changed = _changed(model, change)
     return changed if len(changed.graph.node) > len(model.graph.node) else None
+
+
+def _settle_a_cast(node: Any, emit: _Nodes, to: int, choice: int) -> None:
+    dtype = helper.tensor_dtype_to_np_dtype(to)
+    if dtype.kind in "iu":
+        x, limits = emit("Cast", node.input[0], to=TensorProto.DOUBLE), np.iinfo(dtype)
+        above = emit("Greater", x, emit.constant(limits.min - 1, "float64"))
+        below = emit("Less", x, emit.constant(limits.max + 1, "float64"))
+        node.input[0] = emit(
+            "Where", emit("And", above, below), x, emit.constant(choice, "float64")
+        )
+
+
+def _settle_a_shift(node: Any, emit: _Nodes, dtype: int, choice: int) -> None:
+    width = 8 * helper.tensor_dtype_to_np_dtype(dtype).itemsize
+    count = emit("Cast", node.input[1], to=TensorProto.DOUBLE)
+    fits = emit("Less", count, emit.constant(width, "float64"))
+    settled = emit("Where", fits, count, emit.constant(choice % width, "float64"))
+    node.input[1] = emit("Cast", settled, to=dtype)
+
+
+def _reverse_the_updates(node: Any, emit: _Nodes, model: Any) -> None:
+    """Where indices repeat, a scatter may keep any of their values."""
+    if node.op_type == "ScatterND":
+        axes = list(range(_rank(model, node.input[1]) - 1))
+    else:
+        axes = [next((a.i for a in node.attribute if a.name == "axis"), 0)]
+    if not axes:
+        return
+    last, before_the_first = [-1] * len(axes), [np.iinfo("int64").min] * len(axes)
+    backwards = [emit.constant(each, "int64") for each in (last, before_the_first, axes, last)]
+    for place in (1, 2):
+        node.input[place] = emit("Slice", node.input[place], *backwards)
+
+
+def _rank(model: Any, name: str) -> int:
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info)}
+    ranks |= {tensor.name: len(tensor.dims) for tensor in graph.initializer}
+    return ranks.get(name) or 2
 
 
 def spread(outputs: Sequence[Any], others: Sequence[Sequence[Any]]) -> dict[int, Any]:

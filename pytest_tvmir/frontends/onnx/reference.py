@@ -44,7 +44,8 @@ class OnnxReference:
                     raise SourceError(self._cannot_run(f"rejects it: {complaint}")) from None
         if self._refusal is not None:
             self._runner = self._evaluated(lambda: ReferenceEvaluator(model))
-        self.name = "onnxruntime" if self._refusal is None else "onnx's evaluator"
+        self.is_onnxruntime = self._refusal is None
+        self.name = "onnxruntime" if self.is_onnxruntime else "onnx's evaluator"
 
     @property
     def caveat(self) -> str | None:

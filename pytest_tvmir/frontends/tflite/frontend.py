@@ -24,8 +24,6 @@ from pytest_tvmir.tensors.comparison import Array
 
 _PACKAGES = ("ai_edge_litert", "tflite")
 _SMALL_TENSOR = 4
-# A made input may keep a loop going for ever. In CPU time, so that a busy machine is no cause.
-_LEAST_SECONDS, _TIMES_THE_FIRST_RUN = 1.0, 20
 
 
 class Tflite(Frontend, Diagnosable):
@@ -57,7 +55,6 @@ class Tflite(Frontend, Diagnosable):
             for sample in self.samples[1:]
         ]
         self._inputs = inputs.Inputs(self._model, self.options, self.samples[0])
-        self._cpu_seconds = 0.0
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
@@ -90,10 +87,7 @@ class Tflite(Frontend, Diagnosable):
     def run(self, /, *inputs: Any, **keywords: Any) -> Any:
         from pytest_tvmir.frontends.tflite.interpreter import interpret
 
-        arguments = self.arguments(Sample(inputs, keywords))
-        outputs, seconds = interpret(self._model, arguments, self._cpu_seconds)
-        self._cpu_seconds = self._cpu_seconds or _LEAST_SECONDS + _TIMES_THE_FIRST_RUN * seconds
-        return outputs
+        return interpret(self._model, self.arguments(Sample(inputs, keywords)))
 
     @property
     def other_framework(self) -> str | None:
@@ -104,7 +98,7 @@ class Tflite(Frontend, Diagnosable):
         from pytest_tvmir.frontends.tflite.interpreter import interpret
 
         arguments = self.arguments(Sample(inputs, keywords))
-        return interpret(self._model, arguments, self._cpu_seconds, is_optimized=True)[0]
+        return interpret(self._model, arguments, is_optimized=True)
 
     def unrounded(self, sample: Sample) -> list[Array] | None:
         from pytest_tvmir.frontends.tflite.in_floats import unrounded

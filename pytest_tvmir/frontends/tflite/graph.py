@@ -47,7 +47,7 @@ class TfliteGraph(Graph):
         model, values = self._model, self._values
         known = dict(zip(model.inputs, self._inputs, strict=True))
         with suppress(SourceError):
-            computed, _ = interpret(model.part(self._every, model.inputs, values), self._inputs)
+            computed = interpret(model.part(self._every, model.inputs, values), self._inputs)
             known.update(zip(values, computed, strict=True))
         return known
 
@@ -162,7 +162,7 @@ def converters(model: TfliteModel, importer: Any, options: Mapping[str, Any]) ->
 
 
 def _expected(model: TfliteModel, inputs: Sequence[Array]) -> list[Any]:
-    outputs, amounts = interpret(model, inputs)[0], slack(model, inputs)
+    outputs, amounts = interpret(model, inputs), slack(model, inputs)
     return [loosened(output, amounts.get(place, 0)) for place, output in enumerate(outputs)]
 
 

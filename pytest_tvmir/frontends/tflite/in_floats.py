@@ -51,7 +51,7 @@ def unrounded(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
     for place, op in enumerate(twin.ops):
         if model.kind(place) in ("QUANTIZE", "DEQUANTIZE"):  # Between floats, they do nothing.
             twin.tables.operatorCodes[op.opcodeIndex] = cast
-    outputs, _ = interpret(twin, list(map(real, model.inputs, inputs)))
+    outputs = interpret(twin, list(map(real, model.inputs, inputs)))
     return list(map(in_steps, model.outputs, outputs))
 
 

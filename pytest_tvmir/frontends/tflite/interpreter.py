@@ -1,9 +1,8 @@
-"""Run a model on LiteRT's interpreter. Its kernels may abort or loop, so that is in a child."""
+"""Run a model on LiteRT's interpreter. Its kernels may abort, so that is in a child."""
 
 from __future__ import annotations
 
 import signal
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -25,22 +24,18 @@ _CANNOT = "LiteRT cannot run the model"
 
 
 def interpret(
-    model: TfliteModel, inputs: Sequence[Array], cpu_seconds: float = 0, is_optimized: bool = False
-) -> tuple[list[Array], float]:
-    """The outputs, and the CPU time taken. Complex values come and go as pairs."""
+    model: TfliteModel, inputs: Sequence[Array], is_optimized: bool = False
+) -> list[Array]:
+    """Complex values come and go as pairs."""
     _refuse_known_faults(model)
     if model.is_quantized and not is_optimized:
         with suppress(SourceError):  # Some ops have only an optimized kernel.
-            return _interpret(model.content, inputs, cpu_seconds, REFERENCE_KERNELS)
-    return _interpret(model.content, inputs, cpu_seconds, OPTIMIZED_KERNELS)
+            return _interpret(model.content, inputs, REFERENCE_KERNELS)
+    return _interpret(model.content, inputs, OPTIMIZED_KERNELS)
 
 
-def _interpret(
-    content: bytes, inputs: Sequence[Array], cpu_seconds: float, kernels: str
-) -> tuple[list[Array], float]:
-    def in_child(report: object) -> tuple[list[Array], float]:
-        if cpu_seconds:
-            signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+def _interpret(content: bytes, inputs: Sequence[Array], kernels: str) -> list[Array]:
+    def in_child(report: object) -> list[Array]:
         return _invoke(content, inputs, kernels)
 
     try:
@@ -49,8 +44,6 @@ def _interpret(
                 return run_in_child(in_child, lambda topic, value: None, None, quiet=True)
     except ChildDied as died:
         code = died.exit_code or 0
-        if code == -signal.SIGVTALRM:
-            raise SourceError(f"{_CANNOT}: it takes far longer than on the first inputs") from None
         ending = f"died of {signal.Signals(-code).name}" if code < 0 else "exited"
         raise SourceError(f"{_CANNOT}: the interpreter {ending}") from None
     return _invoke(content, inputs, kernels)
@@ -62,8 +55,7 @@ def _refuse_known_faults(model: TfliteModel) -> None:
             raise SourceError(f"{_CANNOT}: its RFFT2D is wrong for a width of 1. Pass reference=")
 
 
-def _invoke(content: bytes, inputs: Sequence[Array], kernels: str) -> tuple[list[Array], float]:
-    started = time.process_time()
+def _invoke(content: bytes, inputs: Sequence[Array], kernels: str) -> list[Array]:
     try:
         interpreter = Interpreter(
             model_content=content,
@@ -83,7 +75,7 @@ def _invoke(content: bytes, inputs: Sequence[Array], kernels: str) -> tuple[list
         outputs = [_output(interpreter, details) for details in interpreter.get_output_details()]
     except (ValueError, RuntimeError, MemoryError) as error:
         raise SourceError(f"{_CANNOT}: {' '.join(str(error).split())}") from None
-    return outputs, time.process_time() - started
+    return outputs
 
 
 def _output(interpreter: Interpreter, details: dict[str, Array]) -> Array:

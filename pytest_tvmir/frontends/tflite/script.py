@@ -89,7 +89,7 @@ def write(
             kernels=REFERENCE_KERNELS if model.is_quantized else OPTIMIZED_KERNELS,
             slack=_group("[", [_array(a, None) for a in amounts], "]"),
         )
-        expected, _ = interpret(model, inputs)
+        expected = interpret(model, inputs)
     setup = _SETUP.format(
         model=_model(model, max(spelled, SPELLED_WEIGHTS)),
         inputs=_group("[", [_array(array, spelled) for array in inputs], "]"),

@@ -64,14 +64,14 @@ def _from_padding(model: TfliteModel, inputs: Sequence[Array]) -> Iterator[tuple
     every = range(len(model.ops))
     for op in (op for op in every if model.kind(op) in _PADDED_AXES):
         results, axis = model.results(op), _PADDED_AXES[model.kind(op)]
-        (*padded, count), _ = interpret(model.part(every[: op + 1], model.inputs, results), inputs)
+        *padded, count = interpret(model.part(every[: op + 1], model.inputs, results), inputs)
         rest = model.part([*every[:op], *every[op + 1 :]], model.inputs + results, model.outputs)
         runs = []
         for padding in _PADDINGS:
             for array in padded:
                 array.swapaxes(0, axis)[int(count.item()) :] = padding
             with suppress(SourceError):  # As an index, it may be out of range.
-                runs.append(interpret(rest, [*inputs, *padded, count])[0])
+                runs.append(interpret(rest, [*inputs, *padded, count]))
         for place, (first, *others) in enumerate(zip(*runs, strict=True)):
             for other in (other for other in others if other.shape == first.shape):
                 yield place, (first != other) & (first == first)

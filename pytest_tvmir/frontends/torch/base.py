@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -17,10 +17,12 @@ from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.torch.casts import UndefinedCasts
+from pytest_tvmir.frontends.torch.choices import Choosing
 from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.torch.randomness import why_unspecified
+from pytest_tvmir.tensors.effects import has_the_same_bits
 
+_SMALL_TENSOR = 4
 _NAN_TESTS = {"isnan", "isinf", "isfinite", "isposinf", "isneginf", "nan_to_num"}
 
 
@@ -29,6 +31,11 @@ class TorchFrontend(Frontend):
 
     framework = "PyTorch"
     framework_version = "torch " + ".".join(torch.__version__.split(".")[:2])
+    has_effects = has_open_results = True
+
+    @property
+    def checks_its_inputs(self) -> bool:
+        return True
 
     def prepare(self, share_parameters: bool = True) -> tuple[nn.Module, FlatCall]:
         """Check the model against all its inputs, and give a copy of it and a call to trace."""
@@ -52,16 +59,21 @@ class TorchFrontend(Frontend):
         return None
 
     def constants(self) -> Iterator[float]:
-        module = self.graph_module()
-        for owner in module.modules() if module is not None else ():
-            nodes = owner.graph.nodes if isinstance(owner, torch.fx.GraphModule) else ()
-            inputs = (node for node in nodes if node.op == "placeholder")
-            if any(_name(user.target) in _NAN_TESTS for node in inputs for user in node.users):
-                yield math.nan
-            settings = [] if nodes else [v for k, v in vars(owner).items() if k[0] != "_"]
-            for leaf in pytree.tree_leaves([settings, [(n.args, n.kwargs) for n in nodes]]):
-                if type(leaf) in (int, float):
-                    yield leaf
+        if (module := self.graph_module()) is None:
+            return
+        for owner in module.modules():
+            if isinstance(owner, torch.fx.GraphModule):
+                yield from _numbers_in(owner.graph)
+            else:
+                settings = [value for name, value in vars(owner).items() if name[0] != "_"]
+                yield from (n for n in pytree.tree_leaves(settings) if type(n) in (int, float))
+        for tensor in self.own_tensors():
+            if isinstance(tensor, torch.Tensor) and tensor.numel() <= _SMALL_TENSOR:
+                yield from filter(math.isfinite, values.numpy_view(tensor).real.astype(float).flat)
+
+    def own_tensors(self) -> Iterable[Any]:
+        """Give the weights, and the tensors that the model makes of literals."""
+        return self.graph_module().state_dict().values()
 
     def arguments(self, sample: Sample) -> list[Any]:
         return [values.numpy_view(tensor) for tensor in FlatCall(sample).tensors]
@@ -75,21 +87,41 @@ class TorchFrontend(Frontend):
     def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
         return _called(private_module(self.model).double(), Sample(inputs, keywords))
 
-    def run_with_undefined_casts(self, result: int, sample: Sample) -> Any:
-        module, copies = (
-            private_module(self.model),
-            values.copied((sample.args, dict(sample.kwargs))),
-        )
-        with UndefinedCasts(result):
-            return _called(module, Sample(*copies))
+    def run_with_choice(self, choice: int, sample: Sample) -> Any:
+        module, copies = private_module(self.model), _copied(sample)
+        with Choosing(choice):
+            return _called(module, copies)
+
+    def run_twice(self, sample: Sample) -> tuple[Any, list[str]]:
+        module = private_module(self.model)
+        before = values.weights_of(private_module(self.model, share_parameters=True))
+        _called(module, _copied(sample))
+        outputs = _called(module, _copied(sample))
+        after = values.weights_of(module)
+        kept = {
+            name for name in after if has_the_same_bits(after[name], before.get(name, after[name]))
+        }
+        return outputs, sorted(after.keys() - kept)
 
     def why_unspecified(self) -> Reason | None:
         def outputs() -> list[Any]:
-            first = self.samples[0]
-            args, kwargs = values.copied((first.args, dict(first.kwargs)))
-            return values.flat_outputs(self.run(*args, **kwargs))
+            first = _copied(self.samples[0])
+            return values.flat_outputs(self.run(*first.args, **first.kwargs))
 
         return why_unspecified(outputs)
+
+
+def _numbers_in(graph: torch.fx.Graph) -> Iterator[float]:
+    for node in graph.nodes:
+        if node.op == "placeholder" and any(_name(u.target) in _NAN_TESTS for u in node.users):
+            yield math.nan
+        yield from (
+            n for n in pytree.tree_leaves((node.args, node.kwargs)) if type(n) in (int, float)
+        )
+
+
+def _copied(sample: Sample) -> Sample:
+    return Sample(*values.copied((sample.args, dict(sample.kwargs))))
 
 
 def _called(module: nn.Module, sample: Sample) -> Any:

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
@@ -34,6 +33,7 @@ from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.effects import has_the_same_bits
 
 
 class TorchExport(TorchFrontend, Diagnosable):
@@ -114,7 +114,7 @@ class TorchExport(TorchFrontend, Diagnosable):
         """One that the importer has written to is no longer the model's, and loses its name."""
         originals = weights_of(self.exported)
         given = weights_of(getattr(self, "_importers_copy", self.exported))
-        return {name: a for name, a in given.items() if _has_the_same_bits(a, originals[name])}
+        return {name: a for name, a in given.items() if has_the_same_bits(a, originals[name])}
 
     def missing_ops(self, error: Exception) -> set[str]:
         if not isinstance(error, AssertionError):
@@ -134,6 +134,9 @@ class TorchExport(TorchFrontend, Diagnosable):
 
     def graph_module(self) -> Any:
         return self.exported.graph_module
+
+    def own_tensors(self) -> list[Any]:
+        return [*self.exported.state_dict.values(), *self.exported.constants.values()]
 
     def graph(self, sample: Sample) -> Graph:
         return ExportGraph(self.exported, FlatCall(sample).tensors, self.options)
@@ -159,10 +162,6 @@ class TorchExport(TorchFrontend, Diagnosable):
             comparison.compare(values.flat_outputs(outputs), expected, comparison.Tolerance())
             is None
         )
-
-
-def _has_the_same_bits(first: Array, second: Array) -> bool:
-    return np.array_equal(first.ravel().view("uint8"), second.ravel().view("uint8"))
 
 
 def _load(path: str | os.PathLike[str], by_suffix: bool) -> ExportedProgram:

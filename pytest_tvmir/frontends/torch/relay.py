@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.foreign_errors import failing_as
+from pytest_tvmir.core.foreign_errors import Attempt, failing_as
+from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import check_options, require_relay
 from pytest_tvmir.frontends.torch.base import TorchFrontend
+from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
 
 
 class RelayTorch(TorchFrontend):
@@ -55,6 +58,15 @@ class RelayTorch(TorchFrontend):
         ]
         module, weights = self._importer(self._script, inputs, **self.options)
         return RelayProgram(module, weights, names)
+
+    def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
+        """A trace holds only on one side of each branch."""
+        if self.case.reference is not None or self._script is self._module:
+            return True
+        with Attempt(), torch.no_grad():
+            outputs = private_module(self._script)(*values.copied(FlatCall(sample).tensors))
+            return compare(values.flat_outputs(outputs), expected, Tolerance()) is None
+        return False
 
     def weights(self) -> dict[str, Array]:
         return weights_of(private_module(self.model, share_parameters=True))  # Not the importer's.

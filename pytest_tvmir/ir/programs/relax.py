@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from tvm import relax
 
 from pytest_tvmir.core.errors import SourceError
@@ -21,6 +22,7 @@ from pytest_tvmir.ir.programs.sizes import parameter_of
 from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
 from pytest_tvmir.ir.targets import kernels, schedules
 from pytest_tvmir.ir.walking import op_name, walk
+from pytest_tvmir.tensors.effects import with_effects
 
 
 class RelaxProgram(Program):
@@ -203,6 +205,13 @@ def _is_a_stub(function: Any) -> bool:
     return nodes is not None and not any(node.kind in ("BufferStore", "Call") for node in nodes)
 
 
+def _after_the_run(argument: Any, passed: Any) -> Any:
+    if isinstance(argument, np.ndarray):
+        return arrays.host_view(passed)
+    is_nested = isinstance(argument, list | tuple)
+    return list(map(_after_the_run, argument, passed)) if is_nested else None
+
+
 def _load(
     entry: str,
     weights: Sequence[Any],
@@ -227,7 +236,9 @@ def _load(
         else:
             result = function(*values, *on_device)
         device.sync()
-        values = [values[place] for place in shown]  # Frees the rest before outputs are copied.
-        return arrays.from_runtime(result) + arrays.from_runtime(values)
+        outputs = arrays.from_runtime(result)
+        if shown:
+            return outputs + arrays.from_runtime([values[place] for place in shown])
+        return with_effects(outputs, arguments, map(_after_the_run, arguments, values))
 
     return run

@@ -34,7 +34,7 @@ class Screener:
     def screen(self, batch: Sequence[Variant], lowers: bool) -> dict[str, Observation]:
         """Give an observation for each variant, by its label."""
         from pytest_tvmir.check.evaluate import evaluate
-        from pytest_tvmir.check.running.batches import map_in_a_child
+        from pytest_tvmir.check.running.batches import guarded_map
 
         lowering = Lowering.RESULT if lowers else Lowering.NONE
         in_the_child = replace(self.settings, isolate="none", lowering=lowering)
@@ -52,7 +52,7 @@ class Screener:
                 _warm.add(kind)
                 evaluate(case, self.settings)
         seconds = self.variants.seconds * (self.variants.lowering_cost if lowers else 1)
-        results = map_in_a_child(screened, batch, seconds)
+        results = guarded_map(screened, batch, seconds)
         for _, trace in filter(None, results):
             self.trace |= trace
         pairs = zip(batch, results, strict=True)

@@ -12,7 +12,7 @@ from tvm.relax import op
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from pytest_tvmir import NumericsError, SourceError
-from pytest_tvmir.ir.input_uses import input_uses
+from pytest_tvmir.ir.input_uses import InputUses, Use
 from pytest_tvmir.ir.programs.modules import program_for
 
 T = tvm.tirx
@@ -76,25 +76,23 @@ class TestMadeInputs:
 
     @pytest.mark.parametrize("legalized", [False, True])
     @pytest.mark.parametrize(
-        ("body", "restricted", "divisors", "limits"),
+        ("body", "restricted"),
         [
-            (lambda a, b, c: op.take(a, b) + c, {1}, set(), {1: 4}),
-            (lambda a, b, c: op.take(a, b * c), {1, 2}, set(), {}),
-            (lambda a, b, c: op.take(a, op.take(b, c)), {1, 2}, set(), {2: 4}),
-            (lambda a, b, c: op.floor_divide(a, b) + c, set(), {1}, {}),
-            (lambda a, b, c: op.floor_mod(a, b - c), {1, 2}, set(), {}),
-            (lambda a, b, c: op.left_shift(a, b) + c, {1}, set(), {}),
+            (lambda a, b, c: op.take(a, b) + c, "b"),
+            (lambda a, b, c: op.take(a, b * c), "bc"),
+            (lambda a, b, c: op.take(a, op.take(b, c)), "bc"),
+            (lambda a, b, c: op.floor_divide(a, b) + c, ""),
+            (lambda a, b, c: op.floor_mod(a, b - c), "bc"),
+            (lambda a, b, c: op.left_shift(a, b) + c, "b"),
         ],
     )
-    def test_only_indices_and_divisors_are_restricted(
-        self, body, restricted, divisors, limits, legalized
-    ):
+    def test_only_indices_and_divisors_are_restricted(self, body, restricted, legalized):
         module = graph(body, **dict.fromkeys("abc", ([4], "int64")))
         program = program_for(relax.transform.LegalizeOps()(module) if legalized else module)
-        uses = input_uses(program.module, program.variables())
-        assert {n for n in range(3) if uses.restricts(n, is_float=False)} == restricted
-        # The kernel of `take` computes with its index.
-        assert (uses.divisors, uses.index_limits) == (divisors, {} if legalized else limits)
+        uses = InputUses(program.module, program.variables())
+        restricting = Use.INDEX | Use.PART_OF_AN_INDEX | Use.PART_OF_A_DIVISOR | Use.COUNT
+        found = (name for n, name in enumerate("abc") if uses.of_parameter(n)[0] & restricting)
+        assert "".join(found) == restricted
 
     def test_indices_cover_their_axis(self, check):
         types = {"table": ([10], "float32"), "i": ([8], "int64")}

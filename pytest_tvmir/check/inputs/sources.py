@@ -1,0 +1,139 @@
+"""The table of values that further inputs hold.
+
+A source makes one array, given the first one of that input. Nothing here knows what is valid.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.dtypes import is_inexact, largest_of
+
+# The mixed magnitudes lie between these. Below, the usual `atol` hides any error. Above, rounding
+# hides all the other terms of a sum.
+_SMALLEST, _LARGEST = 2.0**-10, 2.0**12
+
+
+class Limits(NamedTuple):
+    """Says how large a value may be before a right program can overflow on it."""
+
+    peak: float
+    """A few floats may be this large."""
+    bulk: float
+    """All floats may be this large."""
+
+
+Source = Callable[[Array, np.random.RandomState, Limits], Array]
+
+
+def between(floats: tuple[float, float], integers: tuple[int, int]) -> Source:
+    """Draw each element from the range for its dtype."""
+
+    def source(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+        if not is_inexact(first.dtype):
+            return _integers(first, random, *integers)
+        largest = max(1.0, *map(abs, floats))
+        shrunk = min(1.0, limits.bulk / largest, largest_of(first.dtype) / largest)
+        return np.asarray(random.uniform(*floats, first.shape) * shrunk, first.dtype)
+
+    return source
+
+
+def mixed_magnitudes(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+    signs = random.choice([-1, 1], first.shape)
+    if not is_inexact(first.dtype):
+        return _integers(first, random, -100, 100)
+    largest = min(_LARGEST, limits.peak, largest_of(first.dtype))
+    exponents = random.uniform(math.log2(_SMALLEST), math.log2(largest), first.shape)
+    return np.asarray(signs * 2**exponents, first.dtype)
+
+
+def with_a_zero_row(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+    array = between((-2, 2), (-9, 9))(first, random, limits)
+    if array.ndim > 1 and array.size > array.shape[-1]:
+        array.reshape(-1, array.shape[-1])[0] = 0
+    return array
+
+
+def on_a_grid(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+    """Arithmetic on multiples of 1/16 is mostly exact, so results fall on thresholds and halves."""
+    if not is_inexact(first.dtype):
+        return _integers(first, random, -2, 2)
+    return np.resize(random.permutation(64) / 16 - 2, first.shape).astype(first.dtype)
+
+
+def within_own_range(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+    """This is for inputs of other sizes. Whatever range the test has chosen is likely valid."""
+    if first.dtype.kind == "b" or not first.size or not np.isfinite(first).all():
+        return first
+    if is_inexact(first.dtype):
+        drawn = random.uniform(float(first.min()), float(first.max()), first.shape)
+        return np.asarray(drawn, first.dtype)
+    return random.permutation(first.ravel()).reshape(first.shape)
+
+
+MODEST = between((-2, 2), (-9, 9))
+# The most telling come first, since a large program can afford only a few.
+SOURCES: tuple[Source, ...] = (
+    mixed_magnitudes,
+    # These have all their digits, where the first inputs may survive a cast to 16 bits.
+    with_a_zero_row,
+    # `exp` of these overflows in float32.
+    between((-256, 256), (-1000, 1000)),
+    # Everything ties, and a guard against a division by zero is needed.
+    between((0, 0), (0, 0)),
+    # Activations bend or saturate in this range.
+    between((-16, 16), (-30, 30)),
+    # An epsilon matters beside these.
+    between((-(2.0**-9), 2.0**-9), (-1, 1)),
+    # These are in the domain of most functions, and their sums do not cancel.
+    between((2.0**-6, 1), (1, 1000)),
+    # A wrong initial value of a maximum shows, and `exp` underflows.
+    between((-256, -128), (-1000, -1)),
+    # A formula that subtracts large terms loses these, and `exp` overflows in float64.
+    between((1023, 1025), (1, 1)),
+)
+
+
+def _integers(first: Array, random: np.random.RandomState, low: int, high: int) -> Array:
+    if first.dtype.kind == "b":
+        truths = random.randint(0, 2, first.shape) if low < 0 < high else np.full(first.shape, high)
+        return np.asarray(truths > 0)
+    limits = np.iinfo(first.dtype)
+    if limits.min == 0 and high < 0:
+        low, high = -high, -low
+    drawn = random.randint(max(low, limits.min), min(high, limits.max) + 1, first.shape)
+    return np.asarray(drawn, first.dtype)
+
+
+def holding(pool: Array, start: int) -> Source:
+    """Put each value of a pool once among random ones of its magnitude.
+
+    An array that is smaller than the pool takes the values from `start` on.
+    """
+
+    def source(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+        shares = random.uniform(0.01, 0.99, first.size)
+        array = (float(pool.min()) * shares + float(pool.max()) * (1 - shares)).astype(first.dtype)
+        if first.dtype.kind in "iu":
+            # A small operand keeps the last digits of a large one.
+            is_small = random.randint(0, 2, first.size)
+            array = np.where(is_small, array % 9 + 1, array).astype(first.dtype)
+        places = random.permutation(first.size)[: len(pool)]
+        array[places] = np.roll(pool, -start)[: len(places)]
+        return array.reshape(first.shape)
+
+    return source
+
+
+def indices(first: Array, random: np.random.RandomState, ends: tuple[int, int]) -> Array:
+    """Make indices from one end of a table to the other, which hold both ends if they can."""
+    low, high = ends
+    spread = [low, high, *random.permutation(np.arange(low + 1, high))[: first.size]]
+    # They repeat only where they must, since a scatter leaves repeated ones open.
+    return np.resize(spread, first.shape).astype(first.dtype)
