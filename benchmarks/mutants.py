@@ -19,10 +19,11 @@ import numpy as np
 import pytest
 from measuring import finish, report
 from mutations import mutants
+from pytest_tvmir.check.inputs.edges import edge_values, usable_constants
+from pytest_tvmir.tensors.further_inputs import Resizer, redrawn, respecting
 
 from pytest_tvmir import BuildError, ConversionError
 from pytest_tvmir.check import evaluate, other_functions
-from pytest_tvmir.check.inputs.edges import edge_values, usable_constants
 from pytest_tvmir.check.running.execution import execute
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.case import Settings
@@ -32,7 +33,6 @@ from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.ir.input_uses import input_uses
 from pytest_tvmir.tensors.comparison import compare
 from pytest_tvmir.tensors.dtypes import is_inexact
-from pytest_tvmir.tensors.further_inputs import Resizer, redrawn, respecting
 
 MOST_OF_A_KIND = 3
 SETTINGS = Settings(timeout=60)

@@ -120,9 +120,7 @@ class _Verification:
             return self._wrong_whatever_the_values(fault, runs)
         if not runs.matched:
             return Inconclusive(Reason.NO_DEVICE, not_run=runs.not_run)
-        # A test that has chosen its own inputs should learn that they show little.
-        told = {k: e for k, e in inputs.expected.items() if inputs.are_made or not k.is_further}
-        if weakness := self._harness.judge.weakness(told):
+        if weakness := self._harness.judge.weakness(inputs.expected, inputs.are_made):
             return Inconclusive(Reason.WEAK, detail=weakness, **runs.as_keywords())
         return Right(**runs.as_keywords())
 

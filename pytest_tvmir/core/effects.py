@@ -64,11 +64,13 @@ def effect_of(base: Observation | None, change: Observation) -> Effect:
     if base is None:
         return Effect.BROKEN if change.is_wrong else Effect.CHANGED
     was_right, is_right = set(base.matched), set(change.matched)
-    if was_right - is_right and change.symptoms:
+    # A case that has always been wrong on some further input can still break on its own.
+    was_partly, is_partly = set(base.right_on_own_inputs), set(change.right_on_own_inputs)
+    if (was_right - is_right or was_partly - is_partly) and change.symptoms:
         return Effect.BROKEN
     if base.text is not None and change.text is None and change.is_wrong and not base.symptoms:
         return Effect.BROKEN  # An unverified check has no run to go by, but it imported.
-    if base.is_wrong and is_right - was_right:
+    if base.is_wrong and (is_right - was_right or is_partly - was_partly):
         return Effect.FIXED
     is_same_program = base.text == change.text and base.lowered == change.lowered
     is_same_result = was_right == is_right and list(base.symptoms) == list(change.symptoms)

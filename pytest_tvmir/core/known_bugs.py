@@ -19,6 +19,7 @@ from pytest_tvmir.core.targets import EMULATED_CUDA, Target
 
 # A read outside a buffer gives any of these, and another the next time.
 AT_RUN_TIME = {kind.__name__: kind for kind in (NumericsError, CrashError, ExecutionError)}
+_ON_FURTHER_INPUTS = ", only for generated inputs"
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,17 @@ class KnownBug:
     def shows_as(self, failures: Iterable[Failure]) -> str | None:
         """Describe a failure with no value, path, line, signal or target, so machines agree."""
         own = [failure for failure in failures if self.explains(failure)]
-        symptoms = (symptom(failure) for failure in own if failure.target == own[0].target)
-        return one_line("; ".join(symptoms)) or None
+        own = [failure for failure in own if failure.target == own[0].target]
+        words = one_line("; ".join(map(symptom, own)))
+        if own and all(failure.sample.is_further for failure in own):
+            return words + _ON_FURTHER_INPUTS
+        return words or None
 
     def shows_alike(self, then: str, now: str) -> bool:
+        # A bug that shows only on further inputs is no excuse for one on the test's own.
+        if then.endswith(_ON_FURTHER_INPUTS) and not now.endswith(_ON_FURTHER_INPUTS):
+            return False
+        then, now = (words.removesuffix(_ON_FURTHER_INPUTS) for words in (then, now))
         kinds = {AT_RUN_TIME.get(words.partition(" ")[0]) for words in (then, now)}
         may_alternate = all(kind and issubclass(kind, self.kinds) for kind in kinds)
         return then == now or (len(kinds) == 2 and may_alternate)

@@ -15,6 +15,8 @@ class Observation:
     """The IR that the importer or the test's passes made, or None if they failed."""
     matched: Sequence[str] = ()
     """The names of the targets on which it was right."""
+    right_on_own_inputs: Sequence[str] = ()
+    """Those targets, and the ones on which only a further input was wrong."""
     symptoms: Sequence[str] = ()
     """How each failure showed, with no value, path or message in it."""
     is_wrong: bool = False

@@ -44,6 +44,8 @@ class Frontend(ABC):
     """Whether it has `run_with_choice`."""
     runs_the_reference: ClassVar[bool] = False
     """Whether `run` calls what the test gave as `reference=`."""
+    defines_nonfinite: ClassVar[bool] = True
+    """Whether its format says what becomes of NaN and infinity."""
     may_crash: ClassVar[bool] = False
     """Whether `run` can end the process, so that it needs one of its own."""
     writes_scripts: ClassVar[bool] = False

@@ -19,15 +19,15 @@ _WORK_OF_A_RUN, _WORK_OF_AN_ELEMENT = 2**20, 2**7
 class Dictionary:
     def __init__(self, program: Program, source: Program) -> None:
         """`source` takes the inputs. It is the function before the passes, or else `program`."""
-        self._program, self.source_program = program, source
+        self.program, self.source_program = program, source
 
     @cached_property
     def subject(self) -> Contents:
-        return Contents(self._program.module)
+        return Contents(self.program.module)
 
     @cached_property
     def source(self) -> Contents:
-        is_the_same = self.source_program.module is self._program.module
+        is_the_same = self.source_program.module is self.program.module
         return self.subject if is_the_same else Contents(self.source_program.module)
 
     @cached_property

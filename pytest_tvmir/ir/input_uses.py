@@ -124,7 +124,7 @@ class InputUses:
         self._functions = {str(var.name_hint): f for var, f in module.functions.items()}
         self.has_kernels = any(kind_of(f) == "PrimFunc" for f in self._functions.values())
         self.indexed_shapes: set[Sizes] = set()
-        self.sorts = self.has_jumps = self.orders = False
+        self.sorts = self.has_jumps = self.orders = self.calls_externals = False
         self.of_rounded_values = Use(0)
         """What becomes of the values that two right implementations may round differently."""
         self._uses: dict[int, Use] = defaultdict(lambda: Use(0))
@@ -200,6 +200,7 @@ class InputUses:
                 self._index(index, size)
         elif node.kind in ("AssertStmt", "While"):
             self._fix_all_in(node["condition"])
+        self.calls_externals |= node.kind == "ExternFunc"
         for view, whole in views(node):
             self._define(view, whole)
             self._define(whole, view)

@@ -20,10 +20,11 @@ LAYERS = {
     "linear": (nn.Linear(4, 3), (2, 4)),
     "max_pool2d": (nn.MaxPool2d(3, stride=2, padding=1), (1, 2, 6, 6)),
 }
+BUGS = {"group_norm": pytest.mark.tvm_known_bug("the variance is taken in one pass")}
 
 
 @pytest.mark.parametrize("frontend", ["export", "fx"])
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=BUGS.get(name, ())) for name in LAYERS])
 def test_layer(tvmir, name, frontend):
     layer, sizes = LAYERS[name]
     # Inside a container, fx keeps the layer whole, and so reaches its own converter.

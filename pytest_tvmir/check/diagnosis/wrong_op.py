@@ -151,8 +151,6 @@ class OpSearch:
         if comparison.differ_in_type(found.actual, found.expected):
             return Culprit(Blame.NO_SINGLE_OP)
         atol = comparison.passing_atol(found.actual, found.expected, found.tolerance)
-        if atol is None and found.failure.sample.is_further:  # No rounding adds up to NaN.
-            return Culprit(Blame.NO_SINGLE_OP)
         return Culprit(Blame.DRIFT, passing_atol=atol)
 
 

@@ -19,7 +19,7 @@ from pytest_tvmir.check.inputs.sources import Limits, Source
 from pytest_tvmir.check.judging.narrowing import Precision
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.samples import FIRST, Sample
-from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.core.signature import Parameter, leaves
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.input_uses import Use
@@ -73,7 +73,8 @@ class Candidates:
         yield from self._indices()
         yield from self._thresholds()
         yield from map(self.drawn_from, others)
-        yield from self._nonfinite()
+        if self._frontend.defines_nonfinite:
+            yield from self._nonfinite()
         if self._dictionary.uses.has_jumps:
             yield from (self.drawn_from(sources.on_a_grid) for _ in range(_GRIDS))
         yield from self._to_show_a_bias()
@@ -86,16 +87,21 @@ class Candidates:
                 changes[place] = self._draw(source, slot, np.asarray(slot.first))
         return changes
 
+    def keep_as_it_is(self, place: int) -> None:
+        self.slots[place] = self.slots[place]._replace(is_input=False)
+
     def sample(self, changes: Changes) -> Sample:
-        leaves = [slot.first for slot in self.slots]
+        new = [slot.first for slot in self.slots]
         for place, array in changes.items():
-            leaves[place] = array if isinstance(leaves[place], np.ndarray) else array.item()
-        return self._sample_of(leaves)
+            new[place] = array if isinstance(new[place], np.ndarray) else array.item()
+        return self._sample_of(new)
 
     def resized(self) -> Iterator[Sample]:
         """Yield samples of other sizes, the smallest first."""
         resizer, dictionary = self.resizer(), self._dictionary
-        if not resizer.first:
+        # A shape that goes to the runtime may have to fit the tensors in a way that no type says.
+        has_shapes = any(leaf.kind == "shape" for leaf in leaves(self._parameters))
+        if not resizer.first or (has_shapes and dictionary.uses.calls_externals):
             return
         first_shapes = dictionary.varying_shapes(self.arguments)
         most = max([_MOST_ELEMENTS, *(2 * math.prod(shape) for shape in first_shapes)])
@@ -127,11 +133,11 @@ class Candidates:
 
     def with_arguments(self, arguments: Sequence[Any]) -> Sample | None:
         """Give fresh values to the tensors whose shapes differ from the first."""
-        leaves = list(_flat(arguments))
-        for place, (slot, leaf) in enumerate(zip(self.slots, leaves, strict=True)):
+        new = list(_flat(arguments))
+        for place, (slot, leaf) in enumerate(zip(self.slots, new, strict=True)):
             if np.shape(leaf) != np.shape(slot.first) and self._is_free(slot):
-                leaves[place] = self._draw(sources.within_own_range, slot, leaf)
-        sample = self._sample_of(leaves)
+                new[place] = self._draw(sources.within_own_range, slot, leaf)
+        sample = self._sample_of(new)
         try:
             self._frontend.arguments(sample)
         except SourceError:  # The importer may leave open a size that the model has fixed.
@@ -139,17 +145,20 @@ class Candidates:
         return sample
 
     def _slots(self) -> Iterator[Slot]:
-        symbols = self.resizer().first
+        symbols, calling = self.resizer().first, self._dictionary.program.calling()
+        # Passes that remove a parameter have bound it to its first value.
+        dropped = {leaf.name.partition("[")[0] for leaf in calling.dropped()} if calling else set()
         pairs = zip(self.arguments, self._parameters, strict=False)
         for position, (argument, parameter) in enumerate(pairs):
             use, length = self._dictionary.uses.of_parameter(position)
             has_sizes = _has_a_shape(parameter) or not symbols.keys().isdisjoint(
                 parameter.sizes or ()
             )
+            is_bound = parameter.value is not None or parameter.name in dropped
             for leaf in _flat([argument]):
                 is_a_size = has_sizes and not isinstance(leaf, np.ndarray | float)
                 is_real = np.asarray(leaf).dtype.kind not in "cOSU"
-                yield Slot(leaf, use, length, is_real and not is_a_size and parameter.value is None)
+                yield Slot(leaf, use, length, is_real and not (is_a_size or is_bound))
 
     def _is_free(self, slot: Slot) -> bool:
         """Say whether any value of its dtype may be tried."""
@@ -264,12 +273,12 @@ class Candidates:
         is_new = any(old != new for old, new in pairs)
         return is_new and all(new >= max(1, min(old, needed)) for old, new in pairs)
 
-    def _sample_of(self, leaves: Sequence[Any]) -> Sample:
+    def _sample_of(self, new: Sequence[Any]) -> Sample:
         """Put the leaves of the function's arguments into the form of the test's inputs."""
         if self._oracle.is_compiled:
-            return Sample(tuple(_nested(self.arguments, iter(leaves))))
+            return Sample(tuple(_nested(self.arguments, iter(new))))
         firsts = [slot.first for slot in self.slots]
-        return values.with_replaced(self._inputs.samples[FIRST], firsts, leaves)
+        return values.with_replaced(self._inputs.samples[FIRST], firsts, new)
 
 
 def _is_in_order(lengths: sizes.Lengths, resizer: sizes.Resizer) -> bool:
@@ -293,9 +302,9 @@ def _flat(arguments: Iterable[Any]) -> Iterator[Any]:
             yield argument
 
 
-def _nested(like: Iterable[Any], leaves: Iterator[Any]) -> Iterator[Any]:
+def _nested(like: Iterable[Any], new: Iterator[Any]) -> Iterator[Any]:
     for argument in like:
         if isinstance(argument, list | tuple):
-            yield tuple(_nested(argument, leaves))
+            yield tuple(_nested(argument, new))
         else:
-            yield None if argument is None else next(leaves)
+            yield None if argument is None else next(new)

@@ -27,6 +27,9 @@ def add_further_samples(inputs: Inputs, candidates: Candidates, dictionary: Dict
     """Give other values and other sizes the budget each. Say whether all the values fitted."""
     fewest = 0 if inputs.frontend.case.is_automatic else _FEWEST
     affordable = max(fewest, WORK // dictionary.work(candidates.arguments))
+    ignored = _ignored_inputs(inputs, candidates, affordable)
+    for place in ignored:
+        candidates.keep_as_it_is(place)
     remaining = filter(None, candidates.values())
     changes = list(itertools.islice(remaining, affordable))
     found, rejected = _with_other_values(inputs, candidates, changes)
@@ -34,10 +37,11 @@ def add_further_samples(inputs: Inputs, candidates: Candidates, dictionary: Dict
     alone = ({place: array} for each in rejected if len(each) > 1 for place, array in each.items())
     changes = list(itertools.islice(alone, min(_MOST_ALONE, affordable)))
     found += _with_other_values(inputs, candidates, changes)[0]
-    found += _with_other_sizes(inputs, candidates, dictionary, fewest)
-    if not _are_stored(inputs, found):
-        for sample, outputs in found:
-            inputs.add(sample, outputs)
+    for sample, outputs in _with_other_sizes(inputs, candidates, dictionary, fewest):
+        if not (ignored and _is_as_at_first(inputs, outputs)):
+            found.append((sample, outputs))
+    for sample, outputs in found:
+        inputs.add(sample, outputs)
     return next(remaining, None) is None
 
 
@@ -75,10 +79,22 @@ def _can_be_judged(output: Any) -> bool:
     return bool(np.isfinite(output).any())
 
 
-def _are_stored(inputs: Inputs, found: Answered) -> bool:
-    """A callable that returns what it has stored answers for the test's own inputs only."""
+def _ignored_inputs(inputs: Inputs, candidates: Candidates, most: int) -> set[int]:
+    """Find the inputs for which a test's reference has stored the values that the test gives."""
     if inputs.are_made or not inputs.oracle.is_the_tests_own:
-        return False
-    return not any(
-        compare(outputs, inputs.expected[FIRST], Tolerance(0, 0)) for _, outputs in found
-    )
+        return set()
+    ignored = set(range(len(candidates.slots)))
+    varied = set()
+    for changes in itertools.islice(candidates.values(), most):
+        for place in ignored & changes.keys():
+            (outputs,) = inputs.answers([candidates.sample({place: changes[place]})])
+            varied.add(place)
+            if outputs is not None and not _is_as_at_first(inputs, outputs):
+                ignored.remove(place)
+        if not ignored:
+            break
+    return ignored & varied
+
+
+def _is_as_at_first(inputs: Inputs, outputs: Outputs) -> bool:
+    return compare(outputs, inputs.expected[FIRST], Tolerance(0, 0)) is None

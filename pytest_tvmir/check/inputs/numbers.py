@@ -64,6 +64,7 @@ def _numbers(dtype: np.dtype[Any], dictionary: Dictionary, constants: Iterable[f
         far = min(top / _HEADROOM, _LARGEST_FLOAT) if is_inexact(dtype) else top - 1
         # A float's square must fit, with room for a sum. Integers only wrap around.
         threshold_reach = top**0.45 if is_inexact(dtype) else top / _HEADROOM
+        lost_by_the_importer = [n for n in one_sided if n not in source.operands]
         lost = filter(None, map(numpy_dtype, source.casts - subject.casts))
         was_widened = any(wider.itemsize > dtype.itemsize for wider in lost)
         reaches = [
@@ -71,8 +72,8 @@ def _numbers(dtype: np.dtype[Any], dictionary: Dictionary, constants: Iterable[f
             (_limits(subject.casts - source.casts), top - 1),
             (sorted(subject.thresholds ^ source.thresholds), top / _HEADROOM),
             ([*sorted(subject.operands - source.operands), *limits], far),
-            ([*one_sided, *sorted(subject.thresholds)], threshold_reach),
-            (sorted(known), min(math.sqrt(top) / _HEADROOM, far)),
+            ([*lost_by_the_importer, *sorted(subject.thresholds)], threshold_reach),
+            ([*one_sided, *sorted(known)], min(math.sqrt(top) / _HEADROOM, far)),
         ]
     else:
         reaches = [([*one_sided, *limits, *limits_of(dtype.name), *sorted(known)], top)]

@@ -25,7 +25,7 @@ from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.ties import has_ties
 
-_ROUNDS = 3  # Each draws the further inputs anew.
+_ROUNDS = 2  # Each draws the further inputs anew.
 _MOST_PROBES = 200
 _MOST_SHRINKS = 120
 

@@ -18,7 +18,7 @@ from pytest_tvmir.check.judging.narrowing import Precision
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.failure import Aspect, Blame, Culprit, Failed, Failure, Stage, Step
-from pytest_tvmir.core.samples import FIRST, Origin, Sample, SampleId
+from pytest_tvmir.core.samples import AGAIN, FIRST, Origin, Sample, SampleId
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.dictionary import Dictionary
@@ -29,6 +29,7 @@ from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, step_of, 
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 _FAST_TANH = 2**-11  # The error of the tanh that fast math gives on a CUDA device.
+_MOST_ROUNDING = 1 / 64  # Of an output's largest value, on the test's own inputs.
 _DRIFT = 4  # In tolerances, over a whole output.
 # TVM sums from left to right, which loses far more than the frameworks' trees do. The tolerances
 # of 16-bit floats allow for that already.
@@ -71,10 +72,17 @@ class Judge:
         cause = effects.wrong_write(oracle, sample, actual, expected, differs)
         return match.but(cause=cause) if cause else None
 
-    def weakness(self, expected: Mapping[SampleId, Outputs]) -> str | None:
-        """Say why a match proves little, if that is so for each of these samples."""
+    def weakness(self, expected: Mapping[SampleId, Outputs], are_made: bool) -> str | None:
+        """Say why a match proves little.
+
+        A test that has chosen its inputs should learn that they show little, whatever the further
+        ones show. It cannot well choose them to move a quantized output, though.
+        """
         oracle, first = self.oracle, None
+        counts_further = are_made or any(map(step_of, expected[FIRST]))
         for key, outputs in expected.items():
+            if key == AGAIN or (key.is_further and not counts_further):
+                continue
             at_own_scale = oracle.takes_any_inputs and key not in self.noisy
             found = comparison.weakness(oracle.own_outputs(outputs), oracle.tolerance, at_own_scale)
             if found is None:
@@ -216,6 +224,9 @@ class _Comparison:
             explained |= ~np.isfinite(got) & response.is_unstable
         growth = rounding.growth(self._terms, may_be_systematic=self._is_further)
         typical = rounding.typical_error(wanted, response, self._eps, growth)
+        # A test should learn that its own inputs give mostly noise, and so show nothing.
+        if not self._is_further and tolerance != comparison.FULL_FLOAT64:
+            typical = np.minimum(typical, _MOST_ROUNDING * comparison.largest_value(wanted))
         tolerated = comparison.tolerated(self._expected[place], tolerance)
         return np.asarray(explained | rounding.is_rounding(error, tolerated, typical, ~explained))
 

@@ -23,6 +23,7 @@ _K = 8  # One element may be this many typical errors off.
 _NUDGE_ULPS = 4
 _LARGEST_NUDGE = 2.0**-5
 _SEEDS = 3
+_LARGE_OUTPUT = 2**18  # Elements. One seed must do for more, to spare the memory.
 _FLOAT32_EPS = 2.0**-23
 
 
@@ -56,7 +57,9 @@ def responses(
     nudge = _NUDGE_ULPS * max(eps, _FLOAT32_EPS) * max(1, math.sqrt(terms) / 4)
     nudge = min(nudge, max(_LARGEST_NUDGE, 2 * eps))
     sizes = [nudge, 2 * nudge, -nudge, -2 * nudge]
-    nudges = [nudged(sample, size, seed) for seed in range(_SEEDS) for size in sizes]
+    is_large = sum(map(np.size, expected)) > _LARGE_OUTPUT
+    seeds = range(1 if is_large else _SEEDS)
+    nudges = [nudged(sample, size, seed) for seed in seeds for size in sizes]
     again, *runs = oracle.try_outputs([sample, *nudges])
     if again is None or compare(again, expected, Tolerance()):
         return None

@@ -30,6 +30,7 @@ class Tflite(Frontend, Diagnosable):
     name = "tflite"
     importer = "tvm.relax.frontend.tflite.from_tflite"
     parameters_follow_options = True
+    defines_nonfinite = False  # Most of LiteRT's kernels clamp their results.
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -117,7 +118,7 @@ class Tflite(Frontend, Diagnosable):
 
         return {
             place: amount
-            for place, amount in slack(self._model, self.arguments(sample)).items()
+            for place, amount in slack(self._model, self.arguments(sample), outputs).items()
             if place < len(outputs) and np.shape(amount) in ((), np.shape(outputs[place]))
         }
 

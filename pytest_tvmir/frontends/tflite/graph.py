@@ -162,7 +162,8 @@ def converters(model: TfliteModel, importer: Any, options: Mapping[str, Any]) ->
 
 
 def _expected(model: TfliteModel, inputs: Sequence[Array]) -> list[Any]:
-    outputs, amounts = interpret(model, inputs), slack(model, inputs)
+    outputs = interpret(model, inputs)
+    amounts = slack(model, inputs, outputs)
     return [loosened(output, amounts.get(place, 0)) for place, output in enumerate(outputs)]
 
 

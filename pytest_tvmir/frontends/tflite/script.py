@@ -81,7 +81,8 @@ def write(
 ) -> ScriptStart:
     reference, expected, spelled = "", list[Array](), most
     if compares:
-        found = slack(model, inputs)
+        expected = interpret(model, inputs)
+        found = slack(model, inputs, expected)
         amounts = [np.asarray(found.get(place, 0), float) for place in range(len(model.outputs))]
         if any(amount.ndim for amount in amounts):  # Where the padding lies depends on the inputs.
             spelled = max([most, *(array.size for array in inputs)])
@@ -89,7 +90,6 @@ def write(
             kernels=REFERENCE_KERNELS if model.is_quantized else OPTIMIZED_KERNELS,
             slack=_group("[", [_array(a, None) for a in amounts], "]"),
         )
-        expected = interpret(model, inputs)
     setup = _SETUP.format(
         model=_model(model, max(spelled, SPELLED_WEIGHTS)),
         inputs=_group("[", [_array(array, spelled) for array in inputs], "]"),

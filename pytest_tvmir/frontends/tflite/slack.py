@@ -24,9 +24,10 @@ _PADDED_AXES = {
 # They move values about, so a step stays a step.
 _MOVING_OPS = {"EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE"}
 _PADDINGS = (0, 1, 2)
+_LARGEST_FLOAT = np.finfo("float32").max
 
 
-def slack(model: TfliteModel, inputs: Sequence[Array]) -> dict[int, Any]:
+def slack(model: TfliteModel, inputs: Sequence[Array], outputs: Sequence[Any]) -> dict[int, Any]:
     """For each output that has any, by position."""
     random = random_tensors(model)
     found: dict[int, Any] = {
@@ -36,6 +37,11 @@ def slack(model: TfliteModel, inputs: Sequence[Array]) -> dict[int, Any]:
     with suppress(SourceError):  # With `reference=`, LiteRT need not be able to run the model.
         for place, is_padding in _from_padding(model, inputs):
             found[place] = np.where(is_padding, math.inf, found[place])
+    for place, output in enumerate(outputs[: len(found)]):
+        # Most kernels clamp an overflow to the largest float, which the format does not ask for.
+        is_clamped = np.asarray(output).dtype == "float32" and abs(output) == _LARGEST_FLOAT
+        if np.any(is_clamped) and np.shape(found[place]) in ((), np.shape(output)):
+            found[place] = np.where(is_clamped, math.inf, found[place])
     return {place: as_steps(amount) for place, amount in found.items() if np.any(amount)}
 
 

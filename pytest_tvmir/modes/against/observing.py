@@ -31,9 +31,11 @@ def with_lowering(settings: Settings, lowering: Lowering, on_a_gpu: bool = False
 
 def observation_of(outcome: Outcome, lowering: Lowering) -> Observation:
     status = outcome.status
+    partly = [f.target for f in status.failures if f.target and f.sample.is_further]
     return Observation(
         outcome.text,
         matched=[target.name for target in status.matched],
+        right_on_own_inputs=[target.name for target in (*status.matched, *partly)],
         # A read outside a buffer is a crash in one run and a wrong value in the next.
         symptoms=[
             "wrong at run time" if failure.kind in AT_RUN_TIME.values() else symptom(failure)

@@ -69,7 +69,8 @@ class Sides:
             return None
         is_fixed = pair.effect is Effect.FIXED
         right, wrong = (pair.change, pair.base) if is_fixed else (pair.base, pair.change)
-        right_on = sorted({*right.matched} - {*wrong.matched})
+        partly = {*right.right_on_own_inputs} - {*wrong.right_on_own_inputs}
+        right_on = sorted(({*right.matched} - {*wrong.matched}) | partly)
         on_a_gpu = not {target.name for target in self.settings.targets} & set(right_on)
         settings = with_lowering(self.settings, Lowering.NONE, on_a_gpu)
         # A sweep's model is one call, which says more than an op that it decomposes to.
@@ -107,4 +108,5 @@ def is_due_to_the_change(failure: Failure, base: Observation | None) -> bool:
     """Only what the change has broken is worth a diagnosis."""
     if base is None:
         return True
-    return is_new(failure, base.matched) and bool(base.matched or not base.symptoms)
+    was_right = base.matched if failure.sample.is_further else base.right_on_own_inputs
+    return is_new(failure, was_right) and bool(was_right or not base.symptoms)

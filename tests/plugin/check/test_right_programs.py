@@ -110,8 +110,8 @@ def classifier():
         "mixture of experts": (experts, X, "export"),
         "classifier ending in argmax": (classifier, X, "export"),
         "mlp with log softmax by fx": (lambda: mlp(torch.nn.LogSoftmax(-1)), X, "fx"),
-        "group norm by fx": (
-            lambda: torch.nn.Sequential(torch.nn.GroupNorm(2, 4)),
+        "layer norm by fx": (
+            lambda: torch.nn.Sequential(torch.nn.LayerNorm(3)),
             signed(2, 4, 3),
             "fx",
         ),
@@ -267,7 +267,7 @@ ONNX_ON_MADE_INPUTS = {
     "centred over a dynamic axis": """(float[n,8] x) => (float[n,8] z) {
         axes = Constant<value=int64[1] {0}>()  m = ReduceMean(x, axes)  z = Sub(x, m) }""",
     "float64 with a float32 part": """(double[4,8] x) => (double[4,8] z) {
-        f = Cast<to=1>(x)  t = Mul(f, f)  d = Cast<to=11>(t)  z = Mul(d, x) }""",
+        f = Cast<to=1>(x)  t = Tanh(f)  d = Cast<to=11>(t)  z = Mul(d, x) }""",
     "integer polynomial": """(int32[4,8] a, int32[4,8] b) => (int32[4,8] z) {
         p = Mul(a, b)  d = Sub(p, a)  z = Max(d, b) }""",
 }

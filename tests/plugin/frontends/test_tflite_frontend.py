@@ -109,15 +109,14 @@ def test_an_interpreter_that_dies_takes_only_its_child_along(check):
         check(model)
 
 
-def test_a_loop_that_does_not_end_on_later_inputs_is_stopped(check):
+def test_no_further_input_keeps_a_loop_going_for_ever(check):
     m = Model()
     test, body = Model(m), Model(m)
     differs = test.op("NOT_EQUAL", test.input("n", (), "int32"), test.constant(0), dtype="bool")
     less = body.op("SUB", body.input("n", (), "int32"), body.constant(2), dtype="int32")
     graphs = {"condSubgraphIndex": test.body(differs), "bodySubgraphIndex": body.body(less)}
     loop = m.op("WHILE", m.input("n", (), "int32"), options="While", dtype="int32", **graphs)
-    with pytest.raises(SourceError, match="takes far longer than on the first inputs"):
-        check(m.pack(loop), 4, more_inputs=[(3,)])
+    assert check.passes(m.pack(loop), 4, tvm_timeout=20)
 
 
 def test_names_that_weights_share_or_lack(check):

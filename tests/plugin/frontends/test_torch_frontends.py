@@ -147,7 +147,7 @@ def test_weights_left_as_parameters_are_supplied(check, frontend):
 
 def test_more_inputs_find_what_the_first_miss(check, monkeypatch):
     plant(monkeypatch, "relu.default", relax.op.abs)
-    check(torch.relu, x)
+    check(torch.relu, x, further_inputs=False)
     with pytest.raises(NumericsError, match=r"output 0 on llvm for more_inputs\[1\] differs"):
         check(torch.relu, x, more_inputs=[(x,), (y,)])
 

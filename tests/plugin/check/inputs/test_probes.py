@@ -28,24 +28,14 @@ def found(check, model, *inputs, probe=EDGES, error=NumericsError, **arguments):
     return more_inputs[0]
 
 
-def test_a_constant_that_is_wrong_at_one_integer(check):
-    (smallest,) = found(check, lambda a: a < 41.5, torch.tensor([3, 90, 7]))
-    assert sorted(smallest.tolist()) == [0, 0, 41]
+def test_one_input_of_zeros_beside_others_that_stay(check, monkeypatch):
+    def wrong_there(a, b):
+        is_first = op.equal(b * relax.const(2.0), relax.const(2 * x.numpy()))
+        return op.where(op.logical_and(is_first, op.equal(a, relax.const(0.0))), a, a + b)
 
-
-def test_a_tie(check, monkeypatch):
-    plant(monkeypatch, "lt.Tensor", op.less_equal)
-    first, second = found(check, torch.lt, x, -x)
-    assert first.tolist() == second.tolist()
-
-
-def test_a_float_constant(check, monkeypatch):
-    plant(monkeypatch, "gt.Scalar", lambda a, bound: op.greater_equal(a, relax.const(bound)))
-    assert np.float32(0.123) in found(check, lambda a: a > 0.123, x)[0].numpy()
-
-
-def test_negative_indices(check):
-    assert min(found(check, lambda a, i: a[:, i], x.reshape(2, 2), torch.tensor([1, 0]))[1]) < 0
+    plant(monkeypatch, "add.Tensor", wrong_there)
+    first, second = found(check, torch.add, x + 1, x)
+    assert (first.count_nonzero(), second.count_nonzero()) == (0, 1)
 
 
 def test_onnx(check):

@@ -110,7 +110,9 @@ def test_an_unwritten_output_does_not_pass_as_zeros(check, monkeypatch, isolate,
     with pytest.raises(
         NumericsError, match=rf"{size} of {size} values differ.*: 3.39\d*e\+38, exp"
     ):
-        check(torch.relu, -torch.ones(size), frontend="fx", tvm_isolate=isolate)
+        check(
+            torch.relu, -torch.ones(size), frontend="fx", further_inputs=False, tvm_isolate=isolate
+        )
 
 
 def test_a_hang_is_killed_with_what_it_started(check, at_run_time, tmp_path):
@@ -275,5 +277,5 @@ def test_what_a_child_prints_reaches_capsys(check, at_run_time, capsys, isolate)
     at_run_time(
         lambda a: (print("größe"), os.write(1, b"raw\n"), print("oh", file=sys.stderr), a)[3]
     )
-    assert check.passes(torch.relu, x, tvm_isolate=isolate)
-    assert capsys.readouterr() == ("größe\nraw\n", "oh\n")
+    assert check.passes(torch.relu, x, further_inputs=False, tvm_isolate=isolate)
+    assert capsys.readouterr() == ("größe\nraw\n" * 2, "oh\n" * 2)  # It is called twice.

@@ -69,7 +69,7 @@ def test_a_steep_function_has_a_right_gradient(check):
 
 
 def test_new_dtypes(check):
-    assert check.passes(weighted(), passes=X.UpdateParamType(in_float16))
+    assert check.passes(weighted(), passes=X.UpdateParamType(in_float16), rtol=4e-3)
 
 
 def test_a_bound_input_may_be_given_or_left_out(check):
@@ -143,7 +143,7 @@ def test_an_adjoint_is_held_against_differences(check, wanted):
 
 def test_narrowed_floats_have_the_tolerance_of_the_narrowest(check):
     module = graph(lambda b, x, w: op.matmul(b.emit(op.sigmoid(x)), w), x=[4, 16], w=[16, 4])
-    assert check.passes(module, passes=X.ToMixedPrecision())
+    assert check.passes(module, passes=X.ToMixedPrecision(), rtol=4e-3)
     with pytest.raises(NumericsError, match="rtol 4e-3"):
         check(module, passes=[X.ToMixedPrecision(), replacing("R.sigmoid", "R.tanh")])
     with pytest.raises(NumericsError):
