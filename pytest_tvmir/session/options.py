@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -21,6 +22,9 @@ from pytest_tvmir.core.targets import Target
 from pytest_tvmir.ir.overlay import Overlay, of_checkout
 from pytest_tvmir.session.comparison import Comparison
 from pytest_tvmir.session.flags import DEFAULT_TIMEOUT
+
+SNAPSHOT_ADDRESS = "tvmir_snapshot_address"
+"""Under this key, xdist's controller tells a worker where the project's snapshots are."""
 
 
 @contextmanager
@@ -80,6 +84,18 @@ class Options:
             if option(f"tvm_{name}"):
                 with blaming(f"--tvm-{name}"):
                     _ = self.versions if name == "overlay" else self.settings
+
+    @property
+    def snapshot_address(self) -> str:
+        return f"{socket.gethostname()}:{os.path.realpath(self.snapshot_folder)}"
+
+    @property
+    def has_a_copy_of_the_snapshots(self) -> bool:
+        """Say whether this is an xdist worker that may not see the project's own folder."""
+        workerinput = getattr(self._config, "workerinput", None)
+        if workerinput is None:
+            return False
+        return bool(workerinput.get(SNAPSHOT_ADDRESS) != self.snapshot_address)
 
     @property
     def versions(self) -> Versions:

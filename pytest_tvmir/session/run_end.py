@@ -11,7 +11,7 @@ import pytest
 from pytest_tvmir.core.records import CheckRecord, RunRecord, Versions
 from pytest_tvmir.session.identity import note_children
 from pytest_tvmir.session.inventory import Inventory
-from pytest_tvmir.session.options import OPTIONS
+from pytest_tvmir.session.options import OPTIONS, SNAPSHOT_ADDRESS
 
 if TYPE_CHECKING:
     from pytest_tvmir.session.pending import PendingTest
@@ -61,6 +61,12 @@ class RunEnd:
         if report.passed:
             self._inventory.add(collector, report.result, self._options.snapshot_folder)
         return report
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        # Another machine may have the same name and the same path, and still another disk.
+        if node.gateway.spec.popen:
+            node.workerinput[SNAPSHOT_ADDRESS] = self._options.snapshot_address
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -11,11 +11,12 @@ from pytest_tvmir.core.decision import (
     SNAPSHOT_OBJECTIONS,
     Objection,
     State,
+    Update,
     Verdict,
 )
 from pytest_tvmir.core.effects import Effect, gravest
 from pytest_tvmir.core.entries import Stored
-from pytest_tvmir.core.errors import CheckError, SnapshotError
+from pytest_tvmir.core.errors import CheckError, SnapshotError, UsageError
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
@@ -40,6 +41,13 @@ __tracebackhide__ = True
 class SnapshotCheck(PendingCheck):
     def __init__(self, test: PendingTest, name: str | None = None) -> None:
         self._test, options = test, test.options
+        is_a_copy = options.has_a_copy_of_the_snapshots
+        # Sending the text back would not do: the copy may lack a comment or a state to be kept.
+        if is_a_copy and options.update is not Update.NONE:
+            raise UsageError(
+                f"this xdist worker would update {options.snapshot_address}, which may not be the "
+                "project's own snapshot folder. Update with -n in place of --tx, or without xdist"
+            )
         release = "{}.{}".format(*options.versions.release)
         base, variant = (
             test.identity.path_in(options.snapshot_folder, name, r) for r in (None, release)
@@ -57,7 +65,7 @@ class SnapshotCheck(PendingCheck):
                 name,
                 notes=options.targets_left_out,
                 files=owned,
-                spare_variant=owned[1] if slot.repeats_base else None,
+                spare_variant=owned[1] if slot.repeats_base and not is_a_copy else None,
             )
         )
 

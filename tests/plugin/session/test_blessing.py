@@ -134,6 +134,15 @@ def test_under_xdist_a_crashed_worker_loses_nothing(blessed):
     )
 
 
+def test_a_worker_with_a_copy_of_the_project_refuses_to_update(project, tmp_path_factory):
+    project.test(TWO_TESTS + "def test_without_a_check(): ...")
+    copy = tmp_path_factory.mktemp("copy")
+    worker = ["--tx", f"popen//chdir={copy}", "--dist=load", f"--rsyncdir={project.path}"]
+    run = project.bless(*worker, str(project.path / "test_a.py"), fresh=True)
+    run.expect("may not be the project's own snapshot folder", passed=1, failed=2)
+    assert not list(copy.rglob("test_a.txt"))
+
+
 def test_update_new_only(blessed):
     os.remove(blessed.path / B)
     blessed.test(TWO_TESTS.replace("torch.neg", "torch.exp"))
