@@ -1,4 +1,4 @@
-"""The `tvm_known_bug` marker."""
+"""Read the markers that expect a failure: `tvm_known_bug`, and pytest's `xfail`."""
 
 from __future__ import annotations
 
@@ -25,6 +25,24 @@ def known_bugs(item: pytest.Item, running: str) -> list[KnownBug]:
         cause = str(error).partition("() ")[2]
         raise UsageError(f"tvm_known_bug(reason, raises=, release=, target=): {cause}") from None
     return [bug for bug, releases in read if running in releases]
+
+
+def may_be_expected_to_fail(item: pytest.Item) -> bool:
+    """Say whether an `xfail` marker may apply, other than one that asks for a SnapshotError."""
+    if item.config.getoption("runxfail", False):
+        return False
+    for mark in item.iter_markers("xfail"):
+        conditions = mark.args
+        if "condition" in mark.kwargs:
+            conditions = (mark.kwargs["condition"],)
+        if conditions and not any(conditions):
+            continue
+        raises = mark.kwargs.get("raises")
+        if not isinstance(raises, tuple):
+            raises = (raises,)
+        if SnapshotError not in raises:
+            return True
+    return False
 
 
 def _read(

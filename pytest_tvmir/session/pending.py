@@ -14,7 +14,7 @@ import pytest
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.decision import Action, Objection, State, Verdict, decide_test
-from pytest_tvmir.core.errors import SnapshotError
+from pytest_tvmir.core.errors import CheckError, PluginError, SnapshotError
 from pytest_tvmir.core.known_bugs import KnownBug
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import CheckRecord
@@ -22,7 +22,7 @@ from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.verdicts import gone
 from pytest_tvmir.session.identity import GeneratedItem, identify
-from pytest_tvmir.session.marker import known_bugs
+from pytest_tvmir.session.marker import known_bugs, may_be_expected_to_fail
 from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.snapshots import files
 from pytest_tvmir.snapshots.document import Document
@@ -58,6 +58,9 @@ class PendingTest:
         self.checks: list[PendingCheck] = []
         self._good_exit: BaseException | None = None
         self._ended_well: bool | None = None
+        self._held_back: list[CheckError] = []
+        self._has_xfail_applied = False
+        self._own_failure: BaseException | None = None
 
     @cached_property
     def bugs(self) -> list[KnownBug]:
@@ -104,6 +107,19 @@ class PendingTest:
             left_out = self.options.targets_left_out
             self.skip_check(f"no target is left: {'; '.join(left_out)}", left_out)
 
+    def object_to_snapshot(self, error: CheckError) -> None:
+        """Raise the latest check's error, unless `xfail` would take it for the expected failure.
+
+        Such a test gets no snapshots, so it would xfail for ever. It goes on instead, since the
+        failure that it is marked for may come later.
+        """
+        if not may_be_expected_to_fail(self.item):
+            raise error
+        self._held_back.append(error)
+        check = self.checks[-1]
+        note = f"its test is marked xfail, and so went on: {check.record.message}"
+        check.update(notes=(*check.record.notes, note))
+
     def conclude(self) -> None:
         """End the test as `decide_test` says. This returns only if the test passes."""
         verdicts = [check.verdict for check in self.checks if check.verdict]
@@ -111,9 +127,9 @@ class PendingTest:
         ending = decide_test(verdicts, bugs, self.options.require_device)
         not_run = "; ".join(ending.not_run)
         if ending.objection is Objection.DEVICE_REQUIRED:
-            pytest.fail(f"--tvm-require-device: {not_run}", pytrace=False)
+            self._fail(f"--tvm-require-device: {not_run}")
         if ending.objection is Objection.BUG_IS_GONE:
-            pytest.fail(self._note_gone(ending.bugs[0]), pytrace=False)
+            self._fail(self._note_gone(ending.bugs[0]))
         if ending.action is Action.FAIL:
             first, *others = (check.error for check in self.checks if check.error)
             also = "".join(f"\n  Also {type(error).__name__}: {error}" for error in others)
@@ -122,6 +138,11 @@ class PendingTest:
             self._xfail(ending.bugs[0], verdicts)
         if ending.action is Action.SKIP:
             self._end_well(_skipped(f"{self._what_was_done(verdicts)}. {not_run}"))
+
+    def _fail(self, reason: str) -> NoReturn:
+        """Fail in a way that no `xfail` marker excuses."""
+        self._own_failure = pytest.fail.Exception(reason, pytrace=False)
+        raise self._own_failure
 
     def _xfail(self, bug: KnownBug, verdicts: Sequence[Verdict]) -> None:
         if not self.item.config.getoption("runxfail", False):
@@ -150,6 +171,7 @@ class PendingTest:
 
     def observe(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         raised = call.excinfo.value if call.excinfo else None
+        self._correct_xfail(report, raised)
         if raised is not None and raised is self._good_exit:
             is_good = report.skipped
         else:
@@ -157,6 +179,20 @@ class PendingTest:
         is_the_end = report.when == "call" or raised is not None  # A fixture may make the check.
         if not is_good or (is_the_end and self._ended_well is None):
             self._ended_well = is_good
+
+    def _correct_xfail(self, report: pytest.TestReport, raised: BaseException | None) -> None:
+        """Keep an `xfail` marker from hiding a failure that says nothing of the test's bug."""
+        if hasattr(report, "wasxfail"):
+            self._has_xfail_applied = True
+            if raised and (raised is self._own_failure or isinstance(raised, PluginError)):
+                report.outcome = "failed"
+                del report.wasxfail
+        if report.when == "setup" or not self._held_back:
+            return
+        # Only now is it known that a marker's condition, given as a string, was false.
+        if report.passed and not self._has_xfail_applied:
+            report.outcome, report.longrepr = "failed", f"SnapshotError: {self._held_back[0]}"
+        self._held_back.clear()
 
     def close(self) -> list[str]:
         """Write what is staged if the test ended well. Give the errors of that."""

@@ -73,7 +73,10 @@ class SnapshotCheck(PendingCheck):
         """Raise if the check fails, and end the test if it shows a known bug."""
         self._test.checks.append(self)
         self.other_framework = other_framework(self.slot.stored, framework_version)
-        if verdict.objection:
+        if verdict.objection in SNAPSHOT_OBJECTIONS:
+            self._test.object_to_snapshot(self._error(verdict))
+            verdict = replace(verdict, objection=None)
+        elif verdict.objection:
             raise self._error(verdict)
         if verdict.differs:
             self.change = self._diff(self.slot.text, text_of(verdict.entry))
@@ -95,7 +98,8 @@ class SnapshotCheck(PendingCheck):
         if problem := self.slot.why_unwritable():
             bless = self._test.bless_command
             self.update(error=SnapshotError.__name__, message=problem, bless=bless)
-            raise SnapshotError(problem)
+            self._test.object_to_snapshot(SnapshotError(problem))
+            return
         document = self.slot.updated(text_of(verdict.entry), framework_version)
         self.staged = self.slot.written, document
         self.update(staged=True, spare_variant=None)
