@@ -31,6 +31,7 @@ from pytest_tvmir.reporting.verdicts import (
     with_failures,
 )
 from pytest_tvmir.session.attachments import with_saved_files
+from pytest_tvmir.session.identity import GeneratedItem
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
 from pytest_tvmir.snapshots.document import text_of
 from pytest_tvmir.snapshots.slots import open_slot, writes_variant
@@ -54,7 +55,8 @@ class SnapshotCheck(PendingCheck):
         )
         has_reason = os.path.exists(variant) or any(bug.is_of_some_releases for bug in test.bugs)
         is_older = writes_variant(options.versions, options.base_release, has_reason)
-        self.slot = slot = open_slot(base, variant if is_older else None)
+        is_sweep = isinstance(test.item, GeneratedItem)
+        self.slot = slot = open_slot(base, variant if is_older else None, is_sweep)
         self.policy = replace(FIXTURE, update=options.update)
         owned = [p.relative_to(options.snapshot_folder).as_posix() for p in (base, slot.written)]
         super().__init__(

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from pytest_tvmir.core.entries import BugLine, Entry, one_line
 
 FORMAT = 3
-_KNOWN_BUG, _SHOWS_AS = "# known bug: ", "# shows as: "
-_UNVERIFIED, _NOT_RUN = "# unverified: ", "# not run: "
-_FORMAT_LINE = re.compile(r"# pytest-tvmir format (\d+)(?:, (.*))?")
+KNOWN_BUG, SHOWS_AS = "# known bug: ", "# shows as: "
+UNVERIFIED, NOT_RUN = "# unverified: ", "# not run: "
+_FORMAT_LINE = re.compile(r"# pytest-tvmir format (\d+)(?:, ([^#]*[^#\s]))?\s*(#.*)?")
 _CONFLICT_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
 
 
@@ -24,7 +24,7 @@ class UnusableSnapshot(ValueError):
 @dataclass(frozen=True)
 class Document:
     text: str
-    """This part is compared."""
+    """All that stands below the format line. It is compared, less the comments in it."""
     comments: tuple[str, ...] = ()
     """The lines above the format line, such as a licence header."""
     framework_version: str | None = None
@@ -39,9 +39,9 @@ def header(prefix: str, reason: str) -> str:
 
 def text_of(entry: Entry) -> str:
     lines = [
-        *(pair for bug in entry.bugs for pair in zip((_KNOWN_BUG, _SHOWS_AS), bug, strict=True)),
-        (_UNVERIFIED, entry.unverified),
-        *((_NOT_RUN, function) for function in entry.not_run),
+        *(pair for bug in entry.bugs for pair in zip((KNOWN_BUG, SHOWS_AS), bug, strict=True)),
+        (UNVERIFIED, entry.unverified),
+        *((NOT_RUN, function) for function in entry.not_run),
     ]
     return "".join(header(prefix, words) for prefix, words in lines if words) + entry.ir
 
@@ -51,13 +51,13 @@ def entry_of(text: str) -> Entry:
     while True:
         line, _, rest = entry.ir.partition("\n")
         words = line.partition(": ")[2]
-        if line.startswith(_KNOWN_BUG):
+        if line.startswith(KNOWN_BUG):
             entry = replace(entry, bugs=(*entry.bugs, BugLine(words)))
-        elif line.startswith(_SHOWS_AS) and entry.bugs:
+        elif line.startswith(SHOWS_AS) and entry.bugs:
             entry = replace(entry, bugs=(*entry.bugs[:-1], BugLine(entry.bugs[-1][0], words)))
-        elif line.startswith(_UNVERIFIED):
+        elif line.startswith(UNVERIFIED):
             entry = replace(entry, unverified=words)
-        elif line.startswith(_NOT_RUN):
+        elif line.startswith(NOT_RUN):
             entry = replace(entry, not_run=(*entry.not_run, words))
         else:
             return entry
@@ -94,6 +94,8 @@ def decode(data: bytes) -> Document:
                     f"{FORMAT}. Upgrade pytest-tvmir"
                 )
             comments = tuple(itertools.dropwhile(operator.not_, lines[:number]))
+            if found[3]:  # The format line is written anew, so its comment moves up.
+                comments += (found[3],)
             return Document(_joined(lines[number + 1 :]), comments, found[2], int(found[1]))
     return Document(_joined(lines), format=None)
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_tvmir.core.entries import Stored
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.records import Versions
 from pytest_tvmir.snapshots import files
+from pytest_tvmir.snapshots.comments import Comment, put_back, split
 from pytest_tvmir.snapshots.document import FORMAT, Document, UnusableSnapshot, entry_of
 
 
@@ -18,15 +20,26 @@ class Slot:
     compared: Path
     written: Path
     base: Path
+    is_sweep: bool
     document: Document | None = None
+    text: str | None = None
+    """The part of the document that is compared."""
+    comments: tuple[Comment, ...] = ()
+    """The comments below the format line."""
     problem: str | None = None
     """Why the stored file cannot be used."""
-    repeats_base: bool = False
-    """Whether the stored file is a variant that no longer differs from the base file."""
 
     @property
-    def text(self) -> str | None:
-        return self.document.text if self.document else None
+    def repeats_base(self) -> bool:
+        """Say whether the stored file is a variant that holds nothing that the base file lacks."""
+        if self.compared == self.base or self.document is None:
+            return False
+        base = open_slot(self.base, None, self.is_sweep)
+        return self.text == base.text and self._all_comments() <= base._all_comments()
+
+    def _all_comments(self) -> set[str]:
+        above = self.document.comments if self.document else ()
+        return {*above, *(comment.text for comment in self.comments)}
 
     @property
     def stored(self) -> Stored:
@@ -42,7 +55,16 @@ class Slot:
         )
 
     def updated(self, text: str, framework_version: str | None) -> Document:
-        return Document(text, self.document.comments if self.document else (), framework_version)
+        above = self.document.comments if self.document else ()
+        if not self.comments:
+            return Document(text, above, framework_version)
+        commented = put_back(self.comments, self.text or "", text)
+        with contextlib.suppress(UnusableSnapshot):
+            if split(commented, self.is_sweep)[0] == text:
+                return Document(commented, above, framework_version)
+        # In its new place a comment would be read as the plugin's line. Up there it cannot be.
+        moved = (comment.text.lstrip() for comment in self.comments)
+        return Document(text, (*above, *moved), framework_version)
 
     def why_unwritable(self) -> str | None:
         existing = next(
@@ -63,25 +85,18 @@ def writes_variant(
     return has_reason if base_release is None else versions.release < base_release
 
 
-def open_slot(base: Path, variant: Path | None) -> Slot:
+def open_slot(base: Path, variant: Path | None, is_sweep: bool) -> Slot:
     """`variant` is the file of this release, if that is the one to write."""
     written = variant or base
     compared = written if os.path.exists(written) else base
+    slot = Slot(compared, written, base, is_sweep)
     try:
         document = files.read(compared)
+        if document is None:
+            return slot
+        text, comments = split(document.text, is_sweep)
     except UnusableSnapshot as error:
-        return Slot(compared, written, base, problem=f"{short_path(compared)} {error}")
+        return replace(slot, problem=f"{short_path(compared)} {error}")
     except OSError as error:
-        problem = f"cannot read {short_path(compared)}: {error.strerror}"
-        return Slot(compared, written, base, problem=problem)
-    return Slot(
-        compared, written, base, document, None, compared != base and _repeats(document, base)
-    )
-
-
-def _repeats(variant: Document | None, base: Path) -> bool:
-    try:
-        original = files.read(base)
-    except (OSError, UnusableSnapshot):
-        return False
-    return variant is not None and original is not None and variant.text == original.text
+        return replace(slot, problem=f"cannot read {short_path(compared)}: {error.strerror}")
+    return replace(slot, document=document, text=text, comments=comments)

@@ -8,19 +8,19 @@ from collections.abc import Mapping
 from pytest_tvmir.core.entries import Entry
 from pytest_tvmir.snapshots.document import entry_of, header, text_of
 
-_SAMPLE, _RIGHT = "# sample ", "# right\n"
+SAMPLE, RIGHT = "# sample ", "# right"
 
 
 def text_of_samples(entries: Mapping[str, Entry]) -> str:
     return "\n".join(
-        header(_SAMPLE, label) + _RIGHT * entry.is_right + text_of(entry)
+        header(SAMPLE, label) + f"{RIGHT}\n" * entry.is_right + text_of(entry)
         for label, entry in entries.items()
     )
 
 
 def samples_in(text: str) -> dict[str, Entry]:
     entries = {}
-    for block in re.split(f"^{_SAMPLE}", text, flags=re.MULTILINE)[1:]:
+    for block in re.split(f"^{SAMPLE}", text, flags=re.MULTILINE)[1:]:
         label, _, rest = block.rstrip("\n").partition("\n")
-        entries[label] = entry_of(f"{rest}\n".removeprefix(_RIGHT))
+        entries[label] = entry_of(f"{rest}\n".removeprefix(f"{RIGHT}\n"))
     return entries
