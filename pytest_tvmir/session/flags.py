@@ -70,7 +70,7 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption(
         "--tvm-prune",
         action="store_true",
-        help="After a complete green run, delete the snapshots that no test owns.",
+        help="After a complete green run, delete the snapshots whose tests were removed.",
     )
     parser.addini("tvm_snapshot_dir", "Snapshot folder, relative to rootdir.", default="snapshots")
     parser.addini(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +16,6 @@ class Collected(NamedTuple):
     folder: str
     names: tuple[str, ...]
     """Its snapshots start with one of these. Older files keep the blanks in a name."""
-    has_fixed_ids: bool
-    """This is true if `parametrize` marks give all its parameters, and no hook or fixture does."""
-    has_fixture: bool
 
 
 class Inventory:
@@ -51,11 +47,8 @@ class Inventory:
             names.update(members, *map(dir, classes))
         for item in children:
             if isinstance(item, pytest.Item):
-                has_fixture = "tvmir" in getattr(item, "fixturenames", ())
                 stems = tuple(identify(item).path(keeps_blanks=b).stem for b in (False, True))
-                self.tests[item.nodeid] = Collected(
-                    folder, stems, _has_fixed_ids(item), has_fixture
-                )
+                self.tests[item.nodeid] = Collected(folder, stems)
 
     def observe(self, report: pytest.TestReport) -> None:
         if not report.passed or hasattr(report, "wasxfail"):
@@ -81,11 +74,3 @@ class Inventory:
     def merge(self, plain: Mapping[str, Any]) -> None:
         self.tests |= {nodeid: Collected(*test) for nodeid, test in plain.get("tests", {}).items()}
         self.names |= plain.get("names", {})
-
-
-def _has_fixed_ids(item: pytest.Item) -> bool:
-    written: set[str] = set()
-    for mark in item.iter_markers("parametrize"):
-        names = mark.args[0] if mark.args else mark.kwargs["argnames"]
-        written.update(re.findall(r"\w+", names) if isinstance(names, str) else names)
-    return written.issuperset(getattr(getattr(item, "callspec", None), "params", ()))

@@ -1,28 +1,31 @@
 """Decide whether the test that an unused snapshot belongs to is gone.
 
-A snapshot's name has up to three parts: a test, a parameter id and a check. Take the first part
-that this run did not see. It is gone if the module writes out all names of that kind, and does not
-spell this one. Otherwise another machine may still make it, and the file stays.
+That this run did not use a file proves nothing: its test may exist only on another machine, or in
+another project that writes into this folder. So a test is gone only if it was taken out of its
+module. The module must have defined it while the file was as it is now, which pytest's cache or git
+can show, and must not mention it any more. Parameter ids and the names of checks can come from
+anywhere, so they are never known to be gone.
 """
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
+import re
+import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 from pathlib import Path
 
 import pytest
-from _pytest.config.findpaths import load_config_dict_from_file
 
-from pytest_tvmir.core.records import RunRecord
 from pytest_tvmir.session.inventory import Inventory
-from pytest_tvmir.session.module_source import ModuleSource
+from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.snapshots.paths import SWEEPS, FileName
 
-_CONFIG_FILES = ("*pytest.ini", "*pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_CACHE_KEY = "tvmir/owners"
 
 
 class Owner(Enum):
@@ -32,88 +35,130 @@ class Owner(Enum):
 
 
 class Owners:
-    def __init__(self, root: Path, snapshots: Path, inventory: Inventory, run: RunRecord) -> None:
-        self._root, self._snapshots, self._inventory = root, snapshots, inventory
-        self._source = functools.cache(lambda folder: ModuleSource(root, modules_for(root, folder)))
-        self._checks: dict[str, list[str]] = defaultdict(list)
-        for check in run.checks:
-            self._checks[check.test].append(check.name or "")
-        self._functions: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    def __init__(self, config: pytest.Config, inventory: Inventory) -> None:
+        self._root, self._snapshots = config.rootpath, config.stash[OPTIONS].snapshot_folder
+        self._inventory = inventory
+        self._cache = getattr(config, "cache", None)
+        self._seen: dict[str, list[str]] = {}
+        """Each file that was used has a digest here, and then the names that its module defined."""
+        if self._cache:
+            self._seen = self._cache.get(_CACHE_KEY, {})
+        self._source = functools.cache(self._read_source)
+        self._git = functools.cache(_git)
+        self._tests: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for nodeid, test in inventory.tests.items():
             function = test.names[0].partition("[")[0]
-            self._functions[test.folder].setdefault(function, []).append(nodeid)
+            self._tests[test.folder].setdefault(function, []).append(nodeid)
+
+    def remember(self, used: Iterable[Path]) -> None:
+        """Note whose files these are, for the day when their tests are gone."""
+        if self._cache is None:
+            return
+        seen = dict(self._seen)
+        for path in sorted(used):
+            if text := _read(path):
+                names = _defined_in(self._source(self._folder(path)), FileName.of(path))
+                seen[os.path.relpath(path, self._root)] = [_digest(text), *names]
+        if seen != self._seen:
+            self._cache.set(_CACHE_KEY, seen)
 
     def of(self, snapshot: Path) -> Owner:
-        folder = snapshot.parent.relative_to(self._snapshots).as_posix()
-        owner = self._in_this_project(folder, FileName.of(snapshot))
-        return Owner.UNKNOWN if owner is Owner.GONE and self._may_be_shared(folder) else owner
-
-    def _in_this_project(self, folder: str, name: FileName) -> Owner:
-        inventory, tests = self._inventory, self._inventory.tests
-        if folder not in inventory.names:
-            if modules_for(self._root, folder) or folder.partition("/")[0] == SWEEPS:
-                return Owner.NOT_RUN
-            return Owner.UNKNOWN if "~" in folder else Owner.GONE
-        source, function = self._source(folder), name.function.rpartition(".")[2]
-
-        def judge(missing: str, seen: Iterable[str], may_be_computed: bool) -> Owner:
-            # A name with "~" has been shortened or escaped, so it cannot be looked up.
-            may_exist = may_be_computed or "~" in missing or source.spells(missing)
-            return Owner.UNKNOWN if may_exist or not all(map(source.spells, seen)) else Owner.GONE
-
-        if not (cases := self._functions[folder].get(name.function)):
-            # A test may be imported or inherited, and so be defined without being spelled.
-            missing = ".".join(set(name.function.split(".")) - inventory.names[folder])
-            return judge(missing, self._functions[folder], source.computes_test_names)
-        if not (own := [nodeid for nodeid in cases if name.test in tests[nodeid].names]):
-            # With an empty list of parameters, nothing runs and no id is made.
-            has_ids = any(map(inventory.has_finished, cases))
-            is_fixed = has_ids and all(tests[nodeid].has_fixed_ids for nodeid in cases)
-            if not name.id:  # The test had no parameters when this file was written.
-                return Owner.GONE if is_fixed else Owner.UNKNOWN
-            is_computed = not is_fixed or source.computes_ids(function)
-            return judge(name.id, (tests[nodeid].names[1] for nodeid in cases), is_computed)
-        if not all(map(inventory.has_finished, own)):
+        folder, name = self._folder(snapshot), FileName.of(snapshot)
+        inventory = self._inventory
+        could_run = folder.partition("/")[0] == SWEEPS or modules_for(self._root, folder)
+        if could_run and folder not in inventory.names:
             return Owner.NOT_RUN
-        checks = self._checks[own[0]]
-        if name.check is None:  # This check has no name to look up.
-            may_check = tests[own[0]].has_fixture or source.calls_check(function)
-            return Owner.UNKNOWN if may_check else Owner.GONE
-        skipped_its_checks = tests[own[0]].has_fixture and not checks
-        return judge(
-            name.check, checks, skipped_its_checks or source.computes_check_names(function)
+        if cases := self._tests[folder].get(name.function):
+            own = [nodeid for nodeid in cases if name.test in inventory.tests[nodeid].names]
+            if all(map(inventory.has_finished, own)):
+                return Owner.UNKNOWN
+            return Owner.NOT_RUN
+        # Projects that share a folder may share a file too.
+        if not self._snapshots.resolve().is_relative_to(self._root.resolve()):
+            return Owner.UNKNOWN
+        words = set(re.findall(r"\w+", self._source(folder)))
+        # The test may have joined those that the module inherits, imports or generates.
+        if not all(words.issuperset(test.split(".")) for test in self._tests[folder]):
+            return Owner.UNKNOWN
+        removed = set(self._once_defined(snapshot)) - words - inventory.names.get(folder, set())
+        if not removed or self._is_left_out_of_the_checkout(folder):
+            return Owner.UNKNOWN
+        return Owner.GONE
+
+    def _is_left_out_of_the_checkout(self, folder: str) -> bool:
+        """A sparse checkout lacks modules that are still in the project."""
+        tracked = self._git(self._root, "ls-files", "-t", "--", *_module_paths(folder))
+        return any(line.startswith("S") for line in tracked.splitlines())
+
+    def _once_defined(self, snapshot: Path) -> list[str]:
+        """Give those names of the file's test and classes that its module is known to have had."""
+        digest, *names = self._seen.get(os.path.relpath(snapshot, self._root), [""])
+        if digest == _digest(_read(snapshot)):  # Or else another project may have written it since.
+            return names
+        commit = self._last_commit(snapshot)
+        if commit is None:
+            return []
+        source = ""
+        for module in _module_paths(self._folder(snapshot)):
+            source += self._git(self._root, "show", f"{commit}:./{module}")
+        return _defined_in(source, FileName.of(snapshot))
+
+    def _last_commit(self, snapshot: Path) -> str | None:
+        """Find the commit that made the file what it is now, if one did."""
+        folder = snapshot.parent
+        log = self._git(folder, "log", "--format=/%H", "--name-only", "--relative", "--", ".")
+        commit = None
+        for line in log.splitlines():
+            if line.startswith("/"):
+                commit = line[1:]
+            elif line == snapshot.name:
+                then = self._git(folder, "show", f"{commit}:./{line}")
+                return commit if then == _read(snapshot) else None
+        return None
+
+    def _folder(self, snapshot: Path) -> str:
+        return snapshot.parent.relative_to(self._snapshots).as_posix()
+
+    def _read_source(self, folder: str) -> str:
+        return "\n".join(map(_read, modules_for(self._root, folder)))
+
+
+def _defined_in(source: str, name: FileName) -> list[str]:
+    defined = _definitions(source)
+    return [part for part in name.function.split(".") if part in defined]
+
+
+@functools.lru_cache(maxsize=1)  # A module's files come in a row.
+def _definitions(source: str) -> set[str]:
+    return set(re.findall(r"(?m)^[ \t]*(?:class|def|async def) +(\w+)", source))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    """Give nothing if there is no git, no repository or no such file. Then nothing is proved."""
+    command = ["git", "--literal-pathspecs", *arguments]
+    try:
+        return subprocess.check_output(
+            command, cwd=folder, stderr=subprocess.DEVNULL, encoding="utf-8", errors="replace"
         )
-
-    def _may_be_shared(self, folder: str) -> bool:
-        snapshots = self._snapshots.resolve()
-        return not snapshots.is_relative_to(self._root.resolve()) or any(
-            modules_for(place, folder) and _may_use(place, snapshots) for place in self._neighbours
-        )
-
-    @functools.cached_property
-    def _neighbours(self) -> list[Path]:
-        """List the folders in, above and beside this project. Each may be another project."""
-        root = self._root.resolve()
-        places = [*root.parents, *root.parent.glob("*/")]
-        for place, folders, _ in os.walk(root):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            places.append(Path(place))
-        return [place for place in places if place.resolve() != root]
+    except (OSError, subprocess.CalledProcessError):
+        return ""
 
 
-def _may_use(project: Path, snapshots: Path) -> bool:
-    for file in (file for pattern in _CONFIG_FILES for file in project.glob(pattern)):
-        try:
-            setting = (load_config_dict_from_file(file) or {}).get("tvm_snapshot_dir", "snapshots")
-        except (OSError, ValueError, pytest.UsageError, pytest.fail.Exception):
-            return True
-        # pytest 9 wraps each value.
-        if (project / str(getattr(setting, "value", setting))).resolve() == snapshots:
-            return True
-    return False
+def _module_paths(folder: str) -> tuple[str, str]:
+    return f"{folder}.py", f"tests/{folder}.py"
 
 
 def modules_for(root: Path, folder: str) -> list[Path]:
     """Find the test modules that a snapshot folder may belong to."""
-    paths = root / f"{folder}.py", root / "tests" / f"{folder}.py"
-    return [path for path in paths if os.path.isfile(path)]
+    return [root / path for path in _module_paths(folder) if os.path.isfile(root / path)]

@@ -34,12 +34,15 @@ _SELECTING_OPTIONS = {
 
 class Pruner:
     def __init__(self, config: pytest.Config, run: RunRecord, inventory: Inventory) -> None:
-        self._config, self._run, self._inventory = config, run, inventory
+        self._config, self._run = config, run
         self._options = config.stash[OPTIONS]
         self._folder = self._options.snapshot_folder
+        self._owners = Owners(config, inventory)
+        self._used = {self._folder / name for check in run.checks for name in check.files}
 
     def finish(self, exitstatus: int) -> list[str]:
         """Prune if asked, and return the lines for the summary."""
+        self._owners.remember(self._used)
         is_asked, reason = self._config.getoption("tvm_prune"), self._why_partial()
         if is_asked and not reason and exitstatus != pytest.ExitCode.OK:
             reason = "the run is not green"
@@ -99,13 +102,12 @@ class Pruner:
             self._run.versions,
             self._options.base_release,
         )
-        used = {self._folder / name for check in checks for name in check.files}
+        used = self._used
         spare = {self._folder / check.spare_variant for check in checks if check.spare_variant}
         linked = {path.resolve() for path in self._files if path.is_symlink()}
         linked |= {path.resolve() for path in used if path.parent.is_symlink()}
         release = versions and versions.exact_release
         is_older = bool(release and base_release and release < base_release)
-        owners = Owners(self._config.rootpath, self._folder, self._inventory, self._run)
         for path in self._files:
             if (
                 (path in used and path not in spare)
@@ -117,7 +119,7 @@ class Pruner:
             base = path.with_name(path.stem.rpartition("@")[0] + SUFFIX) if name.release else None
             if base in used and path not in spare:
                 continue
-            owner = Owner.GONE if path in spare else owners.of(path)
+            owner = Owner.GONE if path in spare else self._owners.of(path)
             # This run could not write another release's file again, should its test be back.
             is_anothers = name.release != release if name.release else is_older
             yield path, Owner.UNKNOWN if owner is Owner.GONE and is_anothers else owner

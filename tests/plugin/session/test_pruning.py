@@ -1,3 +1,8 @@
+"""--tvm-prune deletes a file only if its test was taken out of this project."""
+
+import shutil
+import subprocess
+
 import pytest
 
 OURS = "# pytest-tvmir format 1\nold\n"
@@ -7,87 +12,82 @@ def test_a(tvmir):
 @pytest.mark.skip
 @pytest.mark.parametrize("n", ["a+b"])
 def test_skipped(tvmir, n): ...
-@pytest.mark.parametrize("n", [])
-def test_without_parameters(tvmir, n): ...
 @pytest.mark.slow
 def test_slow(tvmir): ...
-def test_plain(): ...
 @pytest.mark.parametrize("n", [1])
 def test_ids(n): ...
-@pytest.mark.parametrize("m", [])
-@pytest.mark.parametrize("n", [1])
-def test_stacked(tvmir, n, m): ...
-def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", [0])
-def test_generated(device): ...
-def test_conditional(tvmir):
-    if False:
-        tvmir.check(torch.neg, x)
-        tvmir.check(torch.neg, x, name="rare")
-@pytest.mark.parametrize("dtype", ["int8", *["bfloat16"] * False])
-def test_by_machine(dtype): ...
-def test_in_a_loop(tvmir):
-    for n in range(1):
-        tvmir.check(torch.neg, x, frontend="fx", name=f"n{n}")
-from shared_tests import Base
-class TestChild(Base): ...
 if False:
     def test_only_on_windows(tvmir): ...
 """
+REMOVED = "def test_gone(tvmir): ...\nclass TestGone:\n    def test_a(self, tvmir): ..."
 ORPHANS = [
     f"snapshots/{name}.txt"
     for name in (
         "test_a/test_gone",
-        "test_a/test_a+removed",
-        "test_a/test_ids[3]",
-        "test_a/test_plain",
-        "test_gone/test_a",
+        "test_a/test_gone[1]+second",
+        "test_a/TestGone.test_a",
+        "test_gone/test_gone",
     )
 ]
 KEPT = [
     "test_a/test_a@0.1",
-    "test_renamed/test_a@0.1",
-    "test_a/test_stacked[1-2]",
-    "test_a/test_generated[7]",
-    "test_a/test_conditional+rare",
-    "test_a/test_conditional",
-    "test_a/test_by_machine[bfloat16]",
-    "test_a/test_in_a_loop+n1",
-    "test_a/TestChild.test_inherited",
+    "test_a/test_a+rare",
+    "test_a/test_ids[3]",
     "test_a/test_only_on_windows",
+    "test_a/test_never_defined_here",
     "test_a/test_gone@0.1",
+    "test_a/test_gone[rewritten]",
     "test_a/test_skipped[a+b]+second",
-    "test_a/test_without_parameters[1]",
     "test_a/test_slow",
+    "test_of_another_project/test_a",
     "test_skipped_module/test_a",
     "uncollected/test_a",
     "sweeps/opinfo/add",
 ]
 
 
+def git(project, *arguments):
+    author = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+    subprocess.run(["git", *author, *arguments], cwd=project.path, check=True, capture_output=True)
+
+
 @pytest.fixture
 def littered(project):
+    """No run has seen the removed tests, so only git knows of them."""
     project.write("pytest.ini", "[pytest]\nmarkers = slow\naddopts = -m 'not slow'")
-    project.test(TESTS)
+    project.test(TESTS + REMOVED)
+    project.test(REMOVED, "tests/test_gone.py")
     project.test("pytest.importorskip('no_such_module')", "tests/test_skipped_module.py")
     project.write("uncollected.py", "")
-    project.write("shared_tests.py", "class Base:\n if False:\n  def test_inherited(self): ...")
-    project.bless()
     for name in (*ORPHANS, *(f"snapshots/{name}.txt" for name in KEPT)):
         project.write(name, OURS)
-    project.write("snapshots/test_a/test_notes.txt", "somebody's own file")
-    project.write("snapshots/test_a/test_newer.txt", "# pytest-tvmir format 4\n")
+    project.write("snapshots/test_a/test_gone[notes].txt", "somebody's own file")
+    project.write("snapshots/test_a/test_gone[newer].txt", "# pytest-tvmir format 4\n")
+    git(project, "init")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "Add tests")
+    project.test(TESTS)
+    (project.path / "tests/test_gone.py").unlink()
+    git(project, "commit", "-am", "Remove tests")
+    project.write("snapshots/test_a/test_gone[rewritten].txt", OURS + "by another project")
+    project.bless()
     return project
 
 
 @pytest.mark.parametrize("arguments", [(), (".",), ("-n", "1")])
 def test_a_full_run_reports_orphans_and_prune_deletes_just_those(littered, arguments):
     littered.bless().expect(*(f"no test owns {name}" for name in ORPHANS))
-    run = littered.run("--tvm-prune", *arguments)
+    run = littered.run("--tvm-prune", "-v", *arguments)
     run.expect(*(f"deleted {name}" for name in ORPHANS), changed=ORPHANS)
-    assert "kept, as its test may still exist: snapshots/test_renamed/test_a@0.1.txt" in run.output
+    assert "kept, as its test may still exist: snapshots/test_a/test_ids[3].txt" in run.output
     assert not (littered.path / "snapshots/test_gone").exists()
+
+
+def test_a_module_outside_a_sparse_checkout_keeps_its_files(littered):
+    git(littered, "update-index", "--skip-worktree", "test_a.py")
+    (littered.path / "test_a.py").unlink()
+    littered.test("def test_b(): ...", "test_b.py")
+    littered.run("--tvm-prune").expect("deleted", changed=["snapshots/test_gone/test_gone.txt"])
 
 
 @pytest.mark.parametrize(
@@ -143,44 +143,62 @@ def test_a_test_that_was_left_out_in_silence_keeps_its_file(project, conftest, a
     project.run("--tvm-prune", *arguments).expect("found nothing to delete", passed=1)
 
 
-@pytest.mark.parametrize("module", ["test_a.py", "test_b.py"])
-@pytest.mark.parametrize("folders", [("../ir", "../ir"), ("ir", "../one/ir")])
-def test_two_projects_may_share_a_folder(project, folders, module):
-    for name, folder, file in zip(("one", "two"), folders, ("test_a.py", module), strict=True):
-        project.write(f"{name}/pytest.ini", f"[pytest]\ntvm_snapshot_dir = {folder}")
-        project.test(TWO.replace("test_", f"test_{name}_"), f"{name}/{file}")
-        project.bless(name).assert_outcomes(passed=2)
-    for name in ("one", "two"):
-        project.run(name, "--tvm-prune").expect("found nothing to delete", "kept, as", passed=2)
+def test_without_git_an_earlier_run_shows_whose_a_file_was(project):
+    project.test(TWO)
+    project.test(TWO, "test_b.py")
+    project.bless().assert_outcomes(passed=4)
+    project.test(TWO.replace("test_a", "test_renamed"))
+    (project.path / "test_b.py").unlink()
+    project.write("snapshots/test_b/TestB.test_c.txt", OURS)  # Another project has taken it over.
+    project.bless().assert_outcomes(passed=2)
+    project.run("--tvm-prune", "-p", "no:cacheprovider").expect("nothing to delete", passed=2)
+    gone = ["snapshots/test_a/test_a.txt", "snapshots/test_b/test_a.txt"]
+    project.run("--tvm-prune").expect(passed=2, changed=gone)
 
 
-COMPUTED_NAMES = {
-    "test_a/test_cuda": "for n in []: globals()[f'test_{n}'] = test_a",
-    "test_a/test_b+on_7": "def test_b(tvmir):\n test_a(tvmir)\n for n in []: tvmir.check(name=n)",
-    "test_a/test_b[32]": "@pytest.mark.parametrize('n', [2**n for n in (3, 4)])\ndef test_b(n): ...",
-    "test_a/test_b[0.001]": "@pytest.mark.parametrize('n', [1, 1e-3][:1])\ndef test_b(n): ...",
-    "test_a/test_b[16]": "N = [4, 4 * 4][:1]\n@pytest.mark.parametrize('n', N)\ndef test_b(n): ...",
-}
+HELPERS = """
+import os, torch
+NAMES = os.environ["NAMES"].split()
+def check(tvmir, name=None):
+    tvmir.check(torch.neg, torch.ones(1), frontend="fx", unverified="for its name", name=name)
+def add_tests(namespace):
+    namespace.update({f"test_{name}": lambda tvmir: check(tvmir) for name in NAMES[1:]})
+"""
 
 
-def test_a_name_that_another_machine_may_compute_keeps_its_file(project):
-    for number, (name, code) in enumerate(COMPUTED_NAMES.items()):
-        project.test(
-            f"def test_a(tvmir): tvmir.check(torch.neg, x, frontend='fx')\n{code}",
-            f"test_{number}.py",
-        )
-        project.write(f"snapshots/{name.replace('test_a', f'test_{number}')}.txt", OURS)
-    project.bless()
-    run = project.run("--tvm-prune", "-v").expect("found nothing to delete", passed=10)
-    assert run.output.count("kept, as its test may still exist") == len(COMPUTED_NAMES)
+def test_what_a_helper_makes_only_on_another_machine_keeps_its_file(project):
+    project.write("helpers/__init__.py", HELPERS)
+    project.test("""
+        from helpers import NAMES, add_tests, check
+        add_tests(globals())
+        @pytest.mark.parametrize("name", NAMES)
+        def test_ids(tvmir, name): check(tvmir)
+        def test_names(tvmir):
+            for name in NAMES: check(tvmir, name)
+    """)
+    project.bless(env={"NAMES": "here there"}).assert_outcomes(passed=4)
+    run = project.run("--tvm-prune", env={"NAMES": "here"}).expect("nothing to delete", passed=2)
+    assert run.output.count("kept, as its test may still exist") == 3
 
 
-@pytest.mark.parametrize(("folder", "is_deleted"), [("../one/snapshots", False), ("ir", True)])
-def test_a_neighbour_counts_only_if_it_names_the_same_folder(project, folder, is_deleted):
-    file = "one/snapshots/test_a/test_gone.txt"
+def test_a_test_that_has_moved_to_a_base_class_keeps_its_file(project):
+    project.test(TWO)
+    project.bless().assert_outcomes(passed=2)
+    project.write("base.py", "class Base:\n def test_d(self): ...\n if 0:\n  def test_c(self): ...")
+    project.test(TWO.partition("class")[0] + "from base import Base\nclass TestB(Base): ...")
+    project.run("--tvm-prune").expect("nothing to delete", passed=2)
+
+
+def test_the_files_of_another_project_are_kept(project):
     project.write("one/pytest.ini", "[pytest]")
-    project.write("two/pyproject.toml", f"[tool.pytest.ini_options]\ntvm_snapshot_dir = '{folder}'")
-    for name in ("one", "two"):
-        project.test("def test_a(): ...", f"{name}/test_a.py")
-    project.write(file, OURS)
-    project.run("one", "--tvm-prune").expect(passed=1, changed=[file] * is_deleted)
+    project.test(TWO, "one/test_a.py")
+    project.write("far/two/pytest.ini", "[pytest]\ntvm_snapshot_dir = ../../one/snapshots")
+    project.test(TWO.replace("test_", "test_other_"), "far/two/test_a.py")
+    project.test(TWO, "far/two/test_b.py")
+    for name in ("one", "far/two"):
+        assert project.bless(name).changed
+    project.run("one", "--tvm-prune").expect("nothing to delete", "kept, as", passed=2)
+    # The folder is not this project's own, so the other may have the same tests.
+    shutil.copy(project.path / "far/two/test_b.py", project.path / "one")
+    (project.path / "far/two/test_b.py").unlink()
+    project.run("far/two", "--tvm-prune").expect("nothing to delete", passed=2)
