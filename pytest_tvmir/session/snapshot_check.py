@@ -11,11 +11,12 @@ from pytest_tvmir.core.decision import (
     SNAPSHOT_OBJECTIONS,
     Objection,
     State,
+    Update,
     Verdict,
 )
 from pytest_tvmir.core.effects import Effect, gravest
 from pytest_tvmir.core.entries import Stored
-from pytest_tvmir.core.errors import CheckError, SnapshotError
+from pytest_tvmir.core.errors import CheckError, SnapshotError, UsageError
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
@@ -30,6 +31,7 @@ from pytest_tvmir.reporting.verdicts import (
     with_failures,
 )
 from pytest_tvmir.session.attachments import with_saved_files
+from pytest_tvmir.session.identity import GeneratedItem
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
 from pytest_tvmir.snapshots.document import text_of
 from pytest_tvmir.snapshots.slots import open_slot, writes_variant
@@ -40,13 +42,21 @@ __tracebackhide__ = True
 class SnapshotCheck(PendingCheck):
     def __init__(self, test: PendingTest, name: str | None = None) -> None:
         self._test, options = test, test.options
+        is_a_copy = options.has_a_copy_of_the_snapshots
+        # Sending the text back would not do: the copy may lack a comment or a state to be kept.
+        if is_a_copy and options.update is not Update.NONE:
+            raise UsageError(
+                f"this xdist worker would update {options.snapshot_address}, which may not be the "
+                "project's own snapshot folder. Update with -n in place of --tx, or without xdist"
+            )
         release = "{}.{}".format(*options.versions.release)
         base, variant = (
             test.identity.path_in(options.snapshot_folder, name, r) for r in (None, release)
         )
         has_reason = os.path.exists(variant) or any(bug.is_of_some_releases for bug in test.bugs)
         is_older = writes_variant(options.versions, options.base_release, has_reason)
-        self.slot = slot = open_slot(base, variant if is_older else None)
+        is_sweep = isinstance(test.item, GeneratedItem)
+        self.slot = slot = open_slot(base, variant if is_older else None, is_sweep)
         self.policy = replace(FIXTURE, update=options.update)
         owned = [p.relative_to(options.snapshot_folder).as_posix() for p in (base, slot.written)]
         super().__init__(
@@ -57,7 +67,7 @@ class SnapshotCheck(PendingCheck):
                 name,
                 notes=options.targets_left_out,
                 files=owned,
-                spare_variant=owned[1] if slot.repeats_base else None,
+                spare_variant=owned[1] if slot.repeats_base and not is_a_copy else None,
             )
         )
 
@@ -65,7 +75,10 @@ class SnapshotCheck(PendingCheck):
         """Raise if the check fails, and end the test if it shows a known bug."""
         self._test.checks.append(self)
         self.other_framework = other_framework(self.slot.stored, framework_version)
-        if verdict.objection:
+        if verdict.objection in SNAPSHOT_OBJECTIONS:
+            self._test.object_to_snapshot(self._error(verdict))
+            verdict = replace(verdict, objection=None)
+        elif verdict.objection:
             raise self._error(verdict)
         if verdict.differs:
             self.change = self._diff(self.slot.text, text_of(verdict.entry))
@@ -87,7 +100,8 @@ class SnapshotCheck(PendingCheck):
         if problem := self.slot.why_unwritable():
             bless = self._test.bless_command
             self.update(error=SnapshotError.__name__, message=problem, bless=bless)
-            raise SnapshotError(problem)
+            self._test.object_to_snapshot(SnapshotError(problem))
+            return
         document = self.slot.updated(text_of(verdict.entry), framework_version)
         self.staged = self.slot.written, document
         self.update(staged=True, spare_variant=None)
