@@ -44,6 +44,9 @@ GRAPHS = {
     "round": "(float[n] x) => (float[n] y) { r = Round(x) y = Add(r, x) }",
     "int64": "(int64[n] a, int64[n] b) => (int64[n] y) { s = Add(a, b) y = Max(s, a) }",
     "float64": "(double[n, 4] x) => (double[n, 4] y) { e = Relu(x) y = Mul(e, x) }",
+    "guard": """(float[4, 8] x) => (float[4, 8] y) <int64[1] a = {1}, float e = {1e-12}> {
+        n = ReduceL2(x, a)  m = Max(n, e)  y = Div(x, m) }""",
+    "gather": "(float[40] t, int64[4] i) => (float[4] y) { y = Gather(t, i) }",
     "quantized": """(int8[n, 8] x) => (int8[n, 8] y) <float s = {0.1}, float t = {0.07}, int8 z = {3}> {
         d = DequantizeLinear(x, s, z)  r = Tanh(d)  y = QuantizeLinear(r, t, z) }""",
 }
@@ -68,3 +71,31 @@ def test_one_example_of_a_dynamic_shape(tvmir):
 
 def test_given_integers(tvmir):
     tvmir.check(lambda x: x * 3 - x.abs(), np.arange(-4, 4))
+
+
+ON_GIVEN_INPUTS = {
+    "relu6": torch.nn.functional.relu6,
+    "wide clamp": lambda x: x.clamp(-3000, 500),
+    "far threshold": lambda x: x >= 40,
+    "variance": lambda x: x.var(correction=0),
+    "isnan": torch.isnan,
+    "doubling": lambda x: x + x,
+}
+
+
+@pytest.mark.parametrize("name", ON_GIVEN_INPUTS)
+def test_given_floats(tvmir, name):
+    tvmir.check(ON_GIVEN_INPUTS[name], tvmir.portable(24))
+
+
+def test_a_float64_constant(tvmir):
+    tvmir.check(lambda x: x * 0.3, tvmir.portable(8, dtype=torch.float64))
+
+
+def test_an_integer_threshold(tvmir):
+    tvmir.check(lambda x: x > 700, torch.arange(6))
+
+
+def test_sizes_that_are_equal_at_first(tvmir):
+    shapes = ({0: torch.export.Dim("n", max=99), 1: torch.export.Dim("m", max=99)},)
+    tvmir.check(lambda x: x.mean(0).sum() + x.sum(1), tvmir.portable(4, 4), dynamic_shapes=shapes)

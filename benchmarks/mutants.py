@@ -8,7 +8,6 @@ the operands of `add` swapped, it computes the same function and does not count.
 usage: mutants.py [PYTEST_ARGUMENT...]
 """
 
-import itertools
 import sys
 import tempfile
 from collections import Counter, defaultdict
@@ -18,9 +17,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from measuring import finish, report
-from mutations import mutants
-from pytest_tvmir.check.inputs.edges import edge_values, usable_constants
-from pytest_tvmir.tensors.further_inputs import Resizer, redrawn, respecting
+from mutant_inputs import many_inputs
+from mutations import SURE_KINDS, mutants
 
 from pytest_tvmir import BuildError, ConversionError
 from pytest_tvmir.check import evaluate, other_functions
@@ -30,49 +28,17 @@ from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import LLVM
-from pytest_tvmir.ir.input_uses import input_uses
 from pytest_tvmir.tensors.comparison import compare
-from pytest_tvmir.tensors.dtypes import is_inexact
 
 MOST_OF_A_KIND = 3
 SETTINGS = Settings(timeout=60)
 counts, survivors = defaultdict(Counter), []
 
 
-def random_values(scale, random):
-    def fill(position, first, shape):
-        values = random.standard_normal(shape) * scale
-        if first.dtype.kind in "iu":
-            values = np.clip(
-                values**3, np.iinfo(first.dtype).min / 2, np.iinfo(first.dtype).max / 2
-            )
-        return np.asarray(values).astype(first.dtype)
-
-    return fill
-
-
-def many_inputs(program, given, numbers):
-    """Yield edge values, random ones at several scales, and other sizes. Indices stay valid."""
-    uses, random = input_uses(program.module, program.variables()), np.random.RandomState(0)
-    resizer = Resizer(program.parameters(), given, program.size_bounds())
-    for scale in (0.01, 0.3, 1, 3, 10, 30, 3000) * 3:
-        yield resizer.arguments({}, respecting(uses, random_values(scale, random), 0))
-    for size, (old, (low, high)) in itertools.product((1, 16, 50, 130), resizer.ranges.items()):
-        if low <= size <= high:
-            yield resizer.arguments({old: size}, redrawn(uses, 0))
-    if all(isinstance(array, np.ndarray) for array in given):
-        for arrays in edge_values(given, usable_constants(numbers)):
-            yield [
-                old
-                if uses.restricts(n, is_inexact(old.dtype)) or n in uses.divisors
-                else np.asarray(new)
-                for n, (old, new) in enumerate(zip(given, arrays, strict=True))
-            ]
-
-
 def changes_the_function(subject, mutant, inputs):
     samples = many_inputs(subject.program, inputs.arguments()[FIRST], subject.printed.numbers)
-    arguments = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
+    with np.errstate(all="ignore"):
+        arguments = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
     ours, theirs = (
         execute(program, LLVM, arguments, Supervisor(SETTINGS))
         for program in (subject.program, subject.program.transformed(mutant))
@@ -104,7 +70,7 @@ def try_mutants(test, case, subject, inputs):
                 counts[kind]["do not build"] += 1
             elif status.failures or status.reason is Reason.WEAK:
                 counts[kind]["caught"] += 1
-            elif "parallel" in kind or changes_the_function(subject, mutant, inputs):
+            elif kind in SURE_KINDS or changes_the_function(subject, mutant, inputs):
                 counts[kind]["survive"] += 1
                 survivors.append(f"{test}: {kind}: {description}")
             else:

@@ -62,6 +62,16 @@ TIR_EDITS = [
 ]
 
 
+# These change the function in ways that a comparison on finite inputs need not show.
+SURE_KINDS = {"TIR parallel loop", "Relax precision", "Relax nonfinite", "Relax effect"}
+DOUBLE_IN_PLACE = """
+@T.prim_func(private=True, s_tir=True)
+def double(A: T.Buffer(({size},), "float32")):
+    for i in range({size}):
+        A[i] = A[i] * T.float32(2)
+"""
+
+
 def mutants(module, entry):
     """Yield each with its kind and a description. Those that TVM rejects are left out."""
     yield from _of_relax(module, entry) if kind_of(module[entry]) == "Function" else ()
@@ -84,12 +94,66 @@ def _of_tir(module):
 def _of_relax(module, entry):
     for node in list(walk(module[entry])):
         if (name := op_name(node)) and not name.startswith(("tir.", "call_")):
+            args = node.obj.args
+            if name == "add" and all(module[entry].params[0].same_as(arg) for arg in args):
+                with contextlib.suppress(Exception):
+                    yield (
+                        "Relax effect",
+                        "add: in place",
+                        _doubling_in_place(module, entry, node.obj),
+                    )
             slips = (("operator", *change) for change in _changes(node.obj, name))
-            for kind, description, call in (*slips, *_changes_of_result(node.obj, name)):
+            others = (*_changes_of_result(node.obj, name), *_hidden_faults(node.obj, name))
+            for kind, description, call in (*slips, *others):
                 with contextlib.suppress(Exception):
                     mutant = _with_call(module, entry, node.obj, call)
                     releases.check_well_formed(mutant)
                     yield f"Relax {kind}", f"{name}: {description}", mutant
+
+
+def _hidden_faults(call, name):
+    """Yield changes that leave the results right for ordinary values."""
+    op, (x, *others) = relax.op, list(call.args) or [None]
+    ty = Node(x)["ty"] if x is not None else None
+    if kind_of(ty) != "TensorType":
+        return
+    dtype = releases.dtype_name(ty.dtype)
+    if name == "clip":
+        yield "threshold", "no upper bound", op.clip(x, others[0], float("inf"))
+        yield "threshold", "no lower bound", op.clip(x, -float("inf"), others[1])
+    if name in ("maximum", "minimum") and kind_of(others[0]) == "Constant":
+        yield "threshold", "no bound", op.add(x, op.zeros_like(x))
+    if name in ("less", "greater", "less_equal", "greater_equal"):
+        other = name.removesuffix("_equal") if "equal" in name else f"{name}_equal"
+        yield "threshold", f"{other} instead", getattr(op, other)(x, *others)
+    if name == "nn.softmax":
+        naive = op.exp(x) / op.sum(op.exp(x), call.attrs.axis, keepdims=True)
+        yield "stability", "no maximum is subtracted", naive
+    if name == "tanh":
+        yield "stability", "by its definition", op.sinh(x) / op.cosh(x)
+    if name == "variance":
+        axes, keeps = call.attrs.axis, call.attrs.keepdims
+        mean = op.mean(x, axes, keeps)
+        yield "stability", "in one pass", op.mean(x * x, axes, keeps) - mean * mean
+    if name in ("isnan", "isinf"):
+        yield "nonfinite", "never", op.less(x, x)
+    if name == "multiply" and dtype == "float64" and kind_of(others[0]) == "Constant":
+        rounded = op.astype(op.astype(others[0], "float32"), dtype)
+        yield "precision", "the constant is rounded to float32", x * rounded
+    if name == "take" and kind_of(others[0]) != "Constant" and kind_of(ty.shape) == "ShapeExpr":
+        length = ty.shape.values[int(call.attrs.axis or 0)]
+        if kind_of(length) == "IntImm":
+            index = op.clip(others[0], 0, int(length) - 2)
+            yield "index", "the last row is never read", op.take(x, index, call.attrs.axis)
+
+
+def _doubling_in_place(module, entry, call):
+    """The result is right, and the caller's input has changed."""
+    x, ty = call.args[0], Node(call.args[0])["ty"]
+    (size,) = map(int, ty.shape.values)
+    builder = relax.BlockBuilder(module.clone())
+    name = builder.add_func(tvm.script.from_source(DOUBLE_IN_PLACE.format(size=size)), "double")
+    return _with_call(builder.get(), entry, call, relax.op.call_tir_inplace(name, (x,), [0], [ty]))
 
 
 def _changes_of_result(call, name):

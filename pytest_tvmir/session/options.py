@@ -56,6 +56,7 @@ class Options:
         self._config = config
         self.require_device: bool = config.getoption("tvm_require_device")
         self.snapshot_folder = Path(config.rootpath, config.getini("tvm_snapshot_dir"))
+        self.snapshot_address = f"{socket.gethostname()}:{os.path.realpath(self.snapshot_folder)}"
         self.base_release = _release(config, "tvm_base_release")
         self._stated_release = _release(config, "tvm_release")
         self.runs_changed_only: bool = config.getoption("tvm_run") == "changed"
@@ -84,10 +85,6 @@ class Options:
             if option(f"tvm_{name}"):
                 with blaming(f"--tvm-{name}"):
                     _ = self.versions if name == "overlay" else self.settings
-
-    @property
-    def snapshot_address(self) -> str:
-        return f"{socket.gethostname()}:{os.path.realpath(self.snapshot_folder)}"
 
     @property
     def has_a_copy_of_the_snapshots(self) -> bool:

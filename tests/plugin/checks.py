@@ -76,6 +76,16 @@ def plant(monkeypatch, op, emit, frontend="export"):
     monkeypatch.setattr(importer, "create_convert_map", create_with_fault)
 
 
+def plant_in_onnx(monkeypatch, name, emit):
+    """Make the importer convert the operator `name` to `emit(*operands)`."""
+    from tvm.relax.frontend.onnx import onnx_frontend
+
+    def planted(builder, inputs, *_):
+        return emit(*inputs)
+
+    monkeypatch.setattr(getattr(onnx_frontend, name), "get_converter", lambda opset: planted)
+
+
 def onnx_model(graph):
     """From a graph in onnx's text syntax, less its name."""
     return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 18]> model {graph}')

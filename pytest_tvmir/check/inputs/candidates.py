@@ -66,8 +66,9 @@ class Candidates:
         self.slots = list(self._slots())
         self._limits = self._overflow_limits()
 
-    def values(self) -> Iterator[Changes]:
+    def values(self, seed: int = 0) -> Iterator[Changes]:
         """Yield other values in the first shapes, the most telling first."""
+        self._random = np.random.RandomState(seed)
         most_telling, *others = sources.SOURCES
         yield self.drawn_from(most_telling)
         yield from self._indices()

@@ -83,9 +83,9 @@ class Prober:
         if self._is_nonfinite:
             yield from self._empty()
             yield from map(candidates.sample, self._extremes())
-        for _ in range(_ROUNDS):
-            for changes in filter(None, candidates.values()):
-                # A divisor that is zero, or one input that stays as it was, is new here.
+        for seed in range(1, _ROUNDS + 1):
+            for changes in filter(None, candidates.values(seed)):
+                # Each input changes alone, which the further inputs do not try.
                 yield from (candidates.sample({place: array}) for place, array in changes.items())
             for place, slot in enumerate(candidates.slots):
                 if slot.is_input and self._inputs.oracle.checks_its_inputs:

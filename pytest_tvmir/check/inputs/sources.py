@@ -17,6 +17,7 @@ from pytest_tvmir.tensors.dtypes import is_inexact, largest_of
 # The mixed magnitudes lie between these. Below, the usual `atol` hides any error. Above, rounding
 # hides all the other terms of a sum.
 _SMALLEST, _LARGEST = 2.0**-10, 2.0**12
+_STEPS_IN_ONE = 256
 
 
 class Limits(NamedTuple):
@@ -40,6 +41,18 @@ def between(floats: tuple[float, float], integers: tuple[int, int]) -> Source:
         largest = max(1.0, *map(abs, floats))
         shrunk = min(1.0, limits.bulk / largest, largest_of(first.dtype) / largest)
         return np.asarray(random.uniform(*floats, first.shape) * shrunk, first.dtype)
+
+    return source
+
+
+def far_from_zero(floats: tuple[float, float], integers: tuple[int, int]) -> Source:
+    """Leave the last digits zero, so that a right formula takes their differences exactly."""
+
+    def source(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+        array = between(floats, integers)(first, random, limits)
+        if not is_inexact(first.dtype) or first.itemsize <= 2:
+            return array
+        return np.asarray(np.round(array * _STEPS_IN_ONE) / _STEPS_IN_ONE, first.dtype)
 
     return source
 
@@ -77,7 +90,6 @@ def within_own_range(first: Array, random: np.random.RandomState, limits: Limits
     return random.permutation(first.ravel()).reshape(first.shape)
 
 
-MODEST = between((-2, 2), (-9, 9))
 # The most telling come first, since a large program can afford only a few.
 SOURCES: tuple[Source, ...] = (
     mixed_magnitudes,
@@ -94,9 +106,9 @@ SOURCES: tuple[Source, ...] = (
     # These are in the domain of most functions, and their sums do not cancel.
     between((2.0**-6, 1), (1, 1000)),
     # A wrong initial value of a maximum shows, and `exp` underflows.
-    between((-256, -128), (-1000, -1)),
+    far_from_zero((-256, -128), (-1000, -1)),
     # A formula that subtracts large terms loses these, and `exp` overflows in float64.
-    between((1023, 1025), (1, 1)),
+    far_from_zero((1023, 1025), (1, 1)),
 )
 
 

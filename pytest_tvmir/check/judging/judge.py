@@ -143,7 +143,7 @@ class _Comparison:
         return next(filter(None, map(self._within_the_tolerance, places)), None)
 
     def _unexplained(self, place: int, tolerance: Tolerance) -> Array | None:
-        """Give TVM's output with the expected value wherever it may be off, if some error is left."""
+        """Give None, or else TVM's output with the expected value wherever it may be off."""
         got, wanted = self._match.actual[place], self._expected[place]
         if got is None or np.array_equal(got, wanted):
             return None

@@ -67,7 +67,7 @@ class Oracle(ABC):
         return None
 
     def under_other_choices(self, sample: Sample) -> list[Outputs]:
-        """Give the outputs of runs that settle, each in another way, what the format leaves open."""
+        """Give the outputs of runs that each settle in another way what the format leaves open."""
         return []
 
     def computes_nan(self, sample: Sample) -> bool:

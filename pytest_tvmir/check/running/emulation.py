@@ -8,7 +8,16 @@ from contextlib import contextmanager, nullcontext
 
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.errors import ExecutionError, Unavailable
-from pytest_tvmir.core.failure import Attachment, BadKernel, Failed, Failure, Stage, Step
+from pytest_tvmir.core.failure import (
+    Attachment,
+    BadKernel,
+    CannotJudge,
+    Failed,
+    Failure,
+    Stage,
+    Step,
+)
+from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.ir.targets import emulator
 from pytest_tvmir.isolation import clock
 
@@ -34,6 +43,9 @@ def _emulating(supervisor: Supervisor, step: Step) -> Iterator[None]:
         with emulator.reporting():
             yield
     except emulator.CannotEmulate as limit:
+        # A skip at the time limit would bless on a slow machine what fails on a quick one.
+        if supervisor.deadline and supervisor.deadline - clock.now() <= emulator.SECONDS_TO_REPORT:
+            raise CannotJudge(Reason.TOO_LARGE, str(limit)) from None
         raise Unavailable(str(limit)) from None
     except emulator.KernelFault as fault:
         cause = BadKernel(fault.kind.value, str(fault), Attachment(fault.source))

@@ -73,14 +73,17 @@ def test_a_dict_comes_back_in_insertion_order(check):
 @both
 def test_the_model_and_inputs_come_back_unchanged(check, frontend):
     model, given = Counter(), x.clone()
-    outcome = check(model, given, frontend=frontend, more_inputs=[(given,)])
-    assert first_output(outcome) == [6, 8, 10, 12]
+    with pytest.raises(NumericsError, match="the model writes to its input"):
+        check(model, given, frontend=frontend, more_inputs=[(given,)])
     assert (given.tolist(), model.total.tolist(), model.calls) == ([0, 1, 2, 3], [1] * 4, 0)
 
 
 def test_so_does_a_module_that_a_callable_refers_to(check):
     model = Counter()
-    assert 'weight("model.total"' in check(lambda a: model(a) + 1, x).ir
+    with pytest.raises(
+        NumericsError, match=r"(?s)writes to its own model\.total.*weight\(.model\.total"
+    ):
+        check(lambda a: model(a.clone()) + 1, x)
     assert first_output(check(model.halved, x)) == [0, 0.5, 1, 1.5]
     assert (model.total.tolist(), model.calls) == ([1] * 4, 0)
 

@@ -6,6 +6,14 @@ The C++ in runtime/ is TVM's cuda device, runs the threads, and stops a launch a
 
 from pytest_tvmir.ir.targets.emulator.compiler import missing_compiler
 from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate, FaultKind, KernelFault
-from pytest_tvmir.ir.targets.emulator.installation import install, reporting
+from pytest_tvmir.ir.targets.emulator.installation import SECONDS_TO_REPORT, install, reporting
 
-__all__ = ["CannotEmulate", "FaultKind", "KernelFault", "install", "missing_compiler", "reporting"]
+__all__ = [
+    "SECONDS_TO_REPORT",
+    "CannotEmulate",
+    "FaultKind",
+    "KernelFault",
+    "install",
+    "missing_compiler",
+    "reporting",
+]

@@ -181,7 +181,7 @@ class TestConstantOutputs:
         ("model", "key", "fault"),
         [
             (lambda x, y: x == y, "eq.Tensor", lambda x, y: op.not_equal(x, x)),
-            (lambda x, y: x != y[0], "ne.Tensor", lambda x, y: op.equal(x, x)),
+            (lambda x, y: x.long() != y[0].long() + 9, "ne.Tensor", lambda x, y: op.equal(x, x)),
             (lambda x, y: x > 70.5, "gt.Scalar", lambda x, _: op.not_equal(x, x)),
             (lambda x, y: (x - 9).relu(), "relu.default", op.zeros_like),
             (lambda x, y: x.isnan(), "isnan.default", lambda x: op.less(x, x)),

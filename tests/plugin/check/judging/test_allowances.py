@@ -18,7 +18,7 @@ def through(x, narrow, wide):
     return op.astype(op.astype(x, narrow), wide)
 
 
-def plant_in_onnx(monkeypatch, name, change):
+def change_in_onnx(monkeypatch, name, change):
     converter = getattr(onnx_frontend, name)
     original = converter.get_converter(18)
 
@@ -65,7 +65,7 @@ class TestPrecision:
         types = "(float16[8, 64] a, float16[64, 8] b) => (float16[8, 8] y)"
         model = onnx_model(types + "{ y = MatMul(a, b) }")
         assert check.passes(model)
-        plant_in_onnx(monkeypatch, "MatMul", lambda y: y * relax.const(1.01, "float16"))
+        change_in_onnx(monkeypatch, "MatMul", lambda y: y * relax.const(1.01, "float16"))
         with pytest.raises(NumericsError):
             check(model)
 
@@ -83,14 +83,14 @@ class TestTheReference:
     def test_tvm_is_not_blamed_on_onnxruntimes_word_alone(self, check, monkeypatch):
         with pytest.warns(WeakCheckWarning, match="disagree, and TVM matches onnx's evaluator"):
             check(onnx_model(self.model))
-        plant_in_onnx(monkeypatch, "Neg", op.abs)
+        change_in_onnx(monkeypatch, "Neg", op.abs)
         with pytest.raises(NumericsError, match=r"(?s)TVM matches neither.*Either side"):
             check(onnx_model(self.model))
 
     def test_an_undefined_cast_blames_nobody_and_hides_nothing(self, check, monkeypatch):
         model = onnx_model("(float[4] x) => (uint8[4] y) { r = Sqrt(x) y = Cast <to = 2> (r) }")
         x = np.array([-1, 1e12, 4, 9], "float32")
-        plant_in_onnx(monkeypatch, "Cast", lambda y: op.maximum(y, relax.const(2, "uint8")))
+        change_in_onnx(monkeypatch, "Cast", lambda y: op.maximum(y, relax.const(2, "uint8")))
         assert check.passes(model, x)
         with pytest.raises(NumericsError, match=r"1 of 4 values differ; worst at \[2\]"):
             check(model, np.array([-1, 1e12, 1, 9], "float32"))
@@ -111,12 +111,12 @@ class TestQuantizedOnnx:
     odd = np.arange(-63, 64, 2, "float32")
 
     def test_a_value_between_two_steps_may_take_either(self, check, monkeypatch):
-        plant_in_onnx(monkeypatch, "Mul", lambda p: p * relax.const(1 + 2e-7))
+        change_in_onnx(monkeypatch, "Mul", lambda p: p * relax.const(1 + 2e-7))
         assert check.passes(onnx_model(self.model), self.odd)
         with pytest.raises(NumericsError):
             check(onnx_model(self.model), self.odd, atol=0)
 
     def test_no_other_value_may(self, check, monkeypatch):
-        plant_in_onnx(monkeypatch, "Mul", lambda p: p + relax.const(0.02))
+        change_in_onnx(monkeypatch, "Mul", lambda p: p + relax.const(0.02))
         with pytest.raises(NumericsError, match="first wrong op: Mul"):
             check(onnx_model(self.model), self.odd - 0.1)

@@ -84,10 +84,10 @@ def test_fast_math_is_mentioned(check):
         check(torch.square, torch.tensor([-2.0, 3.0]), tvm_target=["emulated-cuda"])
 
 
-def test_an_input_that_is_too_large_is_skipped(project):
+def test_an_input_that_is_too_large_fails_at_the_time_limit(project):
     project.test("def test_a(tvmir): tvmir.check(torch.matmul, *torch.ones(2, 900, 900))")
-    run = project.bless(EMULATED, "--tvm-timeout=20")
-    run.expect("too large to emulate within the time limit", skipped=1)
+    run = project.bless(EMULATED, "--tvm-timeout=12")
+    run.expect("too large to emulate within the time limit", failed=1)
 
 
 def test_and_so_is_what_it_cannot_run(project):
