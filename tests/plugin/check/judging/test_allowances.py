@@ -91,7 +91,7 @@ class TestTheReference:
         model = onnx_model("(float[4] x) => (uint8[4] y) { r = Sqrt(x) y = Cast <to = 2> (r) }")
         x = np.array([-1, 1e12, 4, 9], "float32")
         change_in_onnx(monkeypatch, "Cast", lambda y: op.maximum(y, relax.const(2, "uint8")))
-        assert check.passes(model, x)
+        assert check.passes(model, x, further_inputs=False)
         with pytest.raises(NumericsError, match=r"1 of 4 values differ; worst at \[2\]"):
             check(model, np.array([-1, 1e12, 1, 9], "float32"))
 
