@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pytest_tvmir import CrashError, NumericsError
+from pytest_tvmir import ExecutionError, NumericsError
 
 REARRANGEMENTS = {
     "cat": lambda x: torch.cat([x, -x], dim=1),
@@ -54,6 +54,8 @@ def test_index_select(tvmir):
     tvmir.check(lambda x, i: x.index_select(0, i), tvmir.portable(4, 3), torch.tensor([2, 0, 2]))
 
 
-@pytest.mark.tvm_known_bug("a negative index is not wrapped", raises=(NumericsError, CrashError))
+@pytest.mark.tvm_known_bug(
+    "a negative index is not wrapped", raises=(NumericsError, ExecutionError)
+)
 def test_index_by_tensor(tvmir):
     tvmir.check(lambda x, i: x[i], tvmir.portable(4, 3), torch.tensor([3, 1]))

@@ -7,6 +7,7 @@ its sensitivity: how far the reference moves when its inputs are nudged in their
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +18,10 @@ from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, differ_in_type, widened
-from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact
+from pytest_tvmir.tensors.dtypes import is_inexact
 
-_K = 8  # One element may be this many typical errors off.
-_NUDGE_ULPS = 4
+K = 8  # One element may be this many typical errors off.
+NUDGE_ULPS = 4
 _LARGEST_NUDGE = 2.0**-5
 _SEEDS = 3
 _LARGE_OUTPUT = 2**18  # Elements. One seed must do for more, to spare the memory.
@@ -31,6 +32,8 @@ _FLOAT32_EPS = 2.0**-23
 class Response:
     """How the elements of one output answer to nudges of the inputs."""
 
+    eps: float
+    """The nudges were a few of these."""
     sensitivity: Array
     """The typical change, for a relative change of 1 in each input."""
     noise: Array
@@ -39,6 +42,18 @@ class Response:
     """The largest change that is a step and not a slope, as at a threshold."""
     is_unstable: Array
     """Whether a nudge makes it overflow, leave its domain or lose its first digit."""
+
+    def error_of_one_step(self, expected: Array, eps: float) -> Array:
+        """Give the typical error of one rounding, or of the reference's own if that is coarser.
+
+        A few nudges may miss an element by chance, so none counts as less than the median one.
+        """
+        size = np.nan_to_num(abs(widened(expected)), nan=0, posinf=0)
+        sensitivity = np.maximum(self.sensitivity, np.median(self.sensitivity))
+        error = eps * np.hypot(sensitivity, size)
+        if eps >= self.eps:  # The sensitivity has the noise in it already.
+            return np.asarray(error)
+        return np.asarray(error + np.maximum(self.noise, np.median(self.noise)))
 
 
 def growth(terms: int, may_be_systematic: bool) -> float:
@@ -54,12 +69,14 @@ def responses(
 ) -> list[Response] | None:
     """Give None if the reference is random, since that is no rounding."""
     # A nudge that float32 keeps shows whether a float64 reference goes through float32.
-    nudge = _NUDGE_ULPS * max(eps, _FLOAT32_EPS) * max(1, math.sqrt(terms) / 4)
+    eps = max(eps, _FLOAT32_EPS)
+    nudge = NUDGE_ULPS * eps * max(1, math.sqrt(terms) / 4)
     nudge = min(nudge, max(_LARGEST_NUDGE, 2 * eps))
-    sizes = [nudge, 2 * nudge, -nudge, -2 * nudge]
     is_large = sum(map(np.size, expected)) > _LARGE_OUTPUT
     seeds = range(1 if is_large else _SEEDS)
-    nudges = [nudged(sample, size, seed) for seed in seeds for size in sizes]
+    nudges = []
+    for seed, share in itertools.product(seeds, (nudge, -nudge)):
+        nudges += _once_and_twice(sample, nudged(sample, share, seed))
     again, *runs = oracle.try_outputs([sample, *nudges])
     if again is None or compare(again, expected, Tolerance()):
         return None
@@ -69,12 +86,27 @@ def responses(
         if near and far and not (differ_in_type(near, expected) or differ_in_type(far, expected))
     ]
     return [
-        _response(output, [(near[place], far[place]) for near, far in pairs], nudge)
+        _response(output, [(near[place], far[place]) for near, far in pairs], nudge, eps)
         for place, output in enumerate(expected)
     ]
 
 
-def _response(output: Any, pairs: list[tuple[Any, Any]], nudge: float) -> Response:
+def _once_and_twice(sample: Sample, near: Sample) -> list[Sample]:
+    """An element stays where its dtype cannot hold twice the step, which would look like noise."""
+    once, twice = [], []
+    for start, moved in zip(values.arrays_in(sample), values.arrays_in(near), strict=True):
+        if not is_inexact(start.dtype):
+            once.append(start)
+            twice.append(start)
+            continue
+        exact = 2 * widened(moved) - widened(start)
+        is_held = widened(np.asarray(exact, start.dtype)) == exact
+        once.append(np.where(is_held, moved, start))
+        twice.append(np.where(is_held, np.asarray(exact, start.dtype), start))
+    return [values.with_arrays(sample, arrays) for arrays in (once, twice)]
+
+
+def _response(output: Any, pairs: list[tuple[Any, Any]], nudge: float, eps: float) -> Response:
     start = widened(np.asarray(0 if output is None else output))
     slopes, noise, jump = (np.zeros(start.shape) for _ in range(3))
     is_unstable = np.zeros(start.shape, bool)
@@ -89,16 +121,7 @@ def _response(output: Any, pairs: list[tuple[Any, Any]], nudge: float) -> Respon
         jump = np.maximum(jump, np.where(is_finite & ~is_a_slope, np.maximum(first, second), 0))
         is_unstable |= ~is_finite | ((start != 0) & (first > abs(start) / 2))
     count = max(len(pairs), 1)
-    return Response(np.sqrt(slopes / count) / nudge, np.sqrt(noise / count), jump, is_unstable)
-
-
-def typical_error(expected: Array, response: Response, eps: float, growth: float) -> Array:
-    """A few nudges may miss an element by chance, so none counts as less than the median one."""
-    size = np.nan_to_num(abs(widened(expected)), nan=0, posinf=0)
-    sensitivity = np.maximum(response.sensitivity, np.median(response.sensitivity))
-    noise = np.maximum(response.noise, np.median(response.noise))
-    # Where eps is that of the nudge, the sensitivity has the noise in it already.
-    return eps * growth * np.hypot(sensitivity, size) + (noise if eps < _FLOAT32_EPS else 0)
+    return Response(eps, np.sqrt(slopes / count) / nudge, np.sqrt(noise / count), jump, is_unstable)
 
 
 def is_rounding(error: Array, tolerated: Array, typical: Array, is_judged: Array) -> Array:
@@ -111,7 +134,7 @@ def is_rounding(error: Array, tolerated: Array, typical: Array, is_judged: Array
     counted = shares[is_judged & np.isfinite(shares)]
     if counted.size and np.sqrt(np.mean(counted**2)) > 1 + 5 / math.sqrt(counted.size):
         return np.zeros(error.shape, bool)
-    return np.asarray(error <= tolerated + _K * typical)
+    return np.asarray(error <= tolerated + K * typical)
 
 
 def nudged(sample: Sample, share: float, seed: int | None) -> Sample:
@@ -123,7 +146,3 @@ def nudged(sample: Sample, share: float, seed: int | None) -> Sample:
             array = np.asarray(widened(array) * (1 + share * signs), array.dtype)
         arrays.append(array)
     return values.with_arrays(sample, arrays)
-
-
-def narrowest_eps(dtypes: list[np.dtype[Any]]) -> float:
-    return max(map(epsilon_of, filter(is_inexact, dtypes)), default=0.0)

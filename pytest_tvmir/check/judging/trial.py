@@ -1,0 +1,178 @@
+"""Apply the rules for rounding and for open results to the outputs of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.check.judging import narrowing, open_results, rounding
+from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.core.failure import Failed
+from pytest_tvmir.frontends import values
+from pytest_tvmir.ir.dictionary import Dictionary
+from pytest_tvmir.ir.input_uses import Use
+from pytest_tvmir.tensors import comparison
+from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, largest_value, widened
+from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact
+
+_FAST_TANH = 2**-11  # The error of the tanh that fast math gives on a CUDA device.
+# A test should learn that its own inputs give mostly noise. So on those, the typical error counts
+# as no more than this share of an output's largest value.
+_MOST_NOISE = 1 / 64
+
+
+class Trial:
+    """The reference runs again only if some element is off."""
+
+    def __init__(
+        self,
+        run: Counterexample,
+        oracle: Oracle,
+        narrowed_to: np.dtype[Any] | None,
+        dictionary: Dictionary,
+        supervisor: Supervisor,
+    ) -> None:
+        self.run, self._oracle, self._narrowed_to = run, oracle, narrowed_to
+        self._dictionary, self._supervisor = dictionary, supervisor
+        self._is_further = run.failure.sample.is_further
+        self.sides_with_the_other = False
+        """Whether an output has matched only a second implementation."""
+
+    def unexplained(self, place: int, tolerance: Tolerance) -> Array | None:
+        """Give None, or else TVM's output with the expected value wherever it may be off."""
+        got, wanted = self.run.actual[place], self.run.expected[place]
+        if got is None or np.array_equal(got, wanted):
+            return None
+        wrong = comparison.wrong_elements(got, wanted, tolerance)
+        explanations = self._explanations(place, tolerance)
+        while wrong.any():
+            if (explained := next(explanations, None)) is None:
+                return np.asarray(np.where(wrong, got, wanted), np.asarray(got).dtype)
+            wrong = wrong & ~explained
+        return None
+
+    def _explanations(self, place: int, tolerance: Tolerance) -> Iterator[Array]:
+        """Yield the elements that need not match. The cheap reasons come first."""
+        oracle, uses, is_further = self._oracle, self._dictionary.uses, self._is_further
+        got, wanted = np.asarray(self.run.actual[place]), np.asarray(self.run.expected[place])
+        is_probe = self.run.failure.is_from_probe
+        if is_further and not (is_probe and self._supervisor.settings.probe == "nonfinite"):
+            yield ~np.isfinite(wanted)  # TVM does not promise to propagate NaN.
+        if is_further and self._narrowed_to is not None:
+            yield ~np.isfinite(got)  # The narrow type may overflow, which its warning covers.
+        if self._has_a_fast_tanh:
+            yield abs(widened(got) - widened(wanted)) <= _FAST_TANH * largest_value(wanted)
+        if is_further or oracle.tolerance == Tolerance() or self._narrowed_to is not None:
+            yield self._by_rounding(place, tolerance)
+        yield self._open_by_the_format[place]
+        if is_further and Use.RANKED in uses.of_rounded_values:
+            yield self._open_by_saturation[place]
+        if is_further and uses.orders and oracle.computes_nan(self.run.sample):
+            yield np.isfinite(got)  # A maximum may drop that NaN, and an argmax pass it over.
+        yield self._by_the_second_opinion(place, tolerance)
+
+    @property
+    def _has_a_fast_tanh(self) -> bool:
+        target = self.run.failure.target
+        if target is None or target.kind != "cuda" or target.is_emulated:
+            return False
+        has_tanh = any("tanh" in op for op in self._dictionary.subject.ops)
+        return has_tanh and self._oracle.tolerance == Tolerance()
+
+    @cached_property
+    def terms(self) -> int:
+        return self._dictionary.longest_sum(self._oracle.frontend.arguments(self.run.sample))
+
+    @cached_property
+    def eps(self) -> float:
+        """This is of the narrowest float in use. An importer's IR has no say in it."""
+        arrays = [*values.arrays_in(self.run.sample), *self.run.expected]
+        dtypes = [array.dtype for array in arrays if isinstance(array, np.ndarray)]
+        if self._oracle.is_compiled:
+            dtypes += narrowing.floats_among(self._dictionary.source.dtypes)
+        if self._narrowed_to is not None:
+            dtypes.append(self._narrowed_to)
+        return max(map(epsilon_of, filter(is_inexact, dtypes)), default=0.0)
+
+    @cached_property
+    def _responses(self) -> list[rounding.Response] | None:
+        if not (self.eps and self._oracle.takes_any_inputs):
+            return None
+        run = self.run
+        return rounding.responses(self._oracle, run.sample, run.expected, self.eps, self.terms)
+
+    def _by_rounding(self, place: int, tolerance: Tolerance) -> Array:
+        got, wanted = np.asarray(self.run.actual[place]), np.asarray(self.run.expected[place])
+        explained, is_float = np.zeros(got.shape, bool), is_inexact(got.dtype)
+        if not (is_float or self._may_round_at_a_jump) or self._responses is None:
+            return explained
+        response, error = self._responses[place], abs(widened(got) - widened(wanted))
+        if self._may_round_at_a_jump:
+            explained |= error <= 2 * response.jump
+        if not is_float:  # An integer that is cut off from a large float moves as a slope does.
+            return np.asarray(explained | (error <= rounding.K * self.eps * response.sensitivity))
+        if self._is_further:
+            explained |= ~np.isfinite(got) & response.is_unstable
+        # A framework may widen narrow inputs at once. If it does not, its noise shows that.
+        is_known_to_be_narrow = self._oracle.is_compiled or self._narrowed_to is not None
+        eps = self.eps if is_known_to_be_narrow else epsilon_of(got.dtype)
+        growth = rounding.growth(self.terms, may_be_systematic=self._is_further)
+        typical = growth * response.error_of_one_step(wanted, eps)
+        if not self._is_further:
+            typical = np.minimum(typical, _MOST_NOISE * largest_value(wanted))
+        tolerated = comparison.tolerated(self.run.expected[place], tolerance)
+        return np.asarray(explained | rounding.is_rounding(error, tolerated, typical, ~explained))
+
+    @property
+    def _may_round_at_a_jump(self) -> bool:
+        """A step is excused only where TVM and the reference may reach it with other digits."""
+        uses = self._dictionary.uses
+        if not self._is_further:
+            return False
+        if self._narrowed_to is not None or Use.AT_A_JUMP in uses.of_rounded_values:
+            return True
+        # What looks like a step is then a steep slope, as that of a softmax of large values.
+        return not uses.has_jumps and self._dictionary.source.can_overflow
+
+    @cached_property
+    def _open_by_the_format(self) -> list[Array]:
+        return open_results.by_the_format(self._oracle, self.run.sample, self.run.expected)
+
+    @cached_property
+    def _open_by_saturation(self) -> list[Array]:
+        return open_results.by_saturation(self._oracle, self.run.sample, self.run.expected)
+
+    @cached_property
+    def second_opinion(self) -> tuple[str, Outputs] | None:
+        """Give the name and the outputs of another implementation, if their values differ."""
+        oracle, opinion = self._oracle, None
+        if oracle.frontend.other_framework:
+            with suppress(Failed):
+                opinion = self._supervisor.run_search(
+                    lambda: oracle.second_opinion(self.run.sample)
+                )
+        if opinion is None:
+            return None
+        dispute = compare(opinion[1], self.run.expected, self.run.tolerance)
+        return opinion if dispute and dispute.is_in_values else None
+
+    def _by_the_second_opinion(self, place: int, tolerance: Tolerance) -> Array:
+        """Where two implementations of a format disagree, TVM may side with either."""
+        got = self.run.actual[place]
+        if self.second_opinion is None:
+            return np.zeros(np.shape(got), bool)
+        other = self.second_opinion[1][place]
+        agrees = ~comparison.wrong_elements(got, other, tolerance)
+        if self._is_further:
+            # A plain formula may overflow as TVM's does, and is then no excuse for it.
+            return np.asarray((agrees & np.isfinite(other)) | np.isnan(other))
+        # Quantized kernels part over ties, and later ops enlarge that. Then both are right.
+        if agrees.all() and not comparison.step_of(self.run.expected[place]):
+            self.sides_with_the_other = True
+        return np.asarray(agrees & agrees.all())
