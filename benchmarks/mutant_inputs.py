@@ -11,7 +11,7 @@ from pytest_tvmir.tensors.dtypes import is_inexact
 SCALES = (0.01, 0.3, 1, 3, 10, 30, 3000) * 3
 LANDMARKS = (0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 2, -3)
 HARMLESS = Use.ORDERED | Use.AT_A_JUMP | Use.RANKED
-HARMLESS_FOR_FLOATS = HARMLESS | Use.COUNT | Use.DIVISOR | Use.PART_OF_A_DIVISOR
+HARMLESS_FOR_FLOATS = HARMLESS | Use.EXPONENT | Use.DIVISOR | Use.PART_OF_A_DIVISOR
 
 
 def many_inputs(program, given, numbers):

@@ -44,8 +44,6 @@ class Frontend(ABC):
     """Whether it has `run_with_choice`."""
     runs_the_reference: ClassVar[bool] = False
     """Whether `run` calls what the test gave as `reference=`."""
-    defines_nonfinite: ClassVar[bool] = True
-    """Whether its format says what becomes of NaN and infinity."""
     may_crash: ClassVar[bool] = False
     """Whether `run` can end the process, so that it needs one of its own."""
     writes_scripts: ClassVar[bool] = False
@@ -93,6 +91,11 @@ class Frontend(ABC):
     def checks_its_inputs(self) -> bool:
         """Whether `run` rejects a bad index or divisor, and `run_with_choice` settles the rest."""
         return False
+
+    @property
+    def defines_nonfinite(self) -> bool:
+        """Whether its references can say what becomes of NaN and infinity."""
+        return True
 
     def caveat_on(self, failure: Failure) -> str | None:
         """Why TVM may not be the cause."""

@@ -154,10 +154,12 @@ def _sum_in(
         # A group has some of the channels too.
         channels = [attrs["channel_axis"]] if "num_groups" in attrs else []
         return Sum(tuple(first[axis] for axis in (*axes, *channels) if axis < len(first)))
-    if first and re.search("matmul|linear|softmax|norm|attention|cumsum", op):
+    if first and re.search("matmul|linear|softmax|norm|attention|cumsum|cumprod", op):
         return Sum(first[-1:])
+    if op.startswith("image."):  # An interpolation adds up the neighbours of a point.
+        return Sum((4,))
     if second and "conv" in op:
         return Sum(second[1:])
-    if first and result is not None and re.search("sum|mean|variance|std|avg_pool", op):
+    if first and result is not None and re.search("sum|prod|mean|variance|std|avg_pool", op):
         return Sum(first, result)
     return None

@@ -21,8 +21,10 @@ class Use(Flag):
 
     FIXED = auto()
     """It is a size, it ends a loop, it is asserted on, or it goes where it cannot be followed."""
-    COUNT = auto()
-    """If it is an integer, it is a shift or an exponent."""
+    EXPONENT = auto()
+    SHIFT = auto()
+    """It is a count of bits as it is."""
+    PART_OF_A_SHIFT = auto()
     CAST_TO_INTEGER = auto()
     DIVISOR = auto()
     """It is divided by as it is, so any value but zero will do."""
@@ -30,6 +32,8 @@ class Use(Flag):
     INDEX = auto()
     """It is used as it is, on an axis whose length is known."""
     PART_OF_AN_INDEX = auto()
+    GUARDED_INDEX = auto()
+    """It is clamped or wrapped before it is used as an index."""
     ORDERED = auto()
     """It goes into a maximum or a sort, which promise nothing for NaN."""
     AT_A_JUMP = auto()
@@ -46,11 +50,9 @@ _INDEXING = {
 }
 # These operands are sizes, or have a precondition of their own.
 _FIXED_OPERANDS = {
-    **dict.fromkeys(
-        ("bucketize", "image.grid_sample", "reverse_sequence", "sequence_mask"), _SECOND
-    ),
+    **dict.fromkeys(("bucketize", "reverse_sequence", "sequence_mask"), _SECOND),
     **dict.fromkeys(("dynamic_strided_slice", "memory.view", "reshape", "strided_slice"), _REST),
-    **dict.fromkeys(("dequantize", "quantize"), _REST),
+    **dict.fromkeys(("dequantize", "quantize"), _SECOND),
     **dict.fromkeys(("invert_permutation", "searchsorted", "tensor_to_shape"), _FIRST),
     **dict.fromkeys(("adv_index", "arange", "multinomial_from_uniform", "unravel_index"), _ALL),
     **dict.fromkeys(("grad.nll_loss_backward", "grad.take_backward"), slice(2, None)),
@@ -65,10 +67,7 @@ _OPAQUE = (
 )
 _REMAINDERS = {"floor_divide", "floor_mod", "mod", "trunc_divide", "trunc_mod", "tir.fmod"}
 _DIVISIONS = {"divide", "Div", "FloorDiv", "Mod", "FloorMod", *_REMAINDERS}
-_POWERS = {
-    *("left_shift", "right_shift", "power"),
-    *("tir.shift_left", "tir.shift_right", "LShift", "RShift"),
-}
+_SHIFTS = {"left_shift", "right_shift", "tir.shift_left", "tir.shift_right", "LShift", "RShift"}
 _COMPARISONS = {
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
     *("EQ", "NE", "LT", "LE", "GT", "GE"),
@@ -98,7 +97,7 @@ _JUMPS = {
     *_REMAINDERS,
 }
 # IEEE 754 says how these round, so TVM and the reference agree on them to the last bit.
-_EXACT_ARITHMETIC = {"add", "subtract", "multiply", "divide", "dequantize", "quantize"}
+_EXACT = {"add", "subtract", "multiply", "divide", "dequantize", *_JUMPS, *MOVES}
 # Their results are in range whatever their operands are.
 _BOUNDED = {*("argmax", "argmin", "argsort", "nonzero", "shape_of", "size"), *_COMPARISONS}
 _KEEP_ZERO = {
@@ -110,6 +109,7 @@ _KEEP_ZERO = {
     "reshape",
     "squeeze",
 }
+_AS_A_PART = {Use.DIVISOR: Use.PART_OF_A_DIVISOR, Use.SHIFT: Use.PART_OF_A_SHIFT}
 _FIXED_FIELDS = {
     "BufferRegion": ("region",),
     "For": ("min", "extent"),
@@ -124,7 +124,7 @@ class InputUses:
         self._functions = {str(var.name_hint): f for var, f in module.functions.items()}
         self.has_kernels = any(kind_of(f) == "PrimFunc" for f in self._functions.values())
         self.indexed_shapes: set[Sizes] = set()
-        self.sorts = self.has_jumps = self.orders = self.calls_externals = False
+        self.sorts = self.has_jumps = self.orders = self.casts = self.calls_externals = False
         self.of_rounded_values = Use(0)
         """What becomes of the values that two right implementations may round differently."""
         self._uses: dict[int, Use] = defaultdict(lambda: Use(0))
@@ -149,13 +149,21 @@ class InputUses:
         return self._uses[key], self._lengths.get(key)
 
     def _trace(self, expr: Any, use: Use) -> None:
-        while use is Use.DIVISOR and is_node(expr) and op_name(Node(expr)) in _KEEP_ZERO:
+        while use in _AS_A_PART and is_node(expr) and op_name(Node(expr)) in _KEEP_ZERO:
             expr = expr.args[0]
         expr = _loaded(expr)
-        if use is Use.DIVISOR and not is_variable(expr):  # Other values may add up to zero.
-            use = Use.PART_OF_A_DIVISOR
-        for node in walk(expr, lambda node: (op_name(node) or node.kind) not in _BOUNDED):
-            if (name := op_name(node)) and name not in _EXACT_ARITHMETIC | _JUMPS | MOVES:
+        if not is_variable(expr):  # Other values may add up to one that is not valid.
+            use = _AS_A_PART.get(use, use)
+
+        def enters(node: Node) -> bool:
+            if use in (Use.CAST_TO_INTEGER, Use.PART_OF_AN_INDEX) and _is_a_clamp(node):
+                if use is Use.PART_OF_AN_INDEX:
+                    self._pending.append((node.obj, Use.GUARDED_INDEX))
+                return False
+            return (op_name(node) or node.kind) not in _BOUNDED
+
+        for node in walk(expr, enters):
+            if (name := op_name(node)) and name not in _EXACT:
                 self.of_rounded_values |= use
             if is_variable(node.obj) and use not in self._uses[key := storage_of(node.obj)]:
                 self._uses[key] |= use
@@ -194,9 +202,8 @@ class InputUses:
     def _read(self, node: Node) -> None:
         self._pending += ((node[name], Use.FIXED) for name in _FIXED_FIELDS.get(node.kind, ()))
         if node.kind in ("BufferLoad", "BufferStore") and is_buffer(node["buffer"]):
-            for index, size in itertools.zip_longest(
-                node["indices"], shape_of(node["buffer"]) or ()
-            ):
+            self.indexed_shapes.add(shape := shape_of(node["buffer"]) or ())
+            for index, size in itertools.zip_longest(node["indices"], shape):
                 self._index(index, size)
         elif node.kind in ("AssertStmt", "While"):
             self._fix_all_in(node["condition"])
@@ -218,7 +225,7 @@ class InputUses:
     def _read_cast(self, value: Any, dtype: str | None) -> None:
         if "int" in str(dtype):  # It is undefined for a float that is out of range.
             self._pending += [(value, Use.CAST_TO_INTEGER), (value, Use.AT_A_JUMP)]
-            self.has_jumps = True
+            self.has_jumps = self.casts = True
 
     def _read_call(self, name: str | None, callee: Any, operands: list[Any], attrs: Any) -> None:
         if name is None:
@@ -246,13 +253,21 @@ class InputUses:
             self.indexed_shapes.add(shape)
             if name in ("take", "gather_elements", "scatter_elements"):
                 size = shape[int(attrs.axis or 0)]
-        self._index(operands[1], size)
+        if name == "take" and str(getattr(attrs, "mode", "")) in ("clip", "wrap"):
+            self._pending.append((operands[1], Use.GUARDED_INDEX))
+        else:
+            self._index(operands[1], size)
 
     def _read_operator(self, name: str, operands: list[Any]) -> None:
         if name in _DIVISIONS:
             self._pending.append((operands[1], Use.DIVISOR))
-        if name in _POWERS:
-            self._pending.append((operands[1], Use.COUNT))
+        if name in _SHIFTS:
+            self._pending.append((operands[1], Use.SHIFT))
+        if name == "power":
+            self._pending.append((operands[1], Use.EXPONENT))
+        if name == "image.grid_sample":  # It scales the grid, and cuts that off to pixels.
+            self._read_cast(operands[1], "int32")
+            self.of_rounded_values |= Use.AT_A_JUMP
         if name in _ORDERINGS:
             self._pending.append((operands, Use.ORDERED))
             self.orders = True
@@ -275,6 +290,13 @@ class InputUses:
         parameters = releases.prim_func_parameters(callee) if is_tir else callee.params
         for parameter, operand in zip(parameters, operands, strict=False):
             self._define(parameter, operand)
+
+
+def _is_a_clamp(node: Node) -> bool:
+    if node.kind not in ("Min", "Max"):
+        return op_name(node) == "clip"
+    other = "Max" if node.kind == "Min" else "Min"
+    return other in (kind_of(node["a"]), kind_of(node["b"]))
 
 
 def _loaded(expr: Any) -> Any:

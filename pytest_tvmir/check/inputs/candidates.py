@@ -24,7 +24,7 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.input_uses import Use
 from pytest_tvmir.ir.programs.tir import with_outputs
-from pytest_tvmir.tensors.comparison import Array, step_of
+from pytest_tvmir.tensors.comparison import Array, largest_value, step_of
 from pytest_tvmir.tensors.dtypes import is_inexact, largest_of, numpy_dtype
 
 _MOST_ROUNDS = 16  # A small input takes several samples to hold all the values of a pool.
@@ -35,6 +35,10 @@ _MOST_ELEMENTS = 2**20  # No tensor grows past this, or past twice its first siz
 # It takes about this many values to tell biased rounding from chance.
 _QUANTIZED_VALUES, _MOST_QUANTIZED_SAMPLES = 200, 16
 _NONFINITE = (np.nan, np.inf, -np.inf)
+_MOST_ZEROED = 4
+_WIDE_VALUES = 32
+_AS_AN_INDEX = Use.INDEX | Use.PART_OF_AN_INDEX | Use.GUARDED_INDEX
+_NOT_AN_INDEX_ALONE = Use.FIXED | Use.EXPONENT | Use.SHIFT | Use.PART_OF_A_SHIFT
 
 
 class Slot(NamedTuple):
@@ -74,6 +78,8 @@ class Candidates:
         yield from self._indices()
         yield from self._thresholds()
         yield from map(self.drawn_from, others)
+        yield from self._with_one_input_zero()
+        yield from self._whole_range()
         if self._frontend.defines_nonfinite:
             yield from self._nonfinite()
         if self._dictionary.uses.has_jumps:
@@ -162,24 +168,43 @@ class Candidates:
                 yield Slot(leaf, use, length, is_real and not (is_a_size or is_bound))
 
     def _is_free(self, slot: Slot) -> bool:
-        """Say whether any value of its dtype may be tried."""
-        if not slot.is_input or slot.use & (Use.FIXED | Use.INDEX | Use.PART_OF_AN_INDEX):
-            # A mask that picks among valid indices keeps them valid, and the framework would tell.
-            is_a_mask = slot.is_input and np.asarray(slot.first).dtype.kind == "b"
-            return is_a_mask and Use.FIXED not in slot.use and self._oracle.checks_its_inputs
-        if is_inexact(np.asarray(slot.first).dtype):
-            return Use.CAST_TO_INTEGER not in slot.use or self._oracle.checks_its_inputs
-        if Use.COUNT in slot.use:
+        """Say whether the sources may give it values."""
+        oracle, kind = self._oracle, np.asarray(slot.first).dtype.kind
+        if not slot.is_input or Use.FIXED in slot.use:
             return False
+        if slot.use & (Use.INDEX | Use.PART_OF_AN_INDEX):
+            # A mask that picks among valid indices keeps them valid, or the framework would tell.
+            return kind == "b" and oracle.checks_its_inputs
+        if kind not in "iu":
+            return True
+        if Use.EXPONENT in slot.use:
+            return False
+        if Use.GUARDED_INDEX in slot.use and not (oracle.is_compiled or oracle.is_the_tests_own):
+            return False  # It is the importer that guards it. The model may not.
+        if oracle.checks_its_inputs:
+            return True
         # A compiled oracle dies of a division by zero, in its own process.
-        rejects_zero = self._oracle.checks_its_inputs or self._oracle.is_compiled
-        return Use.PART_OF_A_DIVISOR not in slot.use or rejects_zero
+        may_divide_by_zero = Use.PART_OF_A_DIVISOR in slot.use and not oracle.is_compiled
+        return not (may_divide_by_zero or Use.PART_OF_A_SHIFT in slot.use)
 
     def _draw(self, source: Source, slot: Slot, like: Array) -> Array:
         array = source(like, self._random, self._limits)
-        if Use.DIVISOR in slot.use and array.dtype.kind in "iu":
-            array = np.where(array == 0, 1, array).astype(array.dtype)
-        return array
+        if is_inexact(like.dtype):
+            if Use.CAST_TO_INTEGER in slot.use and not self._oracle.checks_its_inputs:
+                array = np.clip(array, *self._castable(np.asarray(slot.first)))
+        elif like.dtype.kind != "b":
+            if slot.use & (Use.SHIFT | Use.PART_OF_A_SHIFT):
+                array = array % (8 * like.itemsize)
+            if Use.DIVISOR in slot.use:
+                array = np.where(array == 0, 1, array)
+        return np.asarray(array, like.dtype)
+
+    def _castable(self, first: Array) -> tuple[float, float]:
+        """A cast that does not fit is undefined, so keep to the magnitude of the first values."""
+        largest = largest_value(first)
+        if any(name.startswith("uint") for name in self._dictionary.source.casts):
+            return float(first.min(initial=largest)), largest
+        return -largest, largest
 
     def _overflow_limits(self) -> Limits:
         """The fourth power of a peak fits the narrowest float, and so does a sum of squares."""
@@ -194,12 +219,17 @@ class Candidates:
     def _indices(self) -> Iterator[Changes]:
         for place, slot in enumerate(self.slots):
             first = np.asarray(slot.first)
-            is_an_index = slot.use & (Use.INDEX | Use.PART_OF_AN_INDEX) and first.dtype.kind in "iu"
-            if not (slot.is_input and is_an_index) or slot.use & (Use.FIXED | Use.COUNT):
+            is_an_index = slot.use & _AS_AN_INDEX and first.dtype.kind in "iu"
+            if not (slot.is_input and is_an_index) or slot.use & _NOT_AN_INDEX_ALONE:
                 continue
             for length in self._table_lengths(slot):
                 last = min(length, largest_of(first.dtype)) - 1
-                ranges = [(0, last), (last, last)] if first.size == 1 else [(0, last)]
+                # Below the first ones, a computed index may turn negative, which numpy would wrap.
+                is_computed = (
+                    Use.PART_OF_AN_INDEX in slot.use and not self._oracle.checks_its_inputs
+                )
+                low = min(int(first.min(initial=last)), last) if is_computed else 0
+                ranges = [(low, last), (last, last)] if first.size == 1 else [(low, last)]
                 # The framework says whether its format counts from the end.
                 if self._oracle.checks_its_inputs and first.dtype.kind == "i":
                     ranges += [(-1, -1), (-last - 1, -1)]
@@ -208,9 +238,10 @@ class Candidates:
     def _table_lengths(self, slot: Slot) -> list[int]:
         if slot.table_length and not slot.use & (Use.PART_OF_AN_INDEX | Use.PART_OF_A_DIVISOR):
             return [] if Use.DIVISOR in slot.use else [slot.table_length]
-        if not self._oracle.checks_its_inputs:
+        is_safe = self._oracle.checks_its_inputs or self._oracle.is_the_tests_own
+        if not (is_safe or self._is_free(slot)):
             return []
-        # It is not known which axis is meant, so the framework picks among them.
+        # It is not known which axis is meant, so the reference picks among them.
         shapes = self._dictionary.indexed_shapes(self.arguments)
         needed = int(np.max(slot.first, initial=0)) + 1
         lengths = sorted({needed, *(n for shape in shapes for n in shape if n >= needed)})
@@ -230,18 +261,36 @@ class Candidates:
                 for start in range(0, len(pool), shortest)[:_MOST_ROUNDS]:
                     yield self.drawn_from(sources.holding(pool, start), places)
 
+    def _with_one_input_zero(self) -> Iterator[Changes]:
+        free = [place for place, slot in enumerate(self.slots) if self._is_free(slot)]
+        for place in free[:_MOST_ZEROED] if len(free) > 1 else ():
+            yield {**self.drawn_from(sources.on_a_grid), **self.drawn_from(sources.ZEROS, [place])}
+
+    def _whole_range(self) -> Iterator[Changes]:
+        """A framework runs the same ops in the same dtypes, so what overflows there is not judged.
+
+        Its sums are an exception, since it may widen them. Other references may widen anything.
+        """
+        if not self._oracle.checks_its_inputs or self._dictionary.longest_sum(self.arguments) > 1:
+            return
+        longest = max((np.size(slot.first) for slot in self.slots), default=0)
+        for _ in range(0, _WIDE_VALUES, max(longest, _WIDE_VALUES // 8)):
+            yield self.drawn_from(sources.whole_range)
+
     def _nonfinite(self) -> Iterator[Changes]:
         """Fill one input at a time.
 
         A few such values would spread through a weight of zero, as in a linear interpolation.
-        TVM's maximum and sort promise nothing for them, unless the model itself tests for them.
         """
         is_tested_for = any(map(math.isnan, self._constants))
+        unfit = Use.RANKED | Use.CAST_TO_INTEGER
+        if not self._oracle.checks_its_inputs:  # Its own maximum may drop NaN or keep it.
+            unfit |= Use.ORDERED
         for place, slot in enumerate(self.slots):
             first = np.asarray(slot.first)
             if not (self._is_free(slot) and is_inexact(first.dtype) and first.size):
                 continue
-            if slot.use & (Use.ORDERED | Use.CAST_TO_INTEGER) and not is_tested_for:
+            if slot.use & unfit and not is_tested_for:
                 continue
             for start in range(0, len(_NONFINITE), first.size):
                 filled = np.resize(np.roll(_NONFINITE, -start), first.shape).astype(first.dtype)

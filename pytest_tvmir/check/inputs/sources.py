@@ -66,6 +66,19 @@ def mixed_magnitudes(first: Array, random: np.random.RandomState, limits: Limits
     return np.asarray(signs * 2**exponents, first.dtype)
 
 
+def whole_range(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+    """Reach the largest values of the dtype. Half of the integers are powers of two."""
+    if first.dtype.kind == "b" or (is_inexact(first.dtype) and first.itemsize <= 2):
+        return mixed_magnitudes(first, random, limits)
+    signs = 1 if first.dtype.kind == "u" else random.choice([-1, 1], first.shape)
+    bits = math.log2(largest_of(first.dtype))
+    exponents = random.uniform(0, bits * 0.999, first.shape)
+    if not is_inexact(first.dtype):
+        near_the_top = bits - random.uniform(0.01, 1, first.shape)
+        exponents = np.where(random.randint(0, 2, first.shape), np.floor(exponents), near_the_top)
+    return np.asarray(signs * 2**exponents, first.dtype)
+
+
 def with_a_zero_row(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
     array = between((-2, 2), (-9, 9))(first, random, limits)
     if array.ndim > 1 and array.size > array.shape[-1]:
@@ -90,6 +103,7 @@ def within_own_range(first: Array, random: np.random.RandomState, limits: Limits
     return random.permutation(first.ravel()).reshape(first.shape)
 
 
+ZEROS = between((0, 0), (0, 0))
 # The most telling come first, since a large program can afford only a few.
 SOURCES: tuple[Source, ...] = (
     mixed_magnitudes,
@@ -98,7 +112,7 @@ SOURCES: tuple[Source, ...] = (
     # `exp` of these overflows in float32.
     between((-256, 256), (-1000, 1000)),
     # Everything ties, and a guard against a division by zero is needed.
-    between((0, 0), (0, 0)),
+    ZEROS,
     # Activations bend or saturate in this range.
     between((-16, 16), (-30, 30)),
     # An epsilon matters beside these.

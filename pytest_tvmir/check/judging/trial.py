@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -64,6 +65,7 @@ class Trial:
         is_probe = self.run.failure.is_from_probe
         if is_further and not (is_probe and self._supervisor.settings.probe == "nonfinite"):
             yield ~np.isfinite(wanted)  # TVM does not promise to propagate NaN.
+            yield np.isfinite(got) & self._may_drop_an_input_nan
         if is_further and self._narrowed_to is not None:
             yield ~np.isfinite(got)  # The narrow type may overflow, which its warning covers.
         if self._has_a_fast_tanh:
@@ -73,9 +75,19 @@ class Trial:
         yield self._open_by_the_format[place]
         if is_further and Use.RANKED in uses.of_rounded_values:
             yield self._open_by_saturation[place]
-        if is_further and uses.orders and oracle.computes_nan(self.run.sample):
-            yield np.isfinite(got)  # A maximum may drop that NaN, and an argmax pass it over.
+        # A maximum or a cast makes anything of a NaN that the model has computed.
+        if is_further and (uses.orders or uses.casts) and oracle.computes_nan(self.run.sample):
+            yield np.isfinite(got)
         yield self._by_the_second_opinion(place, tolerance)
+
+    @cached_property
+    def _may_drop_an_input_nan(self) -> bool:
+        """A maximum promises nothing for NaN, but a model that tests for it must find it."""
+        if not self._dictionary.uses.orders or any(
+            map(math.isnan, self._oracle.frontend.constants())
+        ):
+            return False
+        return not all(np.isfinite(array).all() for array in values.arrays_in(self.run.sample))
 
     @property
     def _has_a_fast_tanh(self) -> bool:

@@ -57,6 +57,14 @@ class _FromOnnx(Frontend):
     def checks_its_inputs(self) -> bool:
         return self._onnx.reference.is_onnxruntime
 
+    @property
+    def defines_nonfinite(self) -> bool:
+        """Some of onnxruntime's kernels drop NaN, and only onnx's evaluator shows which."""
+        return self._can_evaluate(self.samples[0])
+
+    def _can_evaluate(self, sample: Sample) -> bool:
+        return self._onnx.elements(values.arrays_in(sample)) <= _MOST_TO_EVALUATE
+
     def parameters(self) -> list[Parameter]:
         return self._onnx.parameters
 
@@ -76,10 +84,10 @@ class _FromOnnx(Frontend):
         return self._onnx.reference.other_name if self.case.reference is None else None
 
     def run_in_other_framework(self, /, *inputs: Any, **keywords: Any) -> Any:
-        feeds = self._feeds(Sample(inputs, keywords))
-        if sum(map(np.size, [*feeds.values(), *self.weights().values()])) > _MOST_TO_EVALUATE:
+        sample = Sample(inputs, keywords)
+        if not self._can_evaluate(sample):
             return None
-        return self._onnx.reference.run_on_the_evaluator(feeds)
+        return self._onnx.reference.run_on_the_evaluator(self._feeds(sample))
 
     def run_with_choice(self, choice: int, sample: Sample) -> Any:
         from pytest_tvmir.frontends.onnx.open_results import with_choice

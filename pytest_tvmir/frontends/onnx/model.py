@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -84,6 +84,12 @@ class OnnxModel:
 
     def nodes(self) -> list[Any]:
         return [node for graph in graphs_in(self.proto.graph) for node in graph.node]
+
+    def elements(self, inputs: Sequence[Array]) -> int:
+        """Count those of the weights, and of these inputs or else of the declared ones."""
+        weights = sum(math.prod(t.dims) for g in graphs_in(self.proto.graph) for t in g.initializer)
+        shapes = [array.shape for array in inputs] or [p.sizes or () for p in self.parameters]
+        return weights + sum(math.prod(n for n in shape if isinstance(n, int)) for shape in shapes)
 
     def weights(self) -> dict[str, Array]:
         tensors = (t for graph in graphs_in(self.proto.graph) for t in graph.initializer)

@@ -30,7 +30,6 @@ class Tflite(Frontend, Diagnosable):
     name = "tflite"
     importer = "tvm.relax.frontend.tflite.from_tflite"
     parameters_follow_options = True
-    defines_nonfinite = False  # Most of LiteRT's kernels clamp their results.
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -71,6 +70,10 @@ class Tflite(Frontend, Diagnosable):
     @property
     def framework(self) -> str:
         return "LiteRT"
+
+    @property
+    def defines_nonfinite(self) -> bool:
+        return False  # Most of LiteRT's kernels clamp their results.
 
     def parameters(self) -> list[Parameter]:
         return self._inputs.parameters

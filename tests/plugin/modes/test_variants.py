@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pytest_tvmir.check.running.batches import map_in_a_child
+from pytest_tvmir.check.running.batches import guarded_map
 from pytest_tvmir.check.validity import valid_among
 from pytest_tvmir.core.variants import Variant
 from pytest_tvmir.modes.sweep.plugin import load_suite
@@ -59,7 +59,7 @@ def test_an_item_that_crashes_or_hangs_costs_only_its_own_result():
             pass
         return item if item != "crash" else __import__("os").abort()
 
-    assert map_in_a_child(work, ["a", "crash", "b", "hang"], 0.2) == ["a", None, "b", None]
+    assert guarded_map(work, ["a", "crash", "b", "hang"], 0.2) == ["a", None, "b", None]
 
 
 def test_a_sweep_of_variants_stores_its_results(project):

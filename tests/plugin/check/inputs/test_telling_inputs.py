@@ -90,7 +90,7 @@ class TestMadeInputs:
         module = graph(body, **dict.fromkeys("abc", ([4], "int64")))
         program = program_for(relax.transform.LegalizeOps()(module) if legalized else module)
         uses = InputUses(program.module, program.variables())
-        restricting = Use.INDEX | Use.PART_OF_AN_INDEX | Use.PART_OF_A_DIVISOR | Use.COUNT
+        restricting = Use.INDEX | Use.PART_OF_AN_INDEX | Use.PART_OF_A_DIVISOR | Use.SHIFT
         found = (name for n, name in enumerate("abc") if uses.of_parameter(n)[0] & restricting)
         assert "".join(found) == restricted
 
