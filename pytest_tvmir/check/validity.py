@@ -13,8 +13,10 @@ from pytest_tvmir.core.variants import Variant, Variants
 _BATCH = 24
 
 
-def valid_among(candidates: Iterable[Variant], variants: Variants[Any]) -> Iterator[Variant]:
-    """The reference runs in a child, since an invalid model may crash it."""
+def valid_among(
+    candidates: Iterable[Variant], variants: Variants[Any], timeout: float | None
+) -> Iterator[Variant]:
+    """The reference runs in a child, since an invalid model may crash it or never end."""
 
     def is_valid(variant: Variant) -> bool:
         with Attempt():
@@ -23,4 +25,4 @@ def valid_among(candidates: Iterable[Variant], variants: Variants[Any]) -> Itera
 
     remaining = iter(candidates)
     while batch := list(itertools.islice(remaining, _BATCH)):
-        yield from itertools.compress(batch, guarded_map(is_valid, batch, variants.seconds))
+        yield from itertools.compress(batch, guarded_map(is_valid, batch, timeout))

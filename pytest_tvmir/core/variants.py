@@ -62,8 +62,6 @@ class Variants(ABC, Generic[Draft]):
     lowering_cost: ClassVar[int]
     """How many times longer a variant takes if it is lowered as well as imported."""
 
-    seconds: ClassVar[float]
-    """An import of a variant that takes more CPU time than this is taken to hang."""
     kinds_in_a_call: ClassVar[Collection[str]]
     """The text of a case's call shows these kinds of variation. Others are named after it."""
     has_scouts: ClassVar[bool] = False

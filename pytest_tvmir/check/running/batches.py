@@ -17,8 +17,6 @@ from pytest_tvmir.isolation.mailbox import scratch_file
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST_WAITING = 10  # A child that only waits is stopped after this many times its CPU time.
-
 
 def map_in_a_child(
     work: Callable[[T], R], items: Sequence[T], supervisor: Supervisor, seconds: float = 0
@@ -31,10 +29,12 @@ def map_in_a_child(
     return results
 
 
-def guarded_map(work: Callable[[T], R], items: Sequence[T], seconds: float) -> list[R | None]:
-    """Do as `map_in_a_child` does, outside any check, for items that may never end."""
-    supervisor = Supervisor(Settings(timeout=_MOST_WAITING * seconds * len(items)))
-    return map_in_a_child(work, items, supervisor, seconds)
+def guarded_map(
+    work: Callable[[T], R], items: Sequence[T], timeout: float | None
+) -> list[R | None]:
+    """Do as `map_in_a_child` does, outside any check. Each item has the time limit to itself."""
+    supervisor = Supervisor(Settings(timeout=timeout and timeout * (len(items) + 1)))
+    return map_in_a_child(work, items, supervisor, timeout or 0)
 
 
 def _until_the_child_ends(

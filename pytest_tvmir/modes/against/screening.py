@@ -29,7 +29,7 @@ class Screener:
     def valid(self, candidates: Iterable[Variant]) -> list[Variant]:
         from pytest_tvmir.check.validity import valid_among
 
-        return list(valid_among(candidates, self.variants))
+        return list(valid_among(candidates, self.variants, self.settings.timeout))
 
     def screen(self, batch: Sequence[Variant], lowers: bool) -> dict[str, Observation]:
         """Give an observation for each variant, by its label."""
@@ -51,8 +51,7 @@ class Screener:
             if (kind := (type(self.variants), case.frontend)) not in _warm:
                 _warm.add(kind)
                 evaluate(case, self.settings)
-        seconds = self.variants.seconds * (self.variants.lowering_cost if lowers else 1)
-        results = guarded_map(screened, batch, seconds)
+        results = guarded_map(screened, batch, self.settings.timeout)
         for _, trace in filter(None, results):
             self.trace |= trace
         pairs = zip(batch, results, strict=True)

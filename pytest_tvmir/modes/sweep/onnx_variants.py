@@ -41,7 +41,7 @@ def operators(name: str) -> dict[str, OnnxVariants]:
 
 
 class OnnxVariants(Variants[Node]):
-    swept, searched, lowering_cost, seconds = 8, 160, 8, 0.3
+    swept, searched, lowering_cost = 8, 160, 8
     kinds_in_a_call = ("constants", "shape", "dtype", "opset", "optional", "attribute")
     has_scouts = True
 

@@ -63,7 +63,7 @@ def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
         comparison.of_variants(test, record, variants, settings)
         return
-    valid = valid_among(variants.in_order(variants.origins), variants)
+    valid = valid_among(variants.in_order(variants.origins), variants, settings.timeout)
     chosen = itertools.islice(valid, most * variants.swept)
     samples = [SuiteSample(variant.label, variants.case(variant)) for variant in chosen]
     check_operator(test, suite, lambda: samples, _VARIANT_TIMEOUT)

@@ -29,7 +29,7 @@ def operators(name: str) -> dict[str, OpInfoVariants]:
 
 
 class OpInfoVariants(Variants[Call]):
-    swept, searched, lowering_cost, seconds = 3, 30, 2, 4.0
+    swept, searched, lowering_cost = 3, 30, 2
     kinds_in_a_call = ("dtype", "shape", "scalar", "argument")
 
     def __init__(self, name: str, entry: suite.Operator) -> None:

@@ -70,7 +70,7 @@ def test_unbuildable():
 def test_a_bug_of_the_plugin_is_not_taken_for_something_that_cannot_be_judged(project):
     project.test(HELPERS + """
 from pytest_tvmir.check.judging import judge
-judge.compare = None
+judge.Trial = None
 def test_a():
     try:
         verify_fx(torch.relu, [([4], "float32")])

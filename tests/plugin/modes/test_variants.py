@@ -29,7 +29,7 @@ def variants_of(suite, operator):
 def test_the_reference_decides_which_onnx_variants_are_valid(operator, variant, is_valid, call):
     variants, variant = variants_of("onnx-variants", operator), Variant(variant[0], variant[1:])
     assert variants.exists(variant)
-    assert list(valid_among([variant], variants)) == [variant] * is_valid
+    assert list(valid_among([variant], variants, 10)) == [variant] * is_valid
     assert not is_valid or variants.case(variant).call == call
 
 
@@ -43,7 +43,7 @@ def test_labels_are_unique_and_name_the_same_case_every_time(suite, operators):
         order = list(itertools.islice(first.in_order(first.origins), 24))
         assert order == list(itertools.islice(second.in_order(second.origins), 24))
         assert len({variant.label for variant in order}) == 24
-        valid = list(valid_among(order, first))
+        valid = list(valid_among(order, first, 10))
         assert len(valid) >= 8
         assert [repr(first.case(v).inputs) for v in valid] == [repr(second.case(v).inputs) for v in valid]  # fmt: skip
 
@@ -59,7 +59,7 @@ def test_an_item_that_crashes_or_hangs_costs_only_its_own_result():
             pass
         return item if item != "crash" else __import__("os").abort()
 
-    assert guarded_map(work, ["a", "crash", "b", "hang"], 0.2) == ["a", None, "b", None]
+    assert guarded_map(work, ["a", "crash", "b", "hang"], 1) == ["a", None, "b", None]
 
 
 def test_a_sweep_of_variants_stores_its_results(project):
