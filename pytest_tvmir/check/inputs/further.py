@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.inputs.candidates import Candidates, Changes
+from pytest_tvmir.check.inputs.candidates import Candidates
 from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.inputs.slots import Changes
 from pytest_tvmir.check.judging.oracle import Outputs
 from pytest_tvmir.core.samples import FIRST, Sample
 from pytest_tvmir.ir.dictionary import Dictionary
@@ -26,10 +27,10 @@ Answered = list[tuple[Sample, Outputs]]
 def add_further_samples(inputs: Inputs, candidates: Candidates, dictionary: Dictionary) -> bool:
     """Give other values and other sizes the budget each. Say whether all the values fitted."""
     fewest = 0 if inputs.frontend.case.is_automatic else _FEWEST
-    affordable = max(fewest, WORK // dictionary.work(candidates.arguments))
+    affordable = max(fewest, WORK // dictionary.work(candidates.slots.arguments))
     ignored = _ignored_inputs(inputs, candidates, affordable)
     for place in ignored:
-        candidates.keep_as_it_is(place)
+        candidates.slots[place].may_change = False
     remaining = filter(None, candidates.values())
     changes = list(itertools.islice(remaining, affordable))
     found, rejected = _with_other_values(inputs, candidates, changes)
@@ -49,7 +50,7 @@ def _with_other_values(
     inputs: Inputs, candidates: Candidates, changes: Sequence[Changes]
 ) -> tuple[Answered, list[Changes]]:
     """Give the samples that the reference accepts, and the changes that it does not."""
-    samples = list(map(candidates.sample, changes))
+    samples = list(map(candidates.slots.sample, changes))
     found, rejected = [], []
     for change, sample, outputs in zip(changes, samples, inputs.answers(samples), strict=True):
         if outputs is not None and any(map(_can_be_judged, outputs or [None])):
@@ -87,7 +88,7 @@ def _ignored_inputs(inputs: Inputs, candidates: Candidates, most: int) -> set[in
     varied = set()
     for changes in itertools.islice(candidates.values(), most):
         for place in ignored & changes.keys():
-            (outputs,) = inputs.answers([candidates.sample({place: changes[place]})])
+            (outputs,) = inputs.answers([candidates.slots.sample({place: changes[place]})])
             varied.add(place)
             if outputs is not None and not _is_as_at_first(inputs, outputs):
                 ignored.remove(place)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pytest_tvmir.check.inputs.candidates import Candidates, Changes
+from pytest_tvmir.check.inputs.candidates import Candidates
 from pytest_tvmir.check.inputs.further import WORK
 from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.inputs.slots import Changes
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.judge import Judge
 from pytest_tvmir.check.judging.oracle import Outputs
@@ -60,7 +61,7 @@ class Prober:
 
     def search(self, run: Run) -> None:
         """Call this in the process that has loaded the module."""
-        affordable = WORK // self._dictionary.work(self._candidates.arguments)
+        affordable = WORK // self._dictionary.work(self._candidates.slots.arguments)
         for sample in itertools.islice(self._samples(), min(_MOST_PROBES, affordable + 1)):
             if found := self._try(run, values.arrays_in(sample)):
                 self._latest.set(self._shrunk(run, found))
@@ -82,21 +83,23 @@ class Prober:
         candidates = self._candidates
         if self._is_nonfinite:
             yield from self._empty()
-            yield from map(candidates.sample, self._extremes())
+            yield from map(candidates.slots.sample, self._extremes())
         for seed in range(1, _ROUNDS + 1):
             for changes in filter(None, candidates.values(seed)):
                 # Each input changes alone, which the further inputs do not try.
-                yield from (candidates.sample({place: array}) for place, array in changes.items())
+                yield from (
+                    candidates.slots.sample({place: array}) for place, array in changes.items()
+                )
             for place, slot in enumerate(candidates.slots):
-                if slot.is_input and self._inputs.oracle.checks_its_inputs:
-                    yield candidates.sample({place: np.zeros_like(slot.first)})
+                if slot.may_change and self._inputs.oracle.checks_its_inputs:
+                    yield candidates.slots.sample({place: np.zeros_like(slot.first)})
 
     def _empty(self) -> Iterator[Sample]:
-        resizer = self._candidates.resizer()
+        resizer = self._candidates.slots.resizer
         for lengths in [dict.fromkeys(resizer.first, 0), *({each: 0} for each in resizer.first)]:
             if lengths and np.isfinite(resizer.elements(lengths)):
                 yield from filter(
-                    None, [self._candidates.with_arguments(resizer.arguments(lengths))]
+                    None, [self._candidates.slots.resized_sample(resizer.arguments(lengths))]
                 )
 
     def _extremes(self) -> Iterator[Changes]:
@@ -104,8 +107,8 @@ class Prober:
         import ml_dtypes
 
         for place, slot in enumerate(self._candidates.slots):
-            first = np.asarray(slot.first)
-            if not (slot.is_input and first.size) or first.dtype.kind == "b":
+            first = slot.first
+            if not (slot.may_change and first.size) or first.dtype.kind == "b":
                 continue
             if is_inexact(first.dtype):
                 limits = ml_dtypes.finfo(first.dtype)

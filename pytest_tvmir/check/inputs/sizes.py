@@ -50,6 +50,20 @@ class Resizer:
         least, most = self._bounds.get(getattr(dimension, "name", ""), (None, None))
         return least or 0, math.inf if most is None else most
 
+    def changes(self, lengths: Lengths, down_to: int) -> bool:
+        """Say whether some size changes, and none shrinks below a length."""
+        pairs = [(self.first[dimension], new) for dimension, new in lengths.items()]
+        is_new = any(old != new for old, new in pairs)
+        return is_new and all(new >= max(1, min(old, down_to)) for old, new in pairs)
+
+    def keeps_the_order(self, lengths: Lengths) -> bool:
+        """Say whether each two sizes compare as they did at first."""
+        new = {**self.first, **lengths}
+        return all(
+            np.sign(new[a] - new[b]) == np.sign(self.first[a] - self.first[b])
+            for a, b in itertools.combinations(new, 2)
+        )
+
     def elements(self, lengths: Lengths) -> float:
         """Count the elements of the inputs that change. It is infinite for impossible lengths."""
         for dimension, length in lengths.items():

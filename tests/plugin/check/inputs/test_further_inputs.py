@@ -91,6 +91,35 @@ class TestValues:
         with pytest.raises(NumericsError, match=f"first wrong op: {name}"):
             check(onnx_model(graph))
 
+    @pytest.mark.parametrize(
+        ("model", "dtype", "key", "fault"),
+        [
+            (torch.lt, "int32", "lt.Tensor", lambda x, y: op.less(x - y, const(0, "int32"))),
+            (torch.eq, "int64", "eq.Tensor", lambda x, y: op.equal(op.astype(x - y, "int32"), const(0, "int32"))),
+            (torch.atan2, "float32", "atan2.default", lambda y, x: op.atan2(y, x) * op.abs(op.sign(y))),
+        ],
+    )  # fmt: skip
+    def test_two_inputs_far_apart(self, check, monkeypatch, model, dtype, key, fault):
+        plant(monkeypatch, key, fault)
+        with pytest.raises(NumericsError, match="for a generated input"):
+            check(model, np.arange(1, 5, dtype=dtype), np.full(4, 2, dtype))
+
+    @pytest.mark.parametrize(
+        ("right", "wrong"),
+        [
+            (lambda x, i: op.take(x, i, 0, "wrap"), lambda x, i: op.take(x, i, 0, "clip")),
+            (lambda x, i: op.astype(x, "int32"), lambda x, i: op.astype(op.floor(x), "int32")),
+            (lambda x, i: op.left_shift(op.ones_like(i), i), lambda x, i: op.left_shift(op.ones_like(i), i % const(32, "int64"))),
+        ],
+    )  # fmt: skip
+    def test_what_the_module_before_would_not_reject_still_varies(self, check, right, wrong):
+        def module(body):
+            return graph(lambda _, x, i: body(x, i), x=[8], i=Tensor([8], "int64"))
+
+        inputs = np.linspace(0, 3, 8, dtype="float32"), np.arange(8)
+        with pytest.raises(NumericsError, match="for a generated input"):
+            check(module(right), *inputs, passes=lambda _: module(wrong))
+
     def test_given_and_made_inputs_get_the_same(self, check):
         seen = []
 
