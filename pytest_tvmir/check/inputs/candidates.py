@@ -23,6 +23,7 @@ from pytest_tvmir.tensors.dtypes import is_inexact, largest_of
 _MOST_ROUNDS = 16
 _WIDE_VALUES, _MOST_WIDE_ROUNDS = 32, 8
 _GRIDS = 3
+_BEYOND_THE_SOURCES = 256
 _MOST_TABLES = _MOST_ZEROED = 4
 _MOST_SIZES = 64
 _MOST_ELEMENTS = 2**20  # No tensor grows past this, or past twice its first size.
@@ -74,6 +75,17 @@ class Candidates:
                     ranges += [(-1, -1), (-last - 1, -1)]
                 for ends in ranges:
                     yield {place: sources.indices(slot.first, self.slots.random, ends)}
+            if is_checked and slot.first.dtype.kind == "i":
+                yield from self._special_indices(place, slot)
+
+    def _special_indices(self, place: int, slot: Slot) -> Iterator[Changes]:
+        """A model may give a meaning to an index outside its table, as a loss does to -100."""
+        known = {*self._constants, *self._dictionary.subject.thresholds}
+        least = np.iinfo(slot.first.dtype).min
+        special = sorted(int(n) for n in known if least <= n < -1)
+        for number in special[:_MOST_TABLES]:
+            is_kept = np.resize([False, True], slot.first.shape)
+            yield {place: np.where(is_kept, slot.first, number).astype(slot.first.dtype)}
 
     def _table_lengths(self, place: int, slot: Slot) -> list[int]:
         if Use.DIVISOR in slot.use:
@@ -97,6 +109,10 @@ class Candidates:
             for pool in numbers.pools_for(dtype, self._dictionary, self._constants):
                 for start in range(0, len(pool), shortest)[:_MOST_ROUNDS]:
                     yield self.slots.drawn_from(sources.holding(pool, start), places)
+                # A maximum or a minimum shows a threshold only if all values lie beyond it.
+                if pool.max() > _BEYOND_THE_SOURCES:
+                    for end in (pool.min(), pool.max()):
+                        yield self.slots.drawn_from(sources.short_of(float(end)), places)
 
     def _with_one_input_zero(self) -> Iterator[Changes]:
         slots, places = self.slots, list(self.slots.free())
@@ -111,17 +127,18 @@ class Candidates:
     def _whole_range(self) -> Iterator[Changes]:
         """A framework runs the same ops in the same dtypes, so what overflows there is not judged.
 
-        Its sums are an exception, since it may widen them. Other references may widen anything.
+        It may widen a sum of floats, though. Other references may widen anything.
         """
         has_a_sum = self._dictionary.longest_sum(self.slots.arguments) > 1
-        if has_a_sum or not self._oracle.checks_its_inputs:
+        has_floats = any("float" in dtype for dtype in self._dictionary.source.dtypes)
+        if (has_a_sum and has_floats) or not self._oracle.checks_its_inputs:
             return
         longest = max([1, *(slot.first.size for slot in self.slots)])
         for _ in range(0, _WIDE_VALUES, longest)[:_MOST_WIDE_ROUNDS]:
             yield self.slots.drawn_from(sources.whole_range)
 
     def _nonfinite(self) -> Iterator[Changes]:
-        """Fill one input at a time.
+        """Fill one input at a time, and then all.
 
         A few such values would spread through a weight of zero, as in a linear interpolation.
         """
@@ -129,6 +146,7 @@ class Candidates:
         unfit = Use.RANKED | Use.CAST_TO_INTEGER
         if not self._oracle.checks_its_inputs:  # Its own maximum may drop NaN or keep it.
             unfit |= Use.ORDERED
+        together = {}
         for place, slot in self.slots.free().items():
             first = slot.first
             if not (is_inexact(first.dtype) and first.size):
@@ -137,10 +155,13 @@ class Candidates:
                 continue
             for start in range(0, len(_NONFINITE), first.size):
                 filled = np.resize(np.roll(_NONFINITE, -start), first.shape).astype(first.dtype)
+                together[place] = filled
                 yield {place: filled}
             if is_tested_for and first.size > 1:
                 is_kept = np.resize([False, True], first.shape)
                 yield {place: np.where(is_kept, first, filled)}
+        if len(together) > 1:
+            yield together
 
     def _to_show_a_bias(self) -> Iterator[Changes]:
         """A quantized output may be one step off, so it takes many values to judge its rounding."""

@@ -87,7 +87,8 @@ class Inputs:
 
     def add(self, sample: Sample, expected: Outputs) -> None:
         key = SampleId(Origin.MADE, max(key.number for key in self.samples) + 1)
-        self.samples[key], self.expected[key] = sample, expected
+        self.expected[key] = expected  # This may run the oracle, on the samples so far.
+        self.samples[key] = sample
 
     def keep(self, is_wanted: Callable[[SampleId], bool]) -> None:
         """Forget the other generated samples."""

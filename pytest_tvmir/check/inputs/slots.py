@@ -65,6 +65,7 @@ class Slots(list[Slot]):
         self.resizer = Resizer(stated or self._parameters, self.arguments, program.size_bounds())
         self.random = np.random.RandomState(0)
         self._limits = self._overflow_limits(precision)
+        self._is_narrowed = precision.narrowed_to is not None
         super().__init__(self._find())
 
     def _find(self) -> Iterator[Slot]:
@@ -127,6 +128,8 @@ class Slots(list[Slot]):
             array = array % (8 * like.itemsize)
         if slot.is_integer and Use.DIVISOR in slot.use:
             array = np.where(array == 0, 1, array)
+        if is_inexact(like.dtype) and self._is_narrowed:
+            array = np.clip(array, -self._limits.peak, self._limits.peak)
         is_cast = is_inexact(like.dtype) and Use.CAST_TO_INTEGER in slot.use
         if is_cast and not self._oracle.checks_its_inputs:
             array = np.clip(array, *self._castable(slot.first))

@@ -157,6 +157,15 @@ def holding(pool: Array, start: int) -> Source:
     return source
 
 
+def short_of(end: float) -> Source:
+    """A pool ends at twice its largest number, so all these values lie beyond that number."""
+
+    def source(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+        return np.asarray(end * random.uniform(0.6, 0.9, first.shape), first.dtype)
+
+    return source
+
+
 def indices(first: Array, random: np.random.RandomState, ends: tuple[int, int]) -> Array:
     """Make indices from one end of a table to the other, which hold both ends if they can."""
     low, high = ends

@@ -51,7 +51,7 @@ class Judge:
         failure = Failure.at(Step(Stage.COMPARE, oracle.name, target, key))
         if self._precision.casts_outputs and len(actual) == len(expected):
             outputs = list(map(_in_dtype_of, actual, expected))
-        closest = oracle.closest_valid(outputs, expected)
+        closest = oracle.closest_valid(sample, outputs, expected)
         match = Counterexample(failure, sample, outputs, closest, oracle.tolerance)
         if cause := effects.lost_state(expected):
             return match.but(cause=cause)

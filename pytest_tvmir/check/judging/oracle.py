@@ -82,7 +82,7 @@ class Oracle(ABC):
         """Give another failure in its place, if the oracle knows why it need not be a fault."""
         return None
 
-    def closest_valid(self, actual: Outputs, expected: Outputs) -> Outputs:
+    def closest_valid(self, sample: Sample, actual: Outputs, expected: Outputs) -> Outputs:
         """Where a range of outputs is right, choose those that are nearest to TVM's."""
         return expected
 

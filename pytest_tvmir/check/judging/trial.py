@@ -20,12 +20,13 @@ from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.input_uses import Use
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, largest_value, widened
-from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact
+from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact, largest_of
 
 _FAST_TANH = 2**-11  # The error of the tanh that fast math gives on a CUDA device.
 # A test should learn that its own inputs give mostly noise. So on those, the typical error counts
 # as no more than this share of an output's largest value.
 _MOST_NOISE = 1 / 64
+_HEADROOM = 16  # A value on the way may be this much larger than the outputs.
 
 
 class Trial:
@@ -67,7 +68,9 @@ class Trial:
             yield ~np.isfinite(wanted)  # TVM does not promise to propagate NaN.
             yield np.isfinite(got) & self._may_drop_an_input_nan
         if is_further and self._narrowed_to is not None:
-            yield ~np.isfinite(got)  # The narrow type may overflow, which its warning covers.
+            # The narrow type may overflow, which its warning covers.
+            is_near_its_end = largest_value(wanted) > largest_of(self._narrowed_to) / _HEADROOM
+            yield ~np.isfinite(got) | is_near_its_end
         if self._has_a_fast_tanh:
             yield abs(widened(got) - widened(wanted)) <= _FAST_TANH * largest_value(wanted)
         if is_further or oracle.tolerance == Tolerance() or self._narrowed_to is not None:

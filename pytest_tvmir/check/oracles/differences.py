@@ -28,6 +28,7 @@ _STEPS = (2.0**-6, 2.0**-9)
 _PLACES_PER_INPUT, _MOST_ELEMENTS = 48, 2**24
 _RTOL, _NOISE_ULPS = 2e-3, 4
 _SHARE_OF_THE_GAP = 8
+_LARGER = 4
 _WEAKEST_SHARE = 0.25  # A margin wider than this share of the largest gradient tells nothing.
 
 _Moves = dict[tuple[int, int], list[tuple[float, Outputs | None]]]
@@ -66,8 +67,26 @@ def differentiated_arrays(
     return [place for name in names for place, owner in enumerate(owners) if owner == name]
 
 
+def further_points(primal: Inputs, first: Sample) -> list[tuple[Sample, Outputs]]:
+    """Give samples with zeros and with larger values, and the function's outputs for them.
+
+    There are few, since each takes hundreds of runs. Far from zero, a right chain of gradients may
+    overflow where the function does not.
+    """
+    if primal.frontend.case.further_inputs is False:
+        return []
+    with_zeros, larger = [], []
+    for array in values.arrays_in(first):
+        is_zeroed = np.resize([True, False, False], array.shape) & is_inexact(array.dtype)
+        with_zeros.append(np.where(is_zeroed, np.zeros_like(array), array))
+        larger.append(np.asarray(array * (_LARGER if is_inexact(array.dtype) else 1), array.dtype))
+    samples = [values.with_arrays(first, arrays) for arrays in (with_zeros, larger)]
+    pairs = zip(samples, primal.answers(samples), strict=True)
+    return [(sample, primal.oracle.own_outputs(outputs)) for sample, outputs in pairs if outputs]
+
+
 class Differences(Oracle):
-    """It answers for one sample. The adjoint returns the function's outputs, then gradients."""
+    """It answers for a few samples. The adjoint returns the function's outputs, then gradients."""
 
     name = "central differences of the module before the passes"
     takes_any_inputs = False
@@ -82,24 +101,21 @@ class Differences(Oracle):
         arrays: Sequence[int],
     ) -> None:
         super().__init__(frontend)
-        self._primal, self._sample, self._outputs, self._arrays = primal, sample, outputs, arrays
-        self._inputs = values.arrays_in(sample)
-        # Any of these may be the result that Gradient was asked to differentiate.
-        self._scalars = [
-            index
-            for index, output in enumerate(outputs)
-            if isinstance(output, np.ndarray)
-            and not output.ndim
-            and is_inexact(output.dtype)
-            and np.isfinite(output)
-        ]
-        if not self._scalars:
+        self._primal, self._arrays = primal, arrays
+        self._first = _Point(primal, sample, outputs, arrays, is_further=False)
+        self._further: dict[int, _Point] = {}
+        if not self._first.scalars:
             raise CannotJudge(Reason.NO_SCALAR_RESULT)
 
+    def add_to(self, inputs: Inputs, sample: Sample, outputs: Outputs) -> None:
+        """Answer for one more sample, given the function's outputs for it."""
+        point = _Point(self._primal, sample, outputs, self._arrays, is_further=True)
+        if point.scalars == self._first.scalars:
+            self._further[id(sample)] = point
+            inputs.add(sample, point.stand_ins)
+
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
-        """The inputs stand in for their gradients, whose shapes and dtypes they have."""
-        outputs = [*self._outputs, *(self._inputs[array] for array in self._arrays)]
-        return dict.fromkeys(samples, outputs)
+        return dict.fromkeys(samples, self._first.stand_ins)
 
     def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
         return [None] * len(samples)
@@ -107,16 +123,43 @@ class Differences(Oracle):
     def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
         return None
 
-    def closest_valid(self, actual: Outputs, expected: Outputs) -> Outputs:
+    def closest_valid(self, sample: Sample, actual: Outputs, expected: Outputs) -> Outputs:
         if len(actual) != len(expected):
             return expected
         if differ_in_type(actual, expected):
             pairs = zip(actual, expected, strict=True)
             return [like if differ_in_type([got], [like]) else got for got, like in pairs]
-        gradients = actual[len(self._outputs) :]
-        options = [[*self._outputs, *self._corrected(gradients, n)] for n in self._scalars]
+        point = self._further.get(id(sample), self._first)
+        gradients = actual[len(point.outputs) :]
+        options = [[*point.outputs, *point.corrected(gradients, n)] for n in point.scalars]
         fitting = (option for option in options if not compare(actual, option, self.tolerance))
         return next(fitting, options[0])
+
+
+class _Point:
+    """The slopes of a function at one sample."""
+
+    def __init__(
+        self,
+        primal: Oracle,
+        sample: Sample,
+        outputs: Outputs,
+        arrays: Sequence[int],
+        is_further: bool,
+    ) -> None:
+        self._primal, self._sample, self.outputs, self._arrays = primal, sample, outputs, arrays
+        self._inputs, self._is_further = values.arrays_in(sample), is_further
+        self.stand_ins = [*outputs, *(self._inputs[array] for array in arrays)]
+        """The inputs stand in for their gradients, whose shapes and dtypes they have."""
+        self.scalars = [
+            index
+            for index, output in enumerate(outputs)
+            if isinstance(output, np.ndarray)
+            and not output.ndim
+            and is_inexact(output.dtype)
+            and np.isfinite(output)
+        ]
+        """Any of these may be the result that Gradient was asked to differentiate."""
 
     @cached_property
     def _moves(self) -> _Moves:
@@ -151,7 +194,7 @@ class Differences(Oracle):
             results = np.array([o[scalar] if o else np.nan for _, o in runs], "float64")
             steps = np.array([step for step, _ in runs]).reshape(-1, 2)
             with np.errstate(all="ignore"):
-                slopes = (results - float(self._outputs[scalar])).reshape(-1, 2) / steps
+                slopes = (results - float(self.outputs[scalar])).reshape(-1, 2) / steps
             if np.isfinite(slopes).all():
                 found[place] = steps, slopes
         return found
@@ -162,10 +205,10 @@ class Differences(Oracle):
         for (array, element), (_, each) in slopes.items():
             terms[array].append(abs(each[0].mean() * float(self._inputs[array].flat[element])))
         total = sum(np.mean(some) * self._inputs[array].size for array, some in terms.items())
-        value = self._outputs[scalar]
+        value = self.outputs[scalar]
         return _NOISE_ULPS * epsilon_of(value.dtype) * (abs(float(value)) + float(total))
 
-    def _corrected(self, gradients: Outputs, scalar: int) -> Outputs:
+    def corrected(self, gradients: Outputs, scalar: int) -> Outputs:
         """Put the central difference in place of each element that it contradicts."""
         found = self._slopes(scalar)
         noise = self._noise(scalar, found)
@@ -180,12 +223,18 @@ class Differences(Oracle):
                 # The function changes too fast for these steps, as near a pole.
                 if np.ptp(centre) > (noise / steps[:, 0]).sum() + abs(centre).max() / 4:
                     continue
+                # No gradient is promised at a kink, on which a further sample may well lie.
+                is_smooth = np.ptp(slopes[-1]) <= np.ptp(slopes[0]) / 2 + noise / steps[-1, 0]
+                if self._is_further and not is_smooth:
+                    continue
                 margin += np.ptp(centre) / _SHARE_OF_THE_GAP  # Curvature costs this much.
                 largest = max(largest, abs(centre[0]))
                 margins.append(margin.min())
                 if not (abs(float(gradient.flat[element]) - centre) <= margin).any():
                     gradient.flat[element] = centre[0]
         is_telling = margins and (not largest or min(margins) < _WEAKEST_SHARE * largest)
-        if not is_telling and all(map(has_the_same_bits, expected, gradients)):
+        if not (is_telling or self._is_further) and all(
+            map(has_the_same_bits, expected, gradients)
+        ):
             raise CannotJudge(Reason.NOISY_DIFFERENCES)
         return expected

@@ -239,7 +239,10 @@ class PassResult(Subject):
         subject.precision = Precision()
         oracle = differences.Differences(subject.frontend, primal.oracle, sample, outputs, arrays)
         own_reasons = Reason.NOISY_DIFFERENCES, Reason.OTHER_DEVICE, Reason.MISSING_FUNCTION
-        return Companion(subject, Inputs(oracle), own_reasons)
+        inputs = Inputs(oracle)
+        for point in differences.further_points(primal, sample):
+            oracle.add_to(inputs, *point)
+        return Companion(subject, inputs, own_reasons)
 
     def _chosen_function(self) -> Program:
         """Find the function that the inputs are for: as it was before the passes, unless new."""

@@ -47,6 +47,22 @@ class TestRounding:
         with pytest.raises(NumericsError, match="main_adjoint"):
             check(module, passes=with_garbage)
 
+    def test_a_gradient_that_is_wrong_only_at_zero(self, check):
+        def through_a_quotient(module):
+            text = relax.transform.Gradient("main")(module).script()
+            assert "R.cos(x)" in text
+            return tvm.script.from_source(text.replace("R.cos(x)", "R.cos(x) * x / x"))
+
+        with pytest.raises(NumericsError, match="for a generated input, in the function main_adj"):
+            check(graph(lambda _, x: op.sum(op.sin(x)), x=[6]), passes=through_a_quotient)
+
+    def test_a_narrow_float_that_overflows_on_the_way(self, check):
+        def layers(_, x, w):
+            return op.nn.relu(op.matmul(op.nn.relu(op.matmul(x, w)), w))
+
+        module = graph(layers, x=[4, 32], w=[32, 32])
+        assert check.passes(module, passes=relax.transform.ToMixedPrecision(), rtol=4e-3)
+
     @pytest.mark.parametrize("name", ["Tidy", "ToMixedPrecision", "fix_dtype_fp16"])
     def test_the_name_of_a_pass_decides_nothing(self, check, name):
         def narrowing(limit):
