@@ -7,6 +7,7 @@ ruled out. The first failure is then diagnosed.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -196,10 +197,12 @@ class _Verification:
     def _first_that_counts(self, candidates: Iterable[Counterexample]) -> Counterexample | None:
         """A sample that the test did not give counts only if TVM is surely wrong."""
         remaining = filter(None, map(self._beyond_ties, candidates))
+        has_more = bool(self._subject.case.more_inputs)
         for found in remaining:
             origin = found.failure.sample.origin
-            if origin is Origin.GIVEN and found.failure.kind is NumericsError:
-                found = _with_all_wrong_outputs(found, remaining)
+            if origin is Origin.GIVEN and found.failure.kind is NumericsError and has_more:
+                given = itertools.takewhile(lambda f: not f.failure.sample.is_further, remaining)
+                found = _with_all_wrong_outputs(found, given)
             if origin is not Origin.PROBE:
                 key = FIRST if origin is Origin.AGAIN else found.failure.sample
                 expected = self._inputs.expected[key]

@@ -14,7 +14,7 @@ from pytest_tvmir.check.judging import effects, narrowing, rounding
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.narrowing import Precision
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
-from pytest_tvmir.check.judging.trial import Trial
+from pytest_tvmir.check.judging.trial import Measured, Trial
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.failure import Aspect, Blame, Culprit, Failure, Stage, Step
 from pytest_tvmir.core.samples import AGAIN, FIRST, Origin, Sample, SampleId
@@ -41,6 +41,7 @@ class Judge:
         """Says what a match has relied on, if the test should know."""
         self._noisy: set[SampleId] = set()
         """The samples with a small output that is mostly rounding error."""
+        self._measured: Measured = {}
         self._quantized: dict[SampleId, list[Rounded]] = {}
 
     def counterexample(
@@ -91,7 +92,9 @@ class Judge:
             mismatch = compare(actual, expected, tolerance)
             return match.but(mismatch=mismatch) if mismatch else None
         narrowed_to = self._precision.narrowed_to
-        trial = Trial(match, self._oracle, narrowed_to, self._dictionary, self._supervisor)
+        trial = Trial(
+            match, self._oracle, narrowed_to, self._dictionary, self._supervisor, self._measured
+        )
         if narrowed_to is not None:
             return self._in_a_narrower_float(trial, narrowed_to)
         if found := self._beyond_the_tolerance(trial):

@@ -15,6 +15,7 @@ from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.failure import Failed
+from pytest_tvmir.core.samples import PROBE, SampleId
 from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.input_uses import Use
@@ -28,6 +29,9 @@ _FAST_TANH = 2**-11  # The error of the tanh that fast math gives on a CUDA devi
 _MOST_NOISE = 1 / 64
 _HEADROOM = 16  # A value on the way may be this much larger than the outputs.
 
+Measured = dict[SampleId, list[rounding.Response] | None]
+"""The reference's responses so far. They hold for every target and every version of the IR."""
+
 
 class Trial:
     """The reference runs again only if some element is off."""
@@ -39,7 +43,9 @@ class Trial:
         narrowed_to: np.dtype[Any] | None,
         dictionary: Dictionary,
         supervisor: Supervisor,
+        measured: Measured,
     ) -> None:
+        self._measured = measured
         self.run, self._oracle, self._narrowed_to = run, oracle, narrowed_to
         self._dictionary, self._supervisor = dictionary, supervisor
         self._is_further = run.failure.sample.is_further
@@ -119,8 +125,12 @@ class Trial:
     def _responses(self) -> list[rounding.Response] | None:
         if not (self.eps and self._oracle.takes_any_inputs):
             return None
-        run = self.run
-        return rounding.responses(self._oracle, run.sample, run.expected, self.eps, self.terms)
+        run, key = self.run, self.run.failure.sample
+        if key == PROBE or key not in self._measured:
+            self._measured[key] = rounding.responses(
+                self._oracle, run.sample, run.expected, self.eps, self.terms
+            )
+        return self._measured[key]
 
     def _by_rounding(self, place: int, tolerance: Tolerance) -> Array:
         got, wanted = np.asarray(self.run.actual[place]), np.asarray(self.run.expected[place])
