@@ -7,7 +7,7 @@ import pkgutil
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import tvm
 from tvm import relax
@@ -52,7 +52,7 @@ def parsed(text: str, constants: Sequence[Array]) -> Any:
     names = {prefix: getattr(script, name) for prefix, name in prefixes.items()}
     tensors = [relax.const(arrays.to_runtime(array, tvm.cpu())) for array in constants]
     metadata = dict.fromkeys(re.findall(r'metadata\["([^"]+)"\]', text), tensors)
-    return script.from_source(text, {**names, "metadata": metadata})
+    return script.from_source(text, {**names, "metadata": metadata, "TypeVar": TypeVar})
 
 
 def applying(application: Application) -> str:
