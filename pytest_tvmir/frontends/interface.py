@@ -44,6 +44,8 @@ class Frontend(ABC):
     """Whether it has `run_with_choice`."""
     runs_the_reference: ClassVar[bool] = False
     """Whether `run` calls what the test gave as `reference=`."""
+    forks_to_run: ClassVar[bool] = False
+    """Whether `run` starts a child process, unless it `is_isolated`."""
     may_crash: ClassVar[bool] = False
     """Whether `run` can end the process, so that it needs one of its own."""
     writes_scripts: ClassVar[bool] = False
@@ -54,6 +56,8 @@ class Frontend(ABC):
         self.samples = [Sample(args, case.kwargs) for args in (case.inputs, *case.more_inputs)]
         self.program: Program | None = None
         """The IR, once it is there."""
+        self.is_isolated = False
+        """Whether this is the copy in a child process that is free to crash."""
 
     @classmethod
     def accepts(cls, model: Any) -> bool:

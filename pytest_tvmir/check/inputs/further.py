@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from pytest_tvmir.check.inputs.candidates import Candidates
 from pytest_tvmir.check.inputs.samples import Inputs
-from pytest_tvmir.check.inputs.slots import Changes
 from pytest_tvmir.check.judging.oracle import Outputs
 from pytest_tvmir.core.samples import FIRST, Sample
 from pytest_tvmir.ir.dictionary import Dictionary
@@ -20,8 +19,6 @@ from pytest_tvmir.tensors.comparison import Tolerance, compare
 WORK = 2**30
 _FEWEST = 2  # A test's model runs this many, however large it is.
 _MOST_ALONE = 64
-
-Answered = list[tuple[Sample, Outputs]]
 
 
 def add_further_samples(inputs: Inputs, candidates: Candidates, dictionary: Dictionary) -> bool:
@@ -33,45 +30,39 @@ def add_further_samples(inputs: Inputs, candidates: Candidates, dictionary: Dict
         candidates.slots[place].may_change = False
     remaining = filter(None, candidates.values())
     changes = list(itertools.islice(remaining, affordable))
-    found, rejected = _with_other_values(inputs, candidates, changes)
+    resized = list(_affordable_sizes(inputs, candidates, dictionary, fewest))
+    # A compiled reference is built for each batch, so there are as few as possible.
+    samples = [*map(candidates.slots.sample, changes), *resized]
+    answers = inputs.answers(samples)
     # The reference may mind the values of only one input.
-    alone = ({place: array} for each in rejected if len(each) > 1 for place, array in each.items())
-    changes = list(itertools.islice(alone, min(_MOST_ALONE, affordable)))
-    found += _with_other_values(inputs, candidates, changes)[0]
-    for sample, outputs in _with_other_sizes(inputs, candidates, dictionary, fewest):
+    alone = [
+        {place: array}
+        for change, outputs in zip(changes, answers, strict=False)
+        if len(change) > 1 and not _tells_something(outputs)
+        for place, array in change.items()
+    ]
+    retried = list(map(candidates.slots.sample, alone[: min(_MOST_ALONE, affordable)]))
+    for sample, outputs in zip(samples + retried, answers + inputs.answers(retried), strict=True):
+        if outputs is None or not _tells_something(outputs):
+            continue
         if not (ignored and _is_as_at_first(inputs, outputs)):
-            found.append((sample, outputs))
-    for sample, outputs in found:
-        inputs.add(sample, outputs)
+            inputs.add(sample, outputs)
     return next(remaining, None) is None
 
 
-def _with_other_values(
-    inputs: Inputs, candidates: Candidates, changes: Sequence[Changes]
-) -> tuple[Answered, list[Changes]]:
-    """Give the samples that the reference accepts, and the changes that it does not."""
-    samples = list(map(candidates.slots.sample, changes))
-    found, rejected = [], []
-    for change, sample, outputs in zip(changes, samples, inputs.answers(samples), strict=True):
-        if outputs is not None and any(map(_can_be_judged, outputs or [None])):
-            found.append((sample, outputs))
-        else:
-            rejected.append(change)
-    return found, rejected
-
-
-def _with_other_sizes(
+def _affordable_sizes(
     inputs: Inputs, candidates: Candidates, dictionary: Dictionary, fewest: int
-) -> Answered:
-    samples: list[Sample] = []
+) -> Iterator[Sample]:
     spent = 0
-    for sample in candidates.resized():
+    for count, sample in enumerate(candidates.resized()):
         spent += dictionary.work(inputs.frontend.arguments(sample))
-        if spent > WORK and len(samples) >= fewest:
-            break
-        samples.append(sample)
-    pairs = zip(samples, inputs.answers(samples), strict=True)
-    return [(sample, outputs) for sample, outputs in pairs if outputs is not None]
+        if spent > WORK and count >= fewest:
+            return
+        yield sample
+
+
+def _tells_something(outputs: Outputs | None) -> bool:
+    return outputs is not None and any(map(_can_be_judged, outputs or [None]))
 
 
 def _can_be_judged(output: Any) -> bool:

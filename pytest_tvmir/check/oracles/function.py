@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -138,11 +138,16 @@ class Framework(Function):
         # Floats do no harm, but a framework may miss a bad index or divisor.
         arrays = values.arrays_in(samples[0]) if samples else []
         has_integers = any(array.dtype.kind in "iu" for array in arrays)
-        if self.frontend.may_crash or (has_integers and self.checks_its_inputs):
-            return map_in_a_child(
-                functools.partial(self._try, self._function), samples, self._supervisor
-            )
-        return super().try_outputs(samples)
+        frontend, parent = self.frontend, os.getpid()
+        is_risky = frontend.may_crash or (has_integers and self.checks_its_inputs)
+        if not (is_risky or frontend.forks_to_run):
+            return super().try_outputs(samples)
+
+        def run(sample: Sample) -> Outputs | None:
+            frontend.is_isolated = os.getpid() != parent
+            return self._try(self._function, sample)
+
+        return map_in_a_child(run, samples, self._supervisor)
 
     def under_other_choices(self, sample: Sample) -> list[Outputs]:
         def run(choice: int) -> Outputs | None:

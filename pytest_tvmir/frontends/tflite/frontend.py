@@ -29,7 +29,7 @@ _SMALL_TENSOR = 4
 class Tflite(Frontend, Diagnosable):
     name = "tflite"
     importer = "tvm.relax.frontend.tflite.from_tflite"
-    parameters_follow_options = True
+    parameters_follow_options = forks_to_run = True
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -91,7 +91,8 @@ class Tflite(Frontend, Diagnosable):
     def run(self, /, *inputs: Any, **keywords: Any) -> Any:
         from pytest_tvmir.frontends.tflite.interpreter import interpret
 
-        return interpret(self._model, self.arguments(Sample(inputs, keywords)))
+        arguments = self.arguments(Sample(inputs, keywords))
+        return interpret(self._model, arguments, forks=not self.is_isolated)
 
     @property
     def other_framework(self) -> str | None:

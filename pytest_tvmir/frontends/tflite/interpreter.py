@@ -24,22 +24,22 @@ _CANNOT = "LiteRT cannot run the model"
 
 
 def interpret(
-    model: TfliteModel, inputs: Sequence[Array], is_optimized: bool = False
+    model: TfliteModel, inputs: Sequence[Array], is_optimized: bool = False, forks: bool = True
 ) -> list[Array]:
     """Complex values come and go as pairs."""
     _refuse_known_faults(model)
     if model.is_quantized and not is_optimized:
         with suppress(SourceError):  # Some ops have only an optimized kernel.
-            return _interpret(model.content, inputs, REFERENCE_KERNELS)
-    return _interpret(model.content, inputs, OPTIMIZED_KERNELS)
+            return _interpret(model.content, inputs, REFERENCE_KERNELS, forks)
+    return _interpret(model.content, inputs, OPTIMIZED_KERNELS, forks)
 
 
-def _interpret(content: bytes, inputs: Sequence[Array], kernels: str) -> list[Array]:
+def _interpret(content: bytes, inputs: Sequence[Array], kernels: str, forks: bool) -> list[Array]:
     def in_child(report: object) -> list[Array]:
         return _invoke(content, inputs, kernels)
 
     try:
-        if CAN_FORK:
+        if CAN_FORK and forks:
             with suppress(NoChild):
                 return run_in_child(in_child, lambda topic, value: None, None, quiet=True)
     except ChildDied as died:
