@@ -42,6 +42,7 @@ class Judge:
         self._noisy: set[SampleId] = set()
         """The samples with a small output that is mostly rounding error."""
         self._measured: Measured = {}
+        self._first: Trial | None = None
         self._quantized: dict[SampleId, list[Rounded]] = {}
 
     def counterexample(
@@ -97,9 +98,19 @@ class Judge:
         )
         if narrowed_to is not None:
             return self._in_a_narrower_float(trial, narrowed_to)
-        if found := self._beyond_the_tolerance(trial):
-            return found
-        for place, wanted in enumerate(expected):
+        if match.failure.sample == FIRST:
+            self._first = trial
+        found = self._beyond_the_tolerance(trial) or self._within_the_tolerance(trial)
+        if found and tolerance == Tolerance() and self._first and self._first.has_a_float32_part:
+            trial.run = replace(
+                match, tolerance=Tolerance(*tolerance.for_dtype(np.dtype("float32")))
+            )
+            return self._beyond_the_tolerance(trial)
+        return found
+
+    def _within_the_tolerance(self, trial: Trial) -> Counterexample | None:
+        """Look for an error that the usual tolerance hides."""
+        for place, wanted in enumerate(trial.run.expected):
             # Fixed outputs may be typed with few digits, and one with slack is rough anyway.
             if type(wanted) is not np.ndarray or not self._oracle.takes_any_inputs:
                 continue

@@ -27,6 +27,7 @@ _FAST_TANH = 2**-11  # The error of the tanh that fast math gives on a CUDA devi
 # A test should learn that its own inputs give mostly noise. So on those, the typical error counts
 # as no more than this share of an output's largest value.
 _MOST_NOISE = 1 / 64
+_FLOAT32_NOISE = 1e-9  # Of the sensitivity. That of float64 is a thousand times less.
 _HEADROOM = 16  # A value on the way may be this much larger than the outputs.
 
 Measured = dict[SampleId, list[rounding.Response] | None]
@@ -131,6 +132,18 @@ class Trial:
                 self._oracle, run.sample, run.expected, self.eps, self.terms
             )
         return self._measured[key]
+
+    @cached_property
+    def has_a_float32_part(self) -> bool:
+        """Whether the outputs are float64, and the reference is only as precise as float32."""
+        outputs = [np.asarray(output) for output in self.run.expected]
+        if any(output.dtype != "float64" for output in outputs) or self._responses is None:
+            return False
+        return any(
+            output.size
+            and np.median(response.noise) > _FLOAT32_NOISE * np.median(response.sensitivity)
+            for output, response in zip(outputs, self._responses, strict=True)
+        )
 
     def _by_rounding(self, place: int, tolerance: Tolerance) -> Array:
         got, wanted = np.asarray(self.run.actual[place]), np.asarray(self.run.expected[place])
