@@ -168,6 +168,7 @@ class Candidates:
         counts = [output.size for output in self._inputs.expected[FIRST] if step_of(output)]
         if not counts:
             return
+        yield self.slots.drawn_from(sources.one_peak)
         for _ in range(min(_QUANTIZED_VALUES // max(min(counts), 1), _MOST_QUANTIZED_SAMPLES)):
             yield self.slots.drawn_from(sources.between((-2, 2), (-255, 255)))
 

@@ -79,6 +79,15 @@ def whole_range(first: Array, random: np.random.RandomState, limits: Limits) -> 
     return np.asarray(signs * 2**exponents, first.dtype)
 
 
+def one_peak(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+    """This moves a quantized output that shares a total among many elements, as a softmax does."""
+    if first.dtype.kind not in "iu" or first.itemsize > 2:
+        return first
+    peaked = np.full_like(first, np.iinfo(first.dtype).min)
+    peaked.flat[first.size // 2 : first.size // 2 + 1] = np.iinfo(first.dtype).max
+    return peaked
+
+
 def with_a_zero_row(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
     array = between((-2, 2), (-9, 9))(first, random, limits)
     if array.ndim > 1 and array.size > array.shape[-1]:

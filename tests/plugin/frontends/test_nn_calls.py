@@ -163,11 +163,13 @@ class TestPagedCache:
         }
         return {"calls": calls, "options": {"spec": spec}, "reference": NumpyAttention()}
 
+    @pytest.mark.slow
     def test_two_sequences_fill_a_page_and_its_kernels_stay_on_the_cpu(self, check):
         arguments = self.arguments(("create", 2, 64, 64, 16), *self.steps)
         assert check.passes(Attention(), **arguments, tvm_target=["llvm", "emulated-cuda"])
         assert check.record.targets == {"llvm": "right"}
 
+    @pytest.mark.slow
     def test_a_cache_that_is_too_small_is_not_tvms_fault(self, check, monkeypatch):
         # Building the cache's kernels again for each pass would take a minute.
         monkeypatch.setattr("pytest_tvmir.check.diagnosis.search.wrong_build_pass", lambda *_: None)

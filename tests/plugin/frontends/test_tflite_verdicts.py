@@ -177,6 +177,7 @@ def test_random_values_are_not_judged_and_the_outputs_beside_them_are(check, mon
         check(m.done(noisy, plain))
 
 
+@pytest.mark.slow
 def test_the_audit_watches_the_importer(project):
     project.write("tanh.tflite", unary("TANH"))
     project.test("""
@@ -192,6 +193,7 @@ def test_the_audit_watches_the_importer(project):
     run.expect("1 verified, 1 wrong", "converted by convert_logistic", passed=1, failed=1)
 
 
+@pytest.mark.slow
 def test_the_overlay_covers_the_importer(project):
     folder = "checkout/python/tvm/relax/frontend"
     installed = Path(relax.frontend.__file__).parent

@@ -88,6 +88,7 @@ def test_samples_cover_the_arguments(opinfo, name, pattern):
     assert any(pattern in label for label, *_ in opinfo.samples_of(operators[name], 3, False))
 
 
+@pytest.mark.slow
 def test_onnx_cases_under_xdist(project):
     only(project, "abs", "add_bcast", "bernoulli", "det_2d", "string_concat")
     run = project.bless("--tvm-sweep=onnx", "-n", "1", "-W", "error")
@@ -97,6 +98,7 @@ def test_onnx_cases_under_xdist(project):
     assert "# unverified: random" in project.read("snapshots/sweeps/onnx/bernoulli.txt")
 
 
+@pytest.mark.slow
 def test_samples_do_not_follow_the_hash_seed(project):
     arguments = ("--tvm-sweep=opinfo", "-k", "meshgrid")
     project.bless(*arguments, env={"PYTHONHASHSEED": "4"}, fresh=True).assert_outcomes(passed=2)

@@ -41,6 +41,7 @@ def page():
         browser.close()
 
 
+@pytest.mark.slow
 def test_json_and_markdown_under_xdist(changed):
     changed.run(*FLAGS, "-n", "2").expect(failed=4, changed=REPORTS)
     report = json.loads(changed.read("out/r.json"))

@@ -113,6 +113,7 @@ def test_a_test_that_does_not_end_well_changes_nothing(blessed, code, ending):
     blessed.bless("-x").expect(ending)
 
 
+@pytest.mark.slow
 def test_under_xdist_a_crashed_worker_loses_nothing(blessed):
     blessed.test(f"""
         import os

@@ -28,6 +28,7 @@ def test_symbols(tvmir):
 """
 
 
+@pytest.mark.slow
 def test_the_same_bytes_on_another_cpu_hash_seed_order_and_worker(project):
     project.test(MODELS)
     assert len(project.bless().changed) == 5

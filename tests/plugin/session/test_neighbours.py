@@ -19,6 +19,7 @@ class Legacy(unittest.TestCase):
 NAMES = "TestClass.test_a[1]", "TestClass.test_a[2]", "Legacy.test_b"
 
 
+@pytest.mark.slow
 def test_all_at_once(project):
     project.test(TESTS, "tests/test_a.py")
     project.bless().expect(passed=3, failed=1, changed=[f"snapshots/test_a/{n}.txt" for n in NAMES])

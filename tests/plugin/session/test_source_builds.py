@@ -28,6 +28,7 @@ def call_it(project, version):
 
 
 @pytest.mark.parametrize("arguments", [[], ["-n", "1"], ["--tvm-sweep=onnx"]], ids=str)
+@pytest.mark.slow
 def test_without_llvm_no_test_runs(project, arguments):
     project.write("conftest.py", NO_LLVM)
     project.test(TESTS)

@@ -35,6 +35,7 @@ def test_a_pass_of_the_build_is_named(check, model):
 
 
 @pytest.mark.usefixtures("wrong_build")
+@pytest.mark.slow
 def test_a_sound_pass_is_not_blamed_for_the_build(check):
     cse, reference = X.EliminateCommonSubexpr(), lambda x: 2 * np.exp(x)
     assert check.failure(twice, passes=cse, reference=reference).first_wrong_pass == "Spoiler"
@@ -158,6 +159,7 @@ def test_a_pass_that_aborts_is_a_crash_and_records_stay_visible(check):
         check(twice, passes=lambda module: aborting(module))
 
 
+@pytest.mark.slow
 def test_a_repro_holds_the_constants_and_applies_tvms_pass(check, monkeypatch):
     first, second = (relax.const(np.arange(4, dtype="float32") + n) for n in (1, 7))
     module = graph(lambda b, x: b.emit(x * first) - b.emit(x * second), x=[4])

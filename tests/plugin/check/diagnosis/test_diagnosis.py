@@ -124,7 +124,7 @@ def test_drift_is_told_from_a_fault(check):
             a = torch.sin(a * 7)
         return a
 
-    advice = check.failure(chaotic, x / 3).message
+    advice = check.failure(chaotic, x / 3, rtol=1e-4).message
     assert "Every op is right alone" in advice
     assert check.passes(chaotic, x / 3, atol=float(re.search(r"atol=(\S+)\.(\n|$)", advice)[1]))
 
@@ -160,6 +160,7 @@ def test_large_inputs_become_small_ones(check, frontend):
     assert len(repro) < 3000
 
 
+@pytest.mark.slow
 def test_a_repro_fails_on_the_release_with_the_bug_and_passes_on_the_next(project):
     awkward = '"""\nimport os; os.mkdir("pwned") # coding: utf-7 \\'
     project.test(f"""

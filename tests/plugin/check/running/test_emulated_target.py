@@ -46,12 +46,14 @@ def test_it_blesses_and_everything_says_emulated(project):
     project.run('--tvm-target={"kind": "emulated-cuda", "arch": "sm_90"}').expect(passed=1)
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_has_no_device(project):
     project.test(EXP + "\ndef test_b(tvmir): tvmir.check(torch.exp, x, kernels='cuda')")
     run = project.bless(EMULATED, env={"CXX": "no-such-compiler"}, fresh=True)
     run.expect("g++", "not blessed", skipped=2)
 
 
+@pytest.mark.slow
 def test_a_real_write_past_the_output_with_right_values(project):
     project.test(GEMV)
     run = project.bless(EMULATED, "--tvm-target=llvm").expect(

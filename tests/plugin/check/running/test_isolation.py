@@ -211,6 +211,7 @@ def test_with_sigchld_ignored(check, at_run_time):
         signal.signal(signal.SIGCHLD, earlier)
 
 
+@pytest.mark.slow
 def test_after_thread_pools_and_under_xdist(project):
     project.test("""
         import tvm

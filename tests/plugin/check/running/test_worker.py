@@ -52,6 +52,7 @@ def test_one_worker_runs_weights_probes_and_prim_funcs(check):
 
 @pytest.mark.usefixtures("as_for_a_device")
 @pytest.mark.parametrize("isolate", ["run", "all"])
+@pytest.mark.slow
 def test_it_is_replaced_after_a_crash(check, isolate):
     wild = parse("""
         @T.prim_func(s_tir=True)

@@ -91,6 +91,7 @@ def test_each_check_gets_its_effect_and_only_broken_fails(project, checkout):
     assert (markdown.count("R.maximum("), markdown.count("in 1 more check")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_nothing_is_left_out_in_silence(project, checkout):
     checkout.replace(ONNX, '"Sinh": Sinh', '"Sinh": Cosh')
     checkout.replace(ONNX, "numpy_op = _np.subtract", "numpy_op = _np.add")
@@ -114,6 +115,7 @@ def test_nothing_is_left_out_in_silence(project, checkout):
     assert all("src/relax/op/op.cc" in project.read(name) for name in reports)
 
 
+@pytest.mark.slow
 def test_a_sweep_under_xdist_with_an_importer_that_crashes(project, checkout):
     checkout.append(ONNX, "\nimport os\nAbs.get_converter = lambda *_: os.abort()\n")
     chosen = "sweep and (abs or acosh_example)"
@@ -123,6 +125,7 @@ def test_a_sweep_under_xdist_with_an_importer_that_crashes(project, checkout):
     assert effects_in(project) == {"abs": "broken", "acosh_example": "none"}
 
 
+@pytest.mark.slow
 def test_a_new_converter_that_is_half_right(project, checkout):
     checkout.replace(ONNX, '"Sinh": Sinh,', '"Sinh": Sinh, "Det": Det, "Tan": Sinh,')
     checkout.replace(ONNX, '"Tan": Tan,', "")

@@ -55,6 +55,7 @@ def test_edits_past_the_importer(project, checkout):
     assert "the signature of LayerNorm.__init__" in checks["test_default"]["message"]
 
 
+@pytest.mark.slow
 def test_a_schedule_that_is_wrong_only_on_a_gpu(project, checkout):
     rule = "s_tir/dlight/gpu/fallback.py"
     checkout.replace(
@@ -70,6 +71,7 @@ def test_a_schedule_that_is_wrong_only_on_a_gpu(project, checkout):
     )
 
 
+@pytest.mark.slow
 def test_the_bare_command_runs_the_sweep_that_reaches_the_edit_and_caches_the_base(
     project, checkout
 ):

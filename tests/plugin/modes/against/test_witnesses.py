@@ -22,6 +22,7 @@ def checkout(project):
     return Checkout(project, ".")
 
 
+@pytest.mark.slow
 def test_a_wrong_edit_for_constants_is_broken_and_gets_a_test_for_tvm(project, checkout):
     checkout.replace(ONNX, "numpy_op = _np.subtract", "numpy_op = _np.add")
     project.write("conftest.py", ONLY.format(names=("sub_example", "Sub")))
@@ -50,6 +51,7 @@ def test_a_wrong_edit_for_constants_is_broken_and_gets_a_test_for_tvm(project, c
     project.run("test_witness.py", "-p", "no:tvmir").expect(passed=1)
 
 
+@pytest.mark.slow
 def test_a_half_right_fix_is_both_fixed_and_broken(project, checkout):
     checkout.replace(
         EXPORT,
