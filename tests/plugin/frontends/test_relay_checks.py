@@ -57,7 +57,7 @@ def test_onnx_weights_left_as_parameters_and_a_real_bug(check):
         }
     """)
     arguments = {"frontend": "relay-onnx", "options": {"freeze_params": False}}
-    assert "gain: f32[1]" in check(model, x.reshape(1, 1, 4), **arguments).ir
+    assert "gain: f32[1]" in check(model, x.reshape(1, 1, 4), further_inputs=False, **arguments).ir
     with pytest.raises(NumericsError, match="differs from onnxruntime"):
         check(model, x.reshape(1, 1, 4) - 2.5, **arguments)
     assert not hasattr(onnx, "mapping")

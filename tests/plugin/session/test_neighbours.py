@@ -1,5 +1,7 @@
 """Other plugins and ways of running."""
 
+import pytest
+
 TESTS = """
 import unittest
 class TestClass:
