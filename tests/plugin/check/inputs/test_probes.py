@@ -61,10 +61,12 @@ def test_nan_is_only_for_nonfinite(check):
 
 def test_a_crash_prints_its_input(check, monkeypatch):
     plant(monkeypatch, "mul.Tensor", lambda a, b: op.divide(op.multiply(op.multiply(a, b), b), b))
-    assert (
-        0
-        in found(check, torch.mul, torch.tensor([2, 3]), torch.tensor([4, 5]), error=CrashError)[1]
-    )
+    inputs = torch.tensor([2, 3]), torch.tensor([4, 5])
+
+    def are_small(a, b):  # Large ones would show the fault with no probe.
+        return max(a.abs().max(), b.abs().max()) < 100
+
+    assert 0 in found(check, torch.mul, *inputs, error=CrashError, further_inputs=are_small)[1]
 
 
 @pytest.mark.parametrize(

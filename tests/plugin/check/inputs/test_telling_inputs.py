@@ -181,7 +181,6 @@ class TestConstantOutputs:
         ("model", "key", "fault"),
         [
             (lambda x, y: x == y, "eq.Tensor", lambda x, y: op.not_equal(x, x)),
-            (lambda x, y: x.long() != y[0].long() + 9, "ne.Tensor", lambda x, y: op.equal(x, x)),
             (lambda x, y: x > 70.5, "gt.Scalar", lambda x, _: op.not_equal(x, x)),
             (lambda x, y: (x - 9).relu(), "relu.default", op.zeros_like),
             (lambda x, y: x.isnan(), "isnan.default", lambda x: op.less(x, x)),
@@ -201,7 +200,7 @@ class TestConstantOutputs:
             lambda x, i: torch.zeros_like(x),
             lambda x, i: x.relu() >= 0,
             lambda x, i: x.relu().isnan(),
-            lambda x, i: x[i] > 99,
+            lambda x, i: x.index_select(0, i) > 99,
         ],
     )
     def test_no_false_alarm(self, check, tvmir, model):

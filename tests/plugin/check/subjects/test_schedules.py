@@ -176,7 +176,8 @@ def test_reordering_a_long_sum_of_halves_is_drift(check):
     schedule = Schedule(function)
     schedule.rfactor(schedule.split(schedule.get_loops("B")[1], [None, 16])[1], 0)
     rows = np.random.default_rng(0).uniform(0, 0.9, (2, 4096)).astype("float16")
-    record = check.failure(function, rows, passes=schedule)
+    assert check.passes(function, rows, passes=schedule)
+    record = check.failure(function, rows, passes=schedule, rtol=1e-4)
     assert "rounding in float16 that adds up" in record.message
     assert record.first_wrong_pass is None
 
