@@ -42,10 +42,10 @@ def _emulating(supervisor: Supervisor, step: Step) -> Iterator[None]:
             emulator.install(deadline and time.monotonic() + deadline - clock.now())
         with emulator.reporting():
             yield
+    except emulator.OutOfTime as limit:
+        # A skip would bless on a slow machine what fails on a quick one.
+        raise CannotJudge(Reason.TOO_LARGE, str(limit)) from None
     except emulator.CannotEmulate as limit:
-        # A skip at the time limit would bless on a slow machine what fails on a quick one.
-        if supervisor.deadline and supervisor.deadline - clock.now() <= emulator.SECONDS_TO_REPORT:
-            raise CannotJudge(Reason.TOO_LARGE, str(limit)) from None
         raise Unavailable(str(limit)) from None
     except emulator.KernelFault as fault:
         cause = BadKernel(fault.kind.value, str(fault), Attachment(fault.source))

@@ -5,14 +5,14 @@ The C++ in runtime/ is TVM's cuda device, runs the threads, and stops a launch a
 """
 
 from pytest_tvmir.ir.targets.emulator.compiler import missing_compiler
-from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate, FaultKind, KernelFault
-from pytest_tvmir.ir.targets.emulator.installation import SECONDS_TO_REPORT, install, reporting
+from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate, FaultKind, KernelFault, OutOfTime
+from pytest_tvmir.ir.targets.emulator.installation import install, reporting
 
 __all__ = [
-    "SECONDS_TO_REPORT",
     "CannotEmulate",
     "FaultKind",
     "KernelFault",
+    "OutOfTime",
     "install",
     "missing_compiler",
     "reporting",

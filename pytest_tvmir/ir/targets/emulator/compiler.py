@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate
+from pytest_tvmir.ir.targets.emulator.errors import OutOfTime
 
 HEADERS = Path(__file__).with_name("include")
 COMMON_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", f"-I{HEADERS}")
@@ -53,7 +53,7 @@ def compile_library(code: str, arguments: Sequence[str], deadline: float | None)
             timeout=None if deadline is None else deadline - time.monotonic(),
         )
     except subprocess.TimeoutExpired:
-        raise CannotEmulate("g++ did not finish within the time limit") from None
+        raise OutOfTime("g++ did not finish within the time limit") from None
     if done.returncode:
         lines = done.stderr.splitlines() or [f"g++ ended with status {done.returncode}"]
         raise Rejected(next((line for line in lines if "error" in line.lower()), lines[0]))

@@ -13,6 +13,10 @@ class CannotEmulate(Exception):
     """A limit of the emulator, which says nothing about TVM."""
 
 
+class OutOfTime(CannotEmulate):
+    """The time limit has run out, or is sure to."""
+
+
 class FaultKind(enum.Enum):
     OUT_OF_BOUNDS = "access out of bounds"
     MISALIGNED = "misaligned access"

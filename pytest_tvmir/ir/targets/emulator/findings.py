@@ -9,11 +9,16 @@ from pytest_tvmir.ir.targets.emulator.errors import (
     CannotEmulate,
     FaultKind,
     KernelFault,
+    OutOfTime,
     Thread,
     quote,
 )
 
-_KINDS = (None, *FaultKind)  # In the order of the C++ enum.
+_KINDS: tuple[FaultKind | type[CannotEmulate], ...] = (
+    CannotEmulate,
+    *FaultKind,
+    OutOfTime,
+)  # In the order of the C++ enum.
 
 
 class _Place(ctypes.Structure):
@@ -42,8 +47,8 @@ def take(runtime: ctypes.CDLL, sources: Sequence[str]) -> CannotEmulate | Kernel
     kernel, detail = found.kernel.decode(), found.detail.decode()
     places = found.places[: found.place_count]
     threads = tuple(Thread(tuple(each.block), tuple(each.thread), each.line) for each in places)
-    if kind is None:
+    if not isinstance(kind, FaultKind):
         where = f", {quote(source, found.line)}" if threads else ""
-        return CannotEmulate(f"{detail}; in kernel {kernel}{where}")
+        return kind(f"{detail}; in kernel {kernel}{where}")
     buffer = found.buffer.decode() if found.buffer else None
     return KernelFault(kind, kernel, buffer, threads, found.line, detail, source)

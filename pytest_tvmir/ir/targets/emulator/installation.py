@@ -16,7 +16,7 @@ from pytest_tvmir.ir.targets.emulator import compiler, findings, library, module
 from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate, KernelFault
 
 _CODE_GENERATOR = "target.build.cuda"
-SECONDS_TO_REPORT = 1.0
+_MOST_SECONDS_TO_REPORT = 1.0
 
 
 class _Emulator:
@@ -70,7 +70,7 @@ def install(deadline: float | None) -> None:
     if reason := compiler.missing_compiler():
         raise CannotEmulate(reason)
     if deadline is not None:  # The child is killed then, so it has to give up a little sooner.
-        deadline -= min(SECONDS_TO_REPORT, max(deadline - time.monotonic(), 0) / 5)
+        deadline -= min(_MOST_SECONDS_TO_REPORT, max(deadline - time.monotonic(), 0) / 5)
     if _installed is None:  # Or else this is the child of a child, which has a deadline of its own.
         _installed = _Emulator(deadline)
     _installed.stop_at(deadline)

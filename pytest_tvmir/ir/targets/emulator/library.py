@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.targets.emulator import compiler
-from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate
+from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate, OutOfTime
 
 SOURCES = Path(__file__).with_name("runtime")
 
@@ -111,7 +111,7 @@ def _locked(path: Path, deadline: float | None) -> Iterator[None]:
                 break
             except BlockingIOError:
                 if deadline is not None and time.monotonic() > deadline:
-                    raise CannotEmulate(
+                    raise OutOfTime(
                         "the emulator's runtime was still being compiled at the time limit"
                     ) from None
                 time.sleep(0.05)

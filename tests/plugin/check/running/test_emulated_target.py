@@ -111,6 +111,7 @@ def test_the_op_with_the_bad_kernel_is_named(check):
     assert "aten.sin" not in check.repro
 
 
+@pytest.mark.slow
 def test_a_cuda_repro_needs_no_device_to_show_a_build_error(project):
     project.test(
         "def test_a(tvmir): tvmir.check(torch.conv2d, torch.ones(2, 1, 4, 20), torch.ones(1, 1, 3, 1))"

@@ -78,6 +78,7 @@ def test_generated_code_that_never_ends(check):
 
 
 @pytest.mark.usefixtures("as_for_a_device")
+@pytest.mark.slow
 def test_a_wrong_op_is_named_and_has_a_repro(check):
     with pytest.raises(NumericsError, match=r"(?s)first wrong op: aten\.elu.*repro: "):
         check(torch.nn.functional.selu, x)

@@ -98,6 +98,7 @@ def test_a_pass_that_reorders_parameters_is_wrong(check):
 
 
 @pytest.mark.parametrize("merge", [False, True])
+@pytest.mark.slow
 def test_offloaded_functions_run_as_their_bodies(check, merge):
     pattern = is_op("relax.subtract")(wildcard(), is_op("relax.exp")(wildcard()))
     passes = [X.FuseOpsByPattern([("dnnl.part", pattern)], annotate_codegen=not merge)]

@@ -44,7 +44,7 @@ void check_time() {
   const double in_turn = now - progress.turn_started;
   const bool one_thread_holds_on = in_turn > elapsed / 2;
   if (now > deadline && one_thread_holds_on) {
-    stop(found(Kind::kCannotEmulate,
+    stop(found(Kind::kOutOfTime,
                "one thread had run for %.1f s at the time limit: its loop never ends, or it waits "
                "for another thread, or the input is too large to emulate within the time limit",
                in_turn)
@@ -55,7 +55,7 @@ void check_time() {
   const double needed =
       can_forecast ? elapsed / progress.blocks_done * (progress.blocks - progress.blocks_done) : 0;
   if (needed > (deadline - now) * kForecastMargin) {
-    stop(found(Kind::kCannotEmulate,
+    stop(found(Kind::kOutOfTime,
                "the input is too large to emulate within the time limit (%" PRIu64 " of %" PRIu64
                " blocks ran in %.1f s)",
                progress.blocks_done, progress.blocks, elapsed));

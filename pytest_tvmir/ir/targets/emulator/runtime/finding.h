@@ -14,6 +14,7 @@ enum class Kind : int {
   kBarrierDivergence,
   kWarpDivergence,
   kLaunchLimit,
+  kOutOfTime,
 };
 
 struct Place {
