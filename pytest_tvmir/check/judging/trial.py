@@ -80,7 +80,7 @@ class Trial:
             yield ~np.isfinite(got) | is_near_its_end
         if self._has_a_fast_tanh:
             yield abs(widened(got) - widened(wanted)) <= _FAST_TANH * largest_value(wanted)
-        if is_further or oracle.tolerance == Tolerance() or self._narrowed_to is not None:
+        if is_further or oracle.tolerance == Tolerance():
             yield self._by_rounding(place, tolerance)
         yield self._open_by_the_format[place]
         if is_further and Use.RANKED in uses.of_rounded_values:
