@@ -64,6 +64,7 @@ def test_a_converter_that_raises(check, monkeypatch):
 
 
 @pytest.mark.parametrize("floats_outside", [False, True])
+@pytest.mark.slow
 def test_a_quantized_output_may_be_off_by_one_step_and_no_more(check, monkeypatch, floats_outside):
     model, x = quantized_tanh(floats_outside), np.arange(0, 24, 2, "int8").reshape(3, 4)
     both_ways = plus([1, -1, 1, -1], "int8")

@@ -49,6 +49,7 @@ def test_a_test_that_expects_the_error_gets_it_from_the_call(project):
         ("pytest_flakefinder", ["--flake-finder", "--flake-runs=2"]),
     ],
 )
+@pytest.mark.slow
 def test_repeats_share_their_snapshot(project, plugin, flags):
     pytest.importorskip(plugin)
     project.test("""

@@ -92,6 +92,7 @@ def test_a_test_without_the_fixture_imports_nothing_heavy(project):
 
 
 @pytest.mark.parametrize("scope", ["class", "module", "session"])
+@pytest.mark.slow
 def test_a_wide_fixture_is_the_same_whichever_test_asks_first(project, scope):
     project.test(f"""
         import random

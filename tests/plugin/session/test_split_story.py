@@ -15,6 +15,7 @@ def test_split(tvmir, size):
 FILES = [f"snapshots/test_a/test_split[{size}].txt" for size in (6, 7, 8, 9)]
 
 
+@pytest.mark.slow
 def test_a_snapshot_from_the_fixed_release_catches_the_bug(project):
     project.test(TEST.format(marker=""))
     project.bless(release="0.27").expect(passed=4, changed=FILES)
@@ -29,6 +30,7 @@ def test_a_snapshot_from_the_fixed_release_catches_the_bug(project):
     )
 
 
+@pytest.mark.slow
 def test_the_fix_of_a_known_bug_is_a_short_diff(project):
     project.test(TEST.format(marker="@pytest.mark.tvm_known_bug('halves')"))
     project.bless(release="0.26").expect(xfailed=4, changed=FILES)
@@ -41,6 +43,7 @@ def test_the_fix_of_a_known_bug_is_a_short_diff(project):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_copy_tells_the_story(project, tmp_path_factory, source):
     folder = tmp_path_factory.mktemp("installed")
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]

@@ -28,6 +28,7 @@ def wrong_build(monkeypatch):
 
 @pytest.mark.usefixtures("wrong_build")
 @pytest.mark.parametrize("model", [twice, lambda x: x.exp() * 2], ids=["ir", "torch"])
+@pytest.mark.slow
 def test_a_pass_of_the_build_is_named(check, model):
     record = check.failure(model, torch.ones(4), reference=lambda x: 2 * np.exp(np.asarray(x)))
     assert (record.first_wrong_pass, record.first_wrong_op) == ("Spoiler", None)

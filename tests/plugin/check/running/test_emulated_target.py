@@ -203,6 +203,7 @@ class TestKernels:
         project.write(KERNELS, project.read(KERNELS).replace("(256, 1, 1)", "(128, 1, 1)").encode())
         project.run().expect(f"the IR differs from {KERNELS}", failed=1)
 
+    @pytest.mark.slow
     def test_kernels_that_are_wrong_bless_nothing(self, project):
         project.test(GEMV.replace("(257))", "(257), kernels='cuda')"))
         project.bless().expect("ExecutionError: running on emulated-cuda", failed=1)

@@ -135,6 +135,7 @@ def test_isolating_all_covers_the_importer(check, monkeypatch):
 
 
 @pytest.mark.parametrize("isolate", ["run", "all"])
+@pytest.mark.slow
 def test_a_large_output_comes_back(check, isolate):
     big = torch.arange(8_000_000)
     outcome = check(torch.neg, big, frontend="fx", tvm_isolate=isolate)
@@ -240,6 +241,7 @@ def test_after_thread_pools_and_under_xdist(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.slow
 def test_no_child_outlives_pytest(project, number):
     project.test(SPINNING)
     with project.start("--tvm-isolate=all") as process:

@@ -149,6 +149,7 @@ class TestWithoutADevice:
             skipped=1,
         )
 
+    @pytest.mark.slow
     def test_with_the_extra_and_no_toolkit_nvrtc_compiles(self, project):
         project.test("""
             import os, tvm

@@ -112,6 +112,7 @@ def test_offloaded_functions_run_as_their_bodies(check, merge):
 @pytest.mark.parametrize(
     "ty", [Tensor(dtype="float32"), Tensor(dtype="float32", ndim=2), Tensor(dtype=None)]
 )
+@pytest.mark.slow
 def test_vague_types_are_made_concrete_for_the_run_alone(check, ty):
     module = graph(lambda b, x, y: b.emit(x + y) * b.emit(x + y), x=ty, y=ty)
     assert check.passes(module, passes=X.EliminateCommonSubexpr())

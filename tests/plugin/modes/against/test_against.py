@@ -142,6 +142,7 @@ def test_a_new_converter_that_is_half_right(project, checkout):
     assert "changed code that it ran: class Det" not in run.output
 
 
+@pytest.mark.slow
 def test_two_releases_as_folders(project):
     project.test("""
         def test_split(tvmir): tvmir.check(lambda x: x.split(6), torch.arange(10.0), frontend="fx")
@@ -156,6 +157,7 @@ def test_two_releases_as_folders(project):
     assert (neg["effect"] in ("none", "changed"), run.ret) == (True, pytest.ExitCode.OK)
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_no_folder(project, checkout, tmp_path_factory):
     checkout.append(TORCH, EDIT)
     scratch = tmp_path_factory.mktemp("scratch")

@@ -25,6 +25,7 @@ def checkout(project):
     return Checkout(project, ".", part="")
 
 
+@pytest.mark.slow
 def test_edits_past_the_importer(project, checkout):
     checkout.replace("relax/transform/legalize_ops/unary.py", "(topi.tanh,", "(topi.sinh,")
     checkout.replace("topi/math.py", "te.cosh(", "te.cos(")
