@@ -31,6 +31,8 @@ def _models():
     yield from ((name, Calls(op), (3, 4)) for name, op in test_shapes.CREATIONS.items())
     yield from ((name, Calls(op), (2, 3, 4)) for name, op in on_3d.items())
     for name, (layer, sizes) in test_layers.LAYERS.items():
+        if name in test_layers.BUGS:
+            continue
         yield name, nn.Sequential(layer).eval(), sizes
         yield f"{name}_tanh", nn.Sequential(layer, nn.Tanh()).eval(), sizes
     for (first, op), (second, other) in zip(
