@@ -12,6 +12,7 @@ from typing import Any
 from pytest_tvmir.core.signature import Size
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.contents import MOVES, Sizes, shape_of
+from pytest_tvmir.ir.orderings import SORTS
 from pytest_tvmir.ir.releases import Node, dtype_name, is_buffer, is_node, kind_of, scalar_dtype
 from pytest_tvmir.ir.walking import is_variable, op_name, storage_of, views, walk
 
@@ -72,8 +73,7 @@ _COMPARISONS = {
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
     *("EQ", "NE", "LT", "LE", "GT", "GE"),
 }
-_SORTS = {"argsort", "median", "topk"}
-_RANKINGS = {"argmax", "argmin", *_SORTS}
+_RANKINGS = {"argmax", "argmin", *SORTS}
 _ORDERINGS = {
     *(
         "bucketize",
@@ -278,7 +278,7 @@ class InputUses:
             self._pending.append((operands, Use.RANKED))
         if name in _REMAINDERS:  # These round a quotient, and then jump at it.
             self.of_rounded_values |= Use.AT_A_JUMP
-        self.sorts |= name in _SORTS
+        self.sorts |= name in SORTS
 
     def _pass(self, callee: Any, operands: list[Any]) -> None:
         if kind_of(callee) == "GlobalVar":

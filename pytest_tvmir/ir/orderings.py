@@ -9,12 +9,12 @@ from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import Node, identity, kind_of
 from pytest_tvmir.ir.walking import op_name, walk
 
-_OPS_WITH_INDICES = {"argsort", "topk", "median"}
+SORTS = {"argsort", "topk", "median"}
 _ITEMS = ("TupleGetItem", "relay.TupleGetItem")
 
 
 def may_order_ties(ops: Iterable[str]) -> bool:
-    return any(op.removeprefix("relax.") in _OPS_WITH_INDICES for op in ops)
+    return any(op.removeprefix("relax.") in SORTS for op in ops)
 
 
 def orderings(function: Any) -> list[tuple[Any, int | None]]:
@@ -95,7 +95,7 @@ class _Values:
 
 
 def _calls(function: Any) -> list[Any]:
-    return [node.obj for node in walk(function) if op_name(node) in _OPS_WITH_INDICES]
+    return [node.obj for node in walk(function) if op_name(node) in SORTS]
 
 
 def _gives(call: Any) -> str:

@@ -48,7 +48,9 @@ class Resizer:
 
     def limits(self, dimension: Dimension) -> tuple[int, float]:
         least, most = self._bounds.get(getattr(dimension, "name", ""), (None, None))
-        return least or 0, math.inf if most is None else most
+        if most is None:
+            return least or 0, math.inf
+        return least or 0, most
 
     def changes(self, lengths: Lengths, down_to: int) -> bool:
         """Say whether some size changes, and none shrinks below a length."""

@@ -107,10 +107,12 @@ def _once_and_twice(sample: Sample, near: Sample) -> list[Sample]:
 
 
 def _response(output: Any, pairs: list[tuple[Any, Any]], nudge: float, eps: float) -> Response:
-    start = widened(np.asarray(0 if output is None else output))
+    if output is None:  # It has no elements to move.
+        output, pairs = 0, []
+    start = widened(np.asarray(output))
     slopes, noise, jump = (np.zeros(start.shape) for _ in range(3))
     is_unstable = np.zeros(start.shape, bool)
-    for pair in pairs if output is not None else ():
+    for pair in pairs:
         near, far = (widened(np.asarray(leaf)) for leaf in pair)
         first, second = abs(near - start), abs(far - near)
         is_finite = np.isfinite(near) & np.isfinite(far) & np.isfinite(start)

@@ -127,11 +127,9 @@ class Framework(Function):
         try:
             return self._supervisor.run_search(lambda: self._with_a_second_call(samples))
         except Failed:
-            what = (
-                "ran past the time limit (--tvm-timeout)"
-                if self._supervisor.is_overdue
-                else "crashed"
-            )
+            what = "crashed"
+            if self._supervisor.is_overdue:
+                what = "ran past the time limit (--tvm-timeout)"
             raise SourceError(f"{self._trouble}: it {what}") from None
 
     def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:

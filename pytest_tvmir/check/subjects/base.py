@@ -89,8 +89,9 @@ class Subject(ABC):
         if target is None or "parallel" not in self.printed.text:
             return None
         arguments = inputs.of_distinct_sizes()
-        is_sized = self.program.function_kind == "PrimFunc"
-        for key in arguments if is_sized else [FIRST]:
+        if self.program.function_kind != "PrimFunc":  # Only a PrimFunc is searched at each size.
+            arguments = {FIRST: arguments[FIRST]}
+        for key in arguments:
             if cause := self.program.race(arguments[key]):
                 failure = Failure.at(Step(Stage.RUN, target=target, sample=key), cause=cause)
                 return self._blamed_for_a_race(failure, arguments[key])
