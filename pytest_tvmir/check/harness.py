@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,9 +19,7 @@ from pytest_tvmir.check.subjects.base import Subject
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.samples import SampleId
 from pytest_tvmir.core.targets import LLVM, Target
-from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.dictionary import Dictionary
-from pytest_tvmir.ir.passes import LeftOut
 from pytest_tvmir.ir.programs.base import Program
 
 _EMULATED_WORK, _FEWEST_EMULATED = WORK // 16, 3
@@ -48,6 +45,9 @@ class Harness:
         if self.subject.case.kernels:
             return [self._in_mode(gpu_target(self._asked))]
         return list(map(self._in_mode, targets_for(self.subject.program, self._asked)))
+
+    def is_asked_for(self, target: Target) -> bool:
+        return target in self._asked
 
     def _in_mode(self, target: Target) -> Target:
         """The module before some passes keeps to bytecode as an oracle, so as to be independent."""
@@ -98,16 +98,3 @@ class Harness:
         """Make a counterexample of a failure that happened before TVM had any outputs."""
         sample = self.inputs.samples[failure.sample]
         return Counterexample(failure, sample, [], expected, self.oracle.tolerance)
-
-    def is_right(
-        self, program: Program, like: Failure, without: LeftOut | None = None
-    ) -> bool | None:
-        """Give None if it fails, but not as `like` did. `without` names passes not to run."""
-        with passes.context_without(without) if without else nullcontext():
-            execution = self.execute(program, self.target_like(like, program))
-            if execution.failure or execution.not_run:
-                return False if execution.failure and execution.failure.kind is like.kind else None
-            expected = self.oracle.rebuilt(self.inputs.samples) if without else None
-            if expected is not None:
-                return not any(self.counterexamples(execution, expected)) if expected else None
-        return not any(self.counterexamples(execution))

@@ -1,8 +1,8 @@
 """Find out whether a subject computes what its oracle says.
 
 `verify` calls the importer or the passes, runs the IR on each target, and compares the outputs of
-every sample. A mismatch counts only after the order of ties and a fault of the oracle have been
-ruled out. The first failure is then diagnosed.
+every sample. IR that passes have made is interpreted too. A mismatch counts only after the order of
+ties and a fault of the oracle have been ruled out. The first failure is then diagnosed.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_tvmir.check.diagnosis.search import Diagnosis
-from pytest_tvmir.check.diagnosis.wrong_primitive import with_wrong_primitive
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.inputs.candidates import Candidates
 from pytest_tvmir.check.inputs.further import add_further_samples
 from pytest_tvmir.check.inputs.probes import Prober
 from pytest_tvmir.check.inputs.samples import Inputs
+from pytest_tvmir.check.interpreted import counts, interpret, joined, note_a_missing_device
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.judging.oracle import Oracle
 from pytest_tvmir.check.judging.ties import beyond_loop_order, beyond_ties, orders_elements
@@ -27,14 +27,13 @@ from pytest_tvmir.check.running.execution import Execution, Run
 from pytest_tvmir.check.running.limits import limit_that_explains
 from pytest_tvmir.check.subjects.base import Subject
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.errors import BuildError, CheckError, NumericsError, SourceError
+from pytest_tvmir.core.errors import CheckError, NumericsError, SourceError
 from pytest_tvmir.core.failure import Blame, Failed, Failure, failure_of
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, Sample
 from pytest_tvmir.core.status import Inconclusive, Right, Runs, Status, Wrong
-from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.targets import INTERPRETER, Target
 from pytest_tvmir.frontends import values
-from pytest_tvmir.ir.passes import context_without
 from pytest_tvmir.tensors.comparison import as_array
 from pytest_tvmir.tensors.dtypes import is_inexact
 
@@ -93,41 +92,39 @@ class _Verification:
     def status(self) -> Status:
         subject, inputs = self._subject, self._inputs
         self._add_samples()
+        interpreted = interpret(self._harness)
+        by_the_interpreter = self._first_that_counts(interpreted.counterexamples)
         results = self._run_targets()
-        if _fail_to_build(results) and (repeated := subject.passes_not_to_repeat()):
-            with context_without(repeated.__contains__):  # Some passes cannot be applied twice.
-                again = self._run_targets()
-            results = results if _fail_to_build(again) else again
+        is_vouched_for = interpreted.outputs is not None and by_the_interpreter is None
+        if is_vouched_for:
+            results = [result for result in results if counts(self._harness, *result)]
 
-        outputs = next((e.outputs[FIRST] for e, _ in results if e.outputs), None)
+        outputs = next((e.outputs[FIRST] for e, _ in results if e.outputs), interpreted.outputs)
+        matched = tuple(e.target for e, found in results if not (found or e.not_run))
         runs = Runs(
-            matched=tuple(e.target for e, found in results if not (found or e.not_run)),
+            matched=() if by_the_interpreter else matched,
             not_run={e.target.name: e.not_run for e, _ in results if e.not_run},
             outputs=outputs and list(map(as_array, self._oracle.own_outputs(outputs))),
         )
         # An oracle's own fault is the same on every target, and is given once.
         found = list({f.failure: f for _, f in results if f}.values())
-        # A race shows in the values only by chance, so it is looked for whatever they are.
-        if all(each.failure.is_in_values for each in found):
-            ran_on = [e.target for e, _ in results if e.outputs]
-            if race := subject.race(inputs, ran_on):
-                return self._wrong_whatever_the_values(race, runs)
+        if by_the_interpreter:
+            found = joined(self._described(by_the_interpreter), found)
         if found:
             inputs.keep({each.failure.sample for each in found}.__contains__)
             first = self._diagnosis.after_the_runs(found[0].but(right_on=runs.matched))
             others = (replace(other.failure, right_on=runs.matched) for other in found[1:])
             return status_of(subject.case, [first, *others], runs)
         if fault := subject.hidden_fault(inputs, runs.matched):
-            return self._wrong_whatever_the_values(fault, runs)
+            return status_of(subject.case, [fault], replace(runs, matched=()))
+        if is_vouched_for:
+            note_a_missing_device(self._harness, runs)
+            runs = replace(runs, matched=runs.matched or (INTERPRETER,))
         if not runs.matched:
             return Inconclusive(Reason.NO_DEVICE, not_run=runs.not_run)
         if weakness := self._harness.judge.weakness(inputs.expected, inputs.are_made):
             return Inconclusive(Reason.WEAK, detail=weakness, **runs.as_keywords())
         return Right(**runs.as_keywords())
-
-    def _wrong_whatever_the_values(self, failure: Failure, runs: Runs) -> Status:
-        failure = with_wrong_primitive(self._harness, failure)
-        return status_of(self._subject.case, [failure], replace(runs, matched=()))
 
     def _add_samples(self) -> None:
         _ = self._inputs.expected
@@ -142,7 +139,10 @@ class _Verification:
         return is_wanted and self._oracle.takes_any_inputs and self._subject.program.has_entry()
 
     def _candidates(self) -> Candidates:
-        return Candidates(self._inputs, self._harness.dictionary, self._subject.precision)
+        harness = self._harness
+        return Candidates(
+            self._inputs, harness.dictionary, self._subject.precision, harness.supervisor
+        )
 
     def _run_targets(self) -> _Results:
         return list(map(self._run, self._harness.targets()))
@@ -168,8 +168,8 @@ class _Verification:
 
     def _prober(self, target: Target) -> Prober | None:
         harness, supervisor = self._harness, self._harness.supervisor
-        # A compiled oracle would be built again for each probe.
-        if not (supervisor.settings.probe and self._has_further_inputs) or self._oracle.is_compiled:
+        # A module would be read, or built, again for each probe.
+        if not (supervisor.settings.probe and self._has_further_inputs) or self._oracle.is_a_module:
             return None
         return Prober(
             self._inputs, self._candidates(), harness.dictionary, harness.judge, target, supervisor
@@ -200,13 +200,15 @@ class _Verification:
         has_more = bool(self._subject.case.more_inputs)
         for found in remaining:
             origin = found.failure.sample.origin
+            if found.failure.finding:
+                return found
             if origin is Origin.GIVEN and found.failure.kind is NumericsError and has_more:
                 given = itertools.takewhile(lambda f: not f.failure.sample.is_further, remaining)
                 found = _with_all_wrong_outputs(found, given)
             if origin is not Origin.PROBE:
                 key = FIRST if origin is Origin.AGAIN else found.failure.sample
                 expected = self._inputs.expected[key]
-                fault = self._oracle.own_fault(found.sample, expected)
+                fault = self._oracle.own_fault(found.sample, expected, found.actual)
                 found = replace(found, failure=fault or found.failure)
             found = self._diagnosis.with_wrong_op(found)
             is_excused = any(map(found.failure.is_blamed_on, (Blame.DRIFT, Blame.CAPTURE)))
@@ -217,7 +219,7 @@ class _Verification:
 
     def _beyond_ties(self, found: Counterexample) -> Counterexample | None:
         subject = self._subject
-        before = subject.frontend.program if self._oracle.is_compiled else None
+        before = subject.frontend.program if self._oracle.is_a_module else None
         if not (found.failure.is_in_values and (self._may_have_ties or before)):
             return found
         arguments = subject.frontend.arguments(found.sample)
@@ -242,10 +244,6 @@ class _Verification:
         first_added = len(self._inputs.expected[FIRST]) - len(added)
         names = {place: f"the buffer {name}" for place, name in enumerate(added, first_added)}
         return (dict(enumerate(program.output_names())) | names).get(output)
-
-
-def _fail_to_build(results: _Results) -> bool:
-    return any(found and found.failure.kind is BuildError for _, found in results)
 
 
 def _with_all_wrong_outputs(

@@ -15,6 +15,7 @@ from pytest_tvmir.core.errors import (
     NumericsError,
     SourceError,
 )
+from pytest_tvmir.core.findings import Finding
 from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.core.locations import Frame
 from pytest_tvmir.core.reasons import Reason
@@ -115,7 +116,11 @@ class Blame(Enum):
     """The passes changed nothing."""
     MODULE_BEFORE = auto()
     BUILD = auto()
-    """It is right when the build leaves out one of its own passes."""
+    """The module is right before one of the build's own passes, and wrong after it."""
+    CODE_GENERATOR = auto()
+    """The module is right after each pass that can be interpreted, and the built code is wrong."""
+    FALSE_HINT = auto()
+    """A block accesses more than it says, and the build trusts it."""
     LOWERING = auto()
     """One of the build's own passes fails on a module that is well formed."""
     MISSING_STEP = auto()
@@ -136,6 +141,14 @@ class Culprit:
     drops_a_write: bool = False
     passing_atol: float | None = None
     """If rounding error has added up, this is the least `atol` under which the check passes."""
+    or_one_of: tuple[str, ...] = ()
+    """The steps before it whose results could not be judged."""
+    detail: str | None = None
+    """What the interpreter found in the step's result. It continues "the module ..."."""
+    is_without_the_passes: bool = False
+    """Whether the build is just as wrong for the module before the passes."""
+    legalizer: str | None = None
+    """It names the pass that makes an op wrong, if the importer's IR for the op is right."""
     stopped_by: Failure | None = None
     """Why the search itself failed."""
 
@@ -163,6 +176,10 @@ class Failure:
     cause: Raised | Death | BadKernel | str | None = None
     """A string is the message of one of the plugin's own errors."""
     mismatch: Mismatch | None = None
+    finding: Finding | None = None
+    """Why the interpreter gives the module no result."""
+    is_interpreted: bool = False
+    """Whether only the interpreter has seen it. `target` is then the first that was asked for."""
     culprit: Culprit | None = None
     repro: Attachment | None = None
     """A standalone script that fails in the same way."""

@@ -27,3 +27,5 @@ class Target:
 
 EMULATED_CUDA = "emulated-cuda"
 LLVM = Target("llvm", "llvm", "llvm")
+INTERPRETER = Target("interpreter", "interpreter", "llvm")
+"""It stands in the reports for a module that was interpreted, and that no target ran."""

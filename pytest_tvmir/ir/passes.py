@@ -1,4 +1,4 @@
-"""Apply passes one at a time, follow them, and build without them."""
+"""Apply passes one at a time, follow them, and legalize or build without them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import tvm
+from tvm import relax
 from tvm.ir.transform import Pass, PassContext, Sequential
 
 from pytest_tvmir.core.errors import UsageError
@@ -31,12 +32,13 @@ _CLOSING_PASSES = (
 
 # After these passes and primitives, a function may rightly give another result.
 MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput", "TransformLayout", "UnsafeSetDType"}
+# These turn the operators of Relax into kernels.
+LEGALIZING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")
+# When one of these raises, it has done its job, and the fault is in the module that it got.
+REJECTING = {"tir.VerifyMemory", "tir.VerifyVTCMLimit", "tir.VerifyGPUCode", "tir.MakePackedAPI"}
 
 SCHEDULE, _TRACE = "the schedule", "the trace"
 UNNAMED_STEPS = (SCHEDULE, _TRACE, "<lambda>")
-
-LeftOut = Callable[[str], bool]
-"""Says by name which passes a build is not to run."""
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,7 @@ class Recorder:
 
 @contextmanager
 def following(
-    on_move: Callable[[list[str]], None] = lambda path: None, into_builds: bool = False
+    on_move: Callable[[list[str]], None] = lambda path: None,
 ) -> Iterator[list[tuple[list[str], Any]]]:
     """Gather the path and the result of each innermost pass that changes its module.
 
@@ -209,12 +211,12 @@ def following(
     @tvm.instrument.pass_instrument
     class Follow:
         def run_before_pass(self, module: Any, info: Any) -> None:
-            if into_builds or not _builds_under_way():
+            if not _builds_under_way():
                 stack.append((str(info.name), module.clone(), len(found)))
                 on_move(path())
 
         def run_after_pass(self, module: Any, info: Any) -> None:
-            if into_builds or not _builds_under_way():
+            if not _builds_under_way():
                 names, (_, before, count) = path(), stack.pop()
                 is_alike = names and releases.structural_equal(before, module)
                 if names and count == len(found) and not is_alike:
@@ -235,8 +237,13 @@ class BuildLog:
 
 
 @contextmanager
-def watching_a_build(each_pass: bool) -> Iterator[BuildLog]:
-    """`changes` is filled only with `each_pass`. Call this in a child process, as `following`."""
+def watching_a_build(
+    each_pass: bool, on_move: Callable[[str | None], None] = lambda name: None
+) -> Iterator[BuildLog]:
+    """`changes` is filled only with `each_pass`. `on_move` gets each new value of `under_way`.
+
+    Call this in a child process, as `following`.
+    """
     log, stack = BuildLog(), list[tuple[str, Any]]()
 
     def is_in_a_pass() -> bool:
@@ -249,6 +256,7 @@ def watching_a_build(each_pass: bool) -> Iterator[BuildLog]:
             if not stack:
                 log.results[:] = (each for each in log.results if not each[1].same_as(module))
             log.under_way = name if is_member else log.under_way
+            on_move(log.under_way)
             stack.append((name, module.clone() if each_pass and is_member else None))
 
         def run_after_pass(self, module: Any, info: Any) -> None:
@@ -258,6 +266,7 @@ def watching_a_build(each_pass: bool) -> Iterator[BuildLog]:
             if not stack:
                 log.results.append((name, module))
             log.under_way = log.under_way if is_in_a_pass() else None
+            on_move(log.under_way)
 
     with _context_with(Watch()):
         yield log
@@ -291,22 +300,37 @@ def _builds_under_way() -> int:
     )
 
 
-def context_without(is_left_out: LeftOut) -> Any:
+def legalized(module: Any, without: Collection[str], skipped_ops: Collection[str]) -> Any:
+    """Turn the operators of Relax into kernels for the CPU, but not by the passes in `without`."""
+    known = set(map(str, tvm.ir.Op.list_op_names()))
+    skipped = [f"relax.{name}" for name in skipped_ops if f"relax.{name}" in known]
+    legalizers = (
+        relax.backend.DispatchSampling(),
+        relax.backend.DispatchSortScan(),
+        relax.transform.LegalizeOps(skip_ops=skipped or None),
+    )
+    with PassContext(), releases.make_target("llvm"):
+        for name, legalizer in zip(LEGALIZING, legalizers, strict=True):
+            module = module if name in without else legalizer(module)
+    return module
+
+
+def context_without(names: Collection[str]) -> Any:
     """Make a PassContext that leaves out some passes, even where a build calls one directly."""
 
     @tvm.instrument.pass_instrument
     class Veto:
         def should_run(self, module: Any, info: Any) -> bool:
-            return not is_left_out(str(info.name))
+            return str(info.name) not in names
 
-    return _context_with(Veto(), is_left_out)
+    return _context_with(Veto(), names)
 
 
-def _context_with(instrument: Any, is_left_out: LeftOut = lambda name: False) -> Any:
+def _context_with(instrument: Any, left_out: Collection[str] = ()) -> Any:
     ambient = PassContext.current()
     return PassContext(
         opt_level=ambient.opt_level,
-        required_pass=[name for name in ambient.required_pass if not is_left_out(str(name))],
+        required_pass=[name for name in ambient.required_pass if str(name) not in left_out],
         disabled_pass=list(ambient.disabled_pass),
         instruments=[*ambient.instruments, instrument],
         config=dict(ambient.config.items()),

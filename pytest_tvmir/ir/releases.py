@@ -19,8 +19,8 @@ from tvm import relax
 
 from pytest_tvmir.core.targets import BYTECODE
 
-_LEGACY = not hasattr(tvm.ir.IRModule, "__tvm_ffi_type_info__")
-if _LEGACY:
+IS_LEGACY = not hasattr(tvm.ir.IRModule, "__tvm_ffi_type_info__")
+if IS_LEGACY:
     from tvm._ffi.base import _LIB
     from tvm.ir import structural_equal
     from tvm.ir.container import Array, Map
@@ -138,9 +138,9 @@ class Node:
 
 
 def _layout(obj: Any) -> tuple[str, _Getters]:
-    key = _legacy_type_index(obj) if _LEGACY else type(obj)
+    key = _legacy_type_index(obj) if IS_LEGACY else type(obj)
     if key not in _layouts:
-        type_key, getters = _legacy_reflection(obj) if _LEGACY else _ffi_reflection(obj)
+        type_key, getters = _legacy_reflection(obj) if IS_LEGACY else _ffi_reflection(obj)
         kind = _KINDS.get(type_key) or _NAMESPACE.sub("", type_key)
         _layouts[key] = (
             kind,
@@ -205,14 +205,14 @@ def kind_of(value: Any) -> str | None:
 
 def identity(obj: Any) -> int:
     """A key that is the same for every Python handle on one object, while that object lives."""
-    if _LEGACY:
+    if IS_LEGACY:
         return obj.handle.value
     return obj.__chandle__()
 
 
 def unboxed(value: Any) -> Any:
     """The plain int or bool of an attribute, which the legacy system can only hold as IntImm."""
-    if _LEGACY and isinstance(value, tir.IntImm) and value.dtype in ("int32", "bool"):
+    if IS_LEGACY and isinstance(value, tir.IntImm) and value.dtype in ("int32", "bool"):
         return bool(value.value) if value.dtype == "bool" else value.value
     return value
 
@@ -264,6 +264,10 @@ def attrs_dict(attrs: Any) -> dict[str, Any]:
     return {} if attrs is None else {str(name): value for name, value in attrs.items()}
 
 
+def functions_of(module: Any) -> dict[str, Any]:
+    return {str(var.name_hint): function for var, function in module.functions.items()}
+
+
 def prim_func_parameters(function: Any) -> list[Any]:
     """Its buffers and scalars. Older releases have a handle in place of each buffer."""
     buffers = {identity(handle): b for handle, b in (Node(function)["buffer_map"] or {}).items()}
@@ -280,7 +284,7 @@ def prim_func_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
 
 def data_address(tensor: Any) -> int | None:
     """Where a tensor's dense data lies in host memory, if it does."""
-    if _LEGACY:
+    if IS_LEGACY:
         raw = tensor.handle.contents
         on_host = raw.device.device_type == tvm.cpu().device_type
         return (raw.data or 0) + raw.byte_offset if on_host else None
@@ -360,7 +364,7 @@ def generated_sources(executable: Any) -> Iterator[tuple[str, Callable[[], str]]
     pending = [getattr(executable, "mod", executable)]
     while pending:
         module = pending.pop()
-        if _LEGACY:
+        if IS_LEGACY:
             yield module.type_key, module.get_source
             pending.extend(module.imported_modules)
         else:

@@ -19,7 +19,7 @@ from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import Origin, SampleId
-from pytest_tvmir.core.targets import COMPILED, Target
+from pytest_tvmir.core.targets import COMPILED
 
 _STDERR_LINES, _EDITS = 20, 8
 _PYTHON_FRAME = re.compile(r'\s*File "(.*)", line')
@@ -57,8 +57,10 @@ _BLAME = {
     "look at reference=, or at side effects that tracing lost.",
     Blame.NO_PASS: "The passes changed nothing, so the fault lies in the build or the reference.",
     Blame.MODULE_BEFORE: "The module before the passes fails in the same way.",
-    Blame.BUILD: "first wrong pass: {name}, in the build. The result is right when the build "
-    "leaves it out",
+    Blame.BUILD: "first wrong pass: {name}, in the build. The module is right before it",
+    Blame.CODE_GENERATOR: "first wrong pass: {name}. The module is right after each pass of the "
+    "build that can be interpreted",
+    Blame.FALSE_HINT: "The build trusts a block's T.reads and T.writes, which are false.",
     Blame.LOWERING: "first wrong pass: {name}, in the build. It fails on a well-formed module",
     Blame.MISSING_STEP: "The passes are a whole pipeline, so their result was not lowered again. "
     "If it is, it is right: a step is missing, or comes too early.",
@@ -85,6 +87,8 @@ def lines_of(failure: Failure) -> list[str]:
     if because := failure.because:
         first, *rest = lines_of(because)
         lines += [first if because.reason else f"{because.kind.__name__}: {first}", *rest]
+    if failure.finding and (failure.mismatch or failure.cause):
+        lines.append(f"Whatever the run shows, the module {failure.finding.text}.")
     if failure.advice:
         lines += failure.advice.splitlines()
     if failure.caveat:
@@ -101,7 +105,12 @@ def lines_of(failure: Failure) -> list[str]:
     if failure.right_on:
         right = ", ".join(target.name for target in failure.right_on)
         lines.append(f"{right} is right, so the IR is: look at this target's schedule and code")
-    if failure.is_in_values and failure.target and failure.target.kind == "cuda":
+    if (
+        failure.is_in_values
+        and failure.target
+        and failure.target.kind == "cuda"
+        and not failure.is_interpreted
+    ):
         lines.append("TVM compiles CUDA with fast math, which changes some results, such as powf's")
     if isinstance(failure.cause, BadKernel):
         lines += _attachment_lines("CUDA source", failure.cause.source)
@@ -123,7 +132,7 @@ def _attachment_lines(label: str, attachment: Attachment) -> list[str]:
 def _symptom(failure: Failure) -> list[str]:
     doing = _DOING[failure.stage].format(
         name=failure.step_name,
-        target=_in_its_mode(failure.target) if failure.target else "",
+        target=_where(failure),
         sample=_for_sample(failure.sample),
     )
     cause, mismatch = failure.cause, failure.mismatch
@@ -133,6 +142,9 @@ def _symptom(failure: Failure) -> list[str]:
         return _death_lines(cause, doing)
     if isinstance(cause, BadKernel):
         return f"{doing} failed: {cause.report}".splitlines()
+    if failure.finding and not (mismatch or cause):
+        where = f", in the function {failure.function}" if failure.function else ""
+        return [f"the module {failure.finding.text}{where}{_for_sample(failure.sample)}"]
     if mismatch is None:
         if failure.stage is Stage.COMPARE and failure.sample.is_further:
             cause = f"{doing}, {cause}"
@@ -158,7 +170,10 @@ def _symptom(failure: Failure) -> list[str]:
     ]
 
 
-def _in_its_mode(target: Target) -> str:
+def _where(failure: Failure) -> str:
+    target = failure.target
+    if failure.is_interpreted or target is None:
+        return "the interpreter" if failure.is_interpreted else ""
     return target.name + " in the VM's compiled mode" * (target.exec_mode == COMPILED)
 
 
@@ -181,9 +196,22 @@ def _culprit_lines(culprit: Culprit) -> list[str]:
     line = _BLAME[culprit.blame].format(name=name, advice=advice)
     if culprit.blame is Blame.DRIFT and culprit.name:
         line = f"The error is small enough to be rounding in {culprit.name} that adds up. {advice}"
+    lines = [line]
     if culprit.drops_a_write:
-        return [line, "  It writes in place, and TVM's importer gives later ops the old value"]
-    return [line, *([f"  by itself: {culprit.alone.details[0]}"] if culprit.alone else [])]
+        lines.append("  It writes in place, and TVM's importer gives later ops the old value")
+    elif culprit.alone:
+        lines.append(f"  by itself: {culprit.alone.details[0]}")
+    if culprit.detail:
+        lines.append(f"  The module {culprit.detail}")
+    if culprit.or_one_of:
+        lines.append(f"  or one whose result cannot be judged: {', '.join(culprit.or_one_of)}")
+    if culprit.is_without_the_passes:
+        lines.append("  The build is wrong with or without the passes under test")
+    if culprit.legalizer:
+        lines.append(
+            f"first wrong pass: {culprit.legalizer}, in the build. The importer's IR is right"
+        )
+    return lines
 
 
 def _death_lines(death: Death, doing: str) -> list[str]:

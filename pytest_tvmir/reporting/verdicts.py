@@ -148,11 +148,14 @@ def with_failures(record: CheckRecord, failures: Sequence[Failure]) -> CheckReco
         first_wrong_op=first(
             failure.culprit_name(Blame.OP, Blame.SUBMODULE) for failure in failures
         ),
-        first_wrong_pass=first(
-            failure.culprit_name(Blame.PASS, Blame.BUILD, Blame.LOWERING) for failure in failures
-        ),
+        first_wrong_pass=first(map(_wrong_pass, failures)),
         repro=first(failure.repro.path for failure in failures if failure.repro),
     )
+
+
+def _wrong_pass(failure: Failure) -> str | None:
+    name = failure.culprit_name(Blame.PASS, Blame.BUILD, Blame.LOWERING, Blame.CODE_GENERATOR)
+    return name or (failure.culprit.legalizer if failure.culprit else None)
 
 
 def _other_snapshot(verdict: Verdict, context: Context) -> list[str]:

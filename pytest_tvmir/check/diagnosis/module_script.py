@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pytest_tvmir.core.signature import Parameter
-from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends.script_start import UNPACK, UNPACK_IMPORTS, ScriptStart, spelled
 from pytest_tvmir.ir import scripts
 from pytest_tvmir.ir.passes import Application
@@ -39,7 +39,7 @@ class _ModuleStart(ScriptStart):
 
     def run_lines(self, prefix: str) -> str:
         assert self.program is not None
-        return _run_lines(self.program, self.arguments, "actual", prefix)
+        return _run_lines(self.program, self.arguments, prefix)
 
 
 @dataclass(frozen=True)
@@ -56,17 +56,12 @@ class ModuleScript:
     before: Program | None = None
     applications: Sequence[Application] = ()
     """The passes that lead from `before` to `program`."""
-    left_out: Collection[str] | None = None
-    """If `before` is the oracle, these are the passes that its build leaves out."""
 
     def start(self, applies_passes: bool) -> ScriptStart:
         """Raise if the IR, the passes or the data cannot be written down."""
         before, program, setup = self.before, self.program, _HELPERS + UNPACK
-        is_emulated = self.target is not None and self.target.is_emulated
-        runs_before = bool(self.expected) and self.left_out is not None and not is_emulated
-        if before and (applies_passes or runs_before):
-            module = before.module if applies_passes else self._as_built(before, LLVM)
-            setup += f"before = {_parsing(module)}\n"
+        if before and applies_passes:
+            setup += f"before = {_parsing(before.module)}\n"
         if applies_passes:
             conversion = "mod = before.clone()\n" + "".join(
                 map(scripts.applying, self.applications)
@@ -79,9 +74,7 @@ class ModuleScript:
             conversion = "mod = after\n"
         if self.arguments is not None:
             setup += f"inputs = {spelled(tuple(program.all_arguments(self.arguments)))}\n"
-        if before and runs_before:
-            setup += _running_before(before, self.left_out or ())
-        elif self.expected:
+        if self.expected:
             setup += f"expected = {spelled([np.asarray(as_array(e)) for e in self.expected])}\n"
         return _ModuleStart(
             _IMPORTS,
@@ -100,16 +93,7 @@ class ModuleScript:
         )
 
 
-def _running_before(before: Program, left_out: Collection[str]) -> str:
-    return (
-        '\nmod, target, device = before, tvm.target.Target("llvm"), tvm.cpu()\n'
-        f"with tvm.transform.PassContext(disabled_pass={sorted(left_out)!r}):\n"
-        f"    executable = {scripts.build_call(before, False)}\n"
-        f"{scripts.loading(before)}{_run_lines(before, (), 'expected')}\n"
-    )
-
-
-def _run_lines(program: Program, given: Sequence[Any], result: str, prefix: str = "") -> str:
+def _run_lines(program: Program, given: Sequence[Any], prefix: str) -> str:
     lines, arguments = ["values = on(device, inputs)"], "values"
 
     def named(parameter: Parameter, name: str) -> Any:
@@ -127,7 +111,7 @@ def _run_lines(program: Program, given: Sequence[Any], result: str, prefix: str 
     outputs = ["returned"] if program.function_kind == "Function" else []
     outputs += (f"values[{place}]" for place in program.shown())
     lines.append(f"{prefix}returned = executable[{program.entry_name()!r}](*{arguments})")
-    return "\n".join([*lines, f"{result} = flat([{', '.join(outputs)}])\n"])
+    return "\n".join([*lines, f"actual = flat([{', '.join(outputs)}])\n"])
 
 
 def _parsing(module: Any) -> str:

@@ -1,7 +1,7 @@
 """Add a culprit and a repro to a failure. Whatever goes wrong in that, the failure stands.
 
-Each wrong_*.py has one search for a culprit: among the ops of a source model, the passes that a
-test applied, the primitives of a schedule, or the passes of the build.
+Each wrong_*.py gives `stepping` some states to bisect: those after the ops of a source model, after
+a test's passes and primitives, or after the passes of the build.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from typing import Any
 from pytest_tvmir.check.diagnosis import wrong_pass
 from pytest_tvmir.check.diagnosis.module_script import ModuleScript
 from pytest_tvmir.check.diagnosis.repro import Candidate, first_repro, parts_of
-from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_build_pass
+from pytest_tvmir.check.diagnosis.stepping import Referee
+from pytest_tvmir.check.diagnosis.wrong_build import BuildSearch
 from pytest_tvmir.check.diagnosis.wrong_op import OpSearch
-from pytest_tvmir.check.diagnosis.wrong_primitive import with_wrong_primitive
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.running.execution import execute
@@ -27,8 +27,11 @@ from pytest_tvmir.core.failure import Attachment, Blame, Culprit, Failed, Failur
 from pytest_tvmir.core.foreign_errors import Attempt, failing_as
 from pytest_tvmir.core.samples import AGAIN, FIRST
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
+from pytest_tvmir.ir.passes import LEGALIZING
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Tolerance
+
+_BUILD_NOT_RULED_OUT = "The model is too large to interpret, so the op's build may be at fault too."
 
 
 class Diagnosis:
@@ -129,15 +132,23 @@ class Diagnosis:
         return first_repro(candidates, failure, tolerance, self._supervisor, is_a_test)
 
     def _with_wrong_pass(self, found: Counterexample) -> Counterexample:
-        failure = wrong_pass.blamed(self._harness, found)
-        return replace(found, failure=with_wrong_primitive(self._harness, failure))
+        return replace(found, failure=wrong_pass.blamed(self._harness, found))
 
     def _with_wrong_build_pass(self, found: Counterexample) -> Counterexample:
         """Neither an op nor the IR is at fault for what a pass of the build does to it."""
-        harness, program, failure = self._harness, self._subject.program, found.failure
-        if name := wrong_build_pass(harness, program, failure):
-            return found.but(culprit=Culprit(Blame.BUILD, name), caveat=None)
-        return found.but(culprit=failure.culprit or failing_build_pass(harness, program, failure))
+        program, failure, op = self._subject.program, found.failure, found.failure.culprit
+        if self._case.is_expected(failure) or failure.finding or self._supervisor.is_overdue:
+            return found
+        referee = Referee(self._harness, found)
+        search = BuildSearch(self._harness, found, referee)
+        culprit = search.culprit(program, search.is_right_before_it(program))
+        if referee.is_too_large and op and op.blame is Blame.OP and not culprit:
+            return found.but(advice=failure.advice or _BUILD_NOT_RULED_OUT)
+        if culprit is None or (op and culprit.blame is Blame.LOWERING):
+            return found
+        if op and op.blame is Blame.OP and culprit.name in LEGALIZING:
+            return found.but(culprit=replace(op, converter=None, legalizer=culprit.name))
+        return found.but(culprit=culprit, caveat=None)
 
     def _with_wrong_submodule(self, found: Counterexample) -> Counterexample:
         failure, subject, supervisor = found.failure, self._subject, self._supervisor
@@ -165,6 +176,8 @@ class Diagnosis:
         failure, supervisor = found.failure, self._supervisor
         is_wanted = _may_be_a_fault(failure) and not self._case.is_expected(failure)
         if not is_wanted or supervisor.is_overdue or self._subject.source_graph:
+            return failure
+        if failure.is_interpreted:  # Plain calls of TVM would not show it.
             return failure
         tolerance = self._harness.oracle.repro_tolerance or found.tolerance
         try:
@@ -210,7 +223,6 @@ class Diagnosis:
             script,
             before=before or history.before,
             applications=[a for step in history.changes for a in step.applications],
-            left_out=oracle.left_out if oracle.is_compiled else None,
         )
 
 

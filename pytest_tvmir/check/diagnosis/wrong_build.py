@@ -1,63 +1,137 @@
-"""Find a pass of the build that is at fault, by building again without each one."""
+"""Find the wrong step of a build, by interpreting the module after each of its passes."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from pytest_tvmir.check.diagnosis.stepping import Referee, first_wrong
 from pytest_tvmir.check.harness import Harness
-from pytest_tvmir.check.running.build_passes import BuildPasses, follow_the_build
-from pytest_tvmir.core.failure import Blame, Culprit, Failure, Stage
-from pytest_tvmir.core.foreign_errors import Raised
-from pytest_tvmir.ir import passes
-from pytest_tvmir.ir.passes import LeftOut
+from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.core.failure import BadKernel, Blame, Culprit, Failed, Stage
+from pytest_tvmir.core.findings import Finding
+from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.interpreter import OPERATORS
+from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.programs.base import Program
+from pytest_tvmir.tensors.comparison import compare
 
-# A build may need the passes with these names. If a build without all the others is still wrong,
-# no search is made.
-_MAY_BE_NEEDED = re.compile(
-    "Lower|Legalize|Dispatch|Annotate|Attach|Bind|Filter|Split[HK]|Thread|Schedule|Opaque|Infer"
-    "|ToNonDataflow|RemovePurity|CallTIR|ComputePrim|PlanAndUpdate|Flatten|MakePacked|SharedMemory"
-)
-
-_REJECTS = re.compile("Verify|MakePackedAPI")
+_NO_PASS: str | None = None
 
 
-def wrong_build_pass(
-    harness: Harness, program: Program, failure: Failure, known_wrong: Collection[str] = ()
-) -> str | None:
-    """Name a pass without which the result is right. `known_wrong` are left out of every build."""
-
-    def is_right(without: LeftOut) -> bool | None:
-        return harness.is_right(program, failure, lambda name: name in known_wrong or without(name))
-
-    if (
-        failure.is_from_probe
-        or harness.subject.case.is_expected(failure)
-        or harness.supervisor.is_overdue
-    ):
-        return None
-    if isinstance(failure.cause, Raised) and failure.cause.site is None:  # The plugin raised it.
-        return None
-    if is_right(lambda name: not (passes.is_wrapper(name) or _MAY_BE_NEEDED.search(name))) is False:
-        return None
-    # Start at the end: an earlier pass may only have made the pattern that a later one mishandles.
-    for name in reversed(_followed(harness, program, failure).names):
-        if harness.supervisor.is_overdue:
-            break
-        if is_right(name.__eq__):
-            return name
-    return None
+class _State(NamedTuple):
+    made_by: str
+    functions: dict[str, Any]
 
 
-def failing_build_pass(harness: Harness, program: Program, failure: Failure) -> Culprit | None:
-    """Name the pass that raises or crashes, unless its job is to reject a module."""
-    if failure.stage is not Stage.BUILD or harness.subject.case.is_expected(failure):
-        return None
-    name = _followed(harness, program, failure).failing
-    return Culprit(Blame.LOWERING, name) if name and not _REJECTS.search(name) else None
+def _identities(functions: dict[str, Any]) -> list[int]:
+    return list(map(releases.identity, functions.values()))
 
 
-def _followed(harness: Harness, program: Program, failure: Failure) -> BuildPasses:
-    built = program.for_inputs(list(harness.inputs.arguments().values()))
-    return follow_the_build(built, harness.target_like(failure, program), harness.supervisor)
+class BuildSearch:
+    def __init__(self, harness: Harness, found: Counterexample, referee: Referee) -> None:
+        self._harness, self._found, self._referee = harness, found, referee
+        self._failure, self._supervisor = found.failure, harness.supervisor
+
+    def culprit(self, program: Program, is_right: bool | None) -> Culprit | None:
+        """`is_right` says what the interpreter makes of the program before its build."""
+        if is_right is False or not (is_right or self._failure.stage is Stage.BUILD):
+            return None
+        # A pass may treat an overflow as it likes.
+        if is_right and self._failure.stage is Stage.COMPARE and self._is_open(program):
+            return None
+        under_way = self._supervisor.checkpoint(_NO_PASS)
+
+        def search() -> Culprit | None:
+            states, failing = self._states(program, under_way.set)
+            under_way.set(None)
+            stepped = self._step_through(program, states) if is_right else None
+            return stepped or self._as_failing(failing)
+
+        with suppress(Failed):
+            return self._supervisor.run_search(search)
+        return self._as_failing(under_way.value)
+
+    def is_right_before_it(self, program: Program) -> bool | None:
+        """Interpret a program with as little help from the legalizers as can be."""
+        verdict = self._referee.interpreted(program, unlegalized=OPERATORS)
+        if verdict is None and program.function_kind == "Function":
+            return self._referee.interpreted(program)
+        return verdict
+
+    def _is_open(self, program: Program) -> bool:
+        arguments = self._referee.arguments
+        return self._referee.interpretation(program).open_result(arguments) is not None
+
+    def _states(
+        self, program: Program, on_move: Callable[[str | None], None]
+    ) -> tuple[list[_State], str | None]:
+        """Give the states of a build, and the pass that has raised."""
+        target = self._harness.target_like(self._failure, program)
+        built = program.for_inputs([self._referee.arguments]).in_mode(target.exec_mode)
+        with (
+            Attempt(),
+            passes.watching_a_build(each_pass=True, on_move=on_move) as log,
+            releases.make_target(target.spec) as tvm_target,
+        ):
+            built.build(tvm_target)
+        states = [_State("", {})]
+        for name, module in log.changes:
+            # The passes of TIR get only the kernels, and later only those of one device.
+            functions = states[-1].functions | releases.functions_of(module)
+            if _identities(functions) != _identities(states[-1].functions):
+                states.append(_State(name, functions))
+        return states, log.under_way
+
+    def _step_through(self, program: Program, states: list[_State]) -> Culprit | None:
+        referee, outputs = self._referee, self._referee.latest
+
+        def is_right(state: _State) -> bool | None:
+            return referee.interpreted(program, functions=state.functions)
+
+        # The last state stands for the generated code.
+        suspects = first_wrong([*states, _State("", {})], is_right)
+        names = tuple(
+            dict.fromkeys(state.made_by for state in states[suspects.start : suspects.stop])
+        )
+        if suspects.stop > len(states):
+            return self._in_the_code_generator(names, outputs)
+        return self._by_a_false_hint(program, states[: suspects.start]) or Culprit(
+            Blame.BUILD, names[-1], or_one_of=names[:-1]
+        )
+
+    def _by_a_false_hint(self, program: Program, states: list[_State]) -> Culprit | None:
+        """A pass may trust `T.reads` and `T.writes`. The step that made them false is at fault."""
+
+        def keeps_to_them(state: _State) -> bool:
+            return self._referee.keeps_to_its_hints(program, state.functions)
+
+        if keeps_to_them(states[-1]):
+            return None
+        assert self._referee.latest is not None
+        detail = self._referee.latest.text if isinstance(self._referee.latest, Finding) else None
+        if not keeps_to_them(states[0]):
+            return Culprit(Blame.FALSE_HINT, detail=detail)
+        place = first_wrong(states, keeps_to_them)[-1]
+        return Culprit(Blame.BUILD, states[place].made_by, detail=detail)
+
+    def _in_the_code_generator(self, names: tuple[str, ...], outputs: Any) -> Culprit | None:
+        failure = self._failure
+        # The interpreter knows nothing of a device's limits, nor of missing barriers.
+        if failure.stage in (Stage.BUILD, Stage.LOAD) or isinstance(failure.cause, BadKernel):
+            return None
+        if self._referee.is_too_large or self._supervisor.is_overdue or failure.target is None:
+            return None
+        # Two results that are close may still fall on either side of the tolerance.
+        if failure.mismatch and not compare(self._found.actual, outputs, self._found.tolerance):
+            return None
+        name = f"the code generator for {failure.target.kind}"
+        return Culprit(Blame.CODE_GENERATOR, name, or_one_of=names)
+
+    def _as_failing(self, name: str | None) -> Culprit | None:
+        if name is None or self._failure.stage is not Stage.BUILD:
+            return None
+        return (
+            None if releases.tir_name(name) in passes.REJECTING else Culprit(Blame.LOWERING, name)
+        )

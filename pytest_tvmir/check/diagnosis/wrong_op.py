@@ -7,7 +7,6 @@ that build cannot be made or run, the shortest prefix of the graph that fails na
 
 from __future__ import annotations
 
-import bisect
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_tvmir.check.diagnosis.stepping import first_wrong
 from pytest_tvmir.check.judging.counterexample import Counterexample
 from pytest_tvmir.check.running.observing import observe
 from pytest_tvmir.check.running.supervisor import Supervisor
@@ -57,9 +57,9 @@ class OpSearch:
         fails = self._cannot_convert if error is ConversionError else self._cannot_run
         broken = None
         if fails(count):
-            broken = count = bisect.bisect_left(range(count), True, key=fails) - 1
-            if broken < 0:
+            if fails(0):
                 return Culprit(Blame.INPUTS_ALONE), None
+            broken = count = first_wrong(range(count + 1), lambda ops: not fails(ops))[-1] - 1
         observed = self._observe(count) if count else {}
         replays = [] if observed is None else list(self._graph.replay(observed))
         if error is not NumericsError:

@@ -1,16 +1,17 @@
-"""Say whose fault a failure of `check_pass` is: a pass's, the build's, or the input's."""
+"""Say whose fault a failure of `check_pass` is: a step's, the build's or the input's."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.check.diagnosis.module_script import ModuleScript
-from pytest_tvmir.check.diagnosis.wrong_build import failing_build_pass, wrong_build_pass
+from pytest_tvmir.check.diagnosis.stepping import Referee, first_wrong
+from pytest_tvmir.check.diagnosis.wrong_build import BuildSearch
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.judging.counterexample import Counterexample
-from pytest_tvmir.check.running.build_passes import follow_the_build
 from pytest_tvmir.check.running.execution import require_well_formed
 from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.check.subjects.pairing import allowing_for_dropped_inputs
@@ -19,9 +20,16 @@ from pytest_tvmir.core.errors import BuildError, ConversionError, SourceError
 from pytest_tvmir.core.failure import Blame, CannotJudge, Culprit, Failed, Failure, Stage
 from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.reasons import Reason
-from pytest_tvmir.core.targets import LLVM
-from pytest_tvmir.ir import passes, releases
+from pytest_tvmir.ir import passes
 from pytest_tvmir.ir.programs.base import Program
+
+IsRight = Callable[[Any], bool | None]
+"""Judges a module. It gives None if it cannot tell."""
+
+_UNSOUND = "The schedule itself may be at fault: TVM does not refuse every unsound one."
+_UNFINISHED = "The schedule may be unfinished, or for another device."
+_UNTRACED = "The schedule's trace does not give its result on this module. Was it made of another?"
+_NOT_INTERPRETED = "The module after could not be interpreted, so its build may be at fault."
 
 
 def blamed(harness: Harness, found: Counterexample) -> Failure:
@@ -31,42 +39,22 @@ def blamed(harness: Harness, found: Counterexample) -> Failure:
     called = subject.frontend.program
     if failure.kind is ConversionError and (fault := _fault_of_the_input(history)):
         return fault
-    if called and _may_be_out_of_order(harness, history, called, failure):
-        return CannotJudge(
-            Reason.OUT_OF_ORDER,
-            f"the module after fails. TVM runs {', '.join(sorted(history.under_test))} in the "
-            "middle of its lowering, so that need not be a fault",
-            'Apply the passes that come before, too, or pass unverified="reason".',
-            because=failure,
-        ).failure
-    # A test of one primitive has no need to leave a schedule that builds.
-    is_a_schedule = any(applied.result for applied in history.changes)
-    if is_a_schedule and failure.stage in (Stage.BUILD, Stage.LOAD):
-        if subject.case.is_automatic:
-            return CannotJudge(Reason.UNFINISHED, because=failure).failure
-        failure = replace(failure, caveat="The schedule may be unfinished, or for another device.")
-    # What a run shows of an overrun is a matter of chance, so no further run can place it.
-    ran_on = failure.target if failure.stage in (Stage.RUN, Stage.COMPARE) else None
-    if ran_on and (overrun := subject.overrun(harness.inputs, ran_on)):
-        advice = f"Whatever the run shows, {overrun.cause}."
-        return replace(failure, advice=advice, culprit=overrun.culprit, right_on=())
-    if failure.target and (excuse := harness.oracle.excuse(failure, found.sample)):
-        return excuse
     if failure.stage is Stage.PASS:
         return replace(failure, culprit=Culprit(Blame.PASS, failure.step_name))
     if called is None or failure.is_blamed_on(Blame.DRIFT) or harness.supervisor.is_overdue:
         return failure
-    if failure.target:
-        failure = allowing_for_dropped_inputs(
-            failure, called, subject.program, harness.inputs.are_made
-        )
+    if history.has_a_schedule and failure.stage in (Stage.BUILD, Stage.LOAD):
+        failure = replace(failure, caveat=_UNFINISHED)
+    if failure.kind is ConversionError:
+        return _Search(harness, history, called, failure).of_ill_formed_ir()
+    if not failure.finding and (excuse := _excuse(harness, history, found)):
+        return excuse
+    if not failure.finding:
+        are_made = harness.inputs.are_made
+        failure = allowing_for_dropped_inputs(failure, called, subject.program, are_made)
     if failure.kind is SourceError:
         return failure
-    if not failure.right_on:
-        return replace(failure, culprit=_Search(harness, history, called, failure).culprit())
-    # The module after is right on another target, so only the build can be at fault.
-    name = wrong_build_pass(harness, subject.program, failure)
-    return replace(failure, culprit=Culprit(Blame.BUILD, name) if name else None)
+    return _Search(harness, history, called, failure).of_a_wrong_result(found)
 
 
 def script_of_a_failed_pass(history: History, called: Program) -> ModuleScript:
@@ -90,116 +78,167 @@ def _fault_of_the_input(history: History) -> Failure | None:
     ).failure
 
 
-def _may_be_out_of_order(
-    harness: Harness, history: History, before: Program, failure: Failure
-) -> bool:
-    """Say whether TVM's own lowering passes fail only because others have not run before them."""
-    if not (history.is_lowering_tir and failure.target) or history.is_whole_pipeline:
-        return False
-    if failure.kind is BuildError:
-        return True
-    if not all("Lower" in name for name in history.under_test):
-        return False
-    # Such a pass is right if the build, which runs it in its proper place, gives the right result.
-    used = follow_the_build(before, harness.target_like(failure, before), harness.supervisor).names
-    is_part_of_the_build = history.under_test <= set(used) or harness.supervisor.is_overdue
-    return is_part_of_the_build and harness.is_right(before, failure) is not False
+def _excuse(harness: Harness, history: History, found: Counterexample) -> Failure | None:
+    """These are for a module that could not be interpreted, or that was meant to change."""
+    failure = found.failure
+    if failure.kind is BuildError and history.stops_in_the_middle_of_lowering:
+        return CannotJudge(
+            Reason.OUT_OF_ORDER,
+            f"the module after fails. TVM runs {', '.join(sorted(history.under_test))} in the "
+            "middle of its lowering, so that need not be a fault",
+            'Apply the passes that come before, too, or pass unverified="reason".',
+            because=failure,
+        ).failure
+    # A test of one primitive has no need to leave a schedule that builds.
+    is_in_the_build = failure.stage in (Stage.BUILD, Stage.LOAD)
+    if is_in_the_build and history.has_a_schedule and harness.subject.case.is_automatic:
+        return CannotJudge(Reason.UNFINISHED, because=failure).failure
+    return harness.oracle.excuse(failure, found.sample) if failure.target else None
 
 
 class _Search:
-    """Runs the module as each step left it, to find the first that is wrong."""
+    """Goes through the module as each step left it, to find the first that is wrong."""
 
     def __init__(
         self, harness: Harness, history: History, called: Program, failure: Failure
     ) -> None:
         self._harness, self._history, self._called = harness, history, called
         self._failure, self._supervisor = failure, harness.supervisor
-        self._wrong_build_passes: list[str] = []
 
-    def culprit(self) -> Culprit:
-        history, changes = self._history, self._history.changes
-        if history.is_whole_pipeline and self._is_right(history.after):
-            return Culprit(Blame.MISSING_STEP)
-        start_is_the_oracle = self._harness.oracle.is_compiled
-        is_start_exempt = start_is_the_oracle or history.under_test & passes.MEANT_TO_DIFFER
-        if not is_start_exempt and self._is_wrong(history.before.module):
-            return self._with_a_wrong_start()
-        for applied in changes:
-            # The last is known to be wrong, unless the build has left a pass out since.
-            is_known = applied is changes[-1] and not self._wrong_build_passes
-            if self._is_wrong(applied.after, is_known):
-                stage = self._called.transformed(applied.after)
-                in_the_build = failing_build_pass(self._harness, stage, self._failure)
-                return in_the_build or Culprit(Blame.PASS, self._wrong_pass_within(applied))
-        if start_is_the_oracle and not changes:
-            self._is_wrong(history.after, is_known=True)
-        if self._wrong_build_passes:
-            return Culprit(Blame.BUILD, self._wrong_build_passes[0])
-        return Culprit(Blame.NO_PASS)
+    def of_ill_formed_ir(self) -> Failure:
+        def is_well_formed(module: Any) -> bool:
+            try:
+                require_well_formed(self._called.transformed(module), self._supervisor)
+            except Failed:
+                return False
+            return True
 
-    def _with_a_wrong_start(self) -> Culprit:
-        """The module before may be wrong only because its build runs a pass under test."""
-        history = self._history
-        if not history.changes:
-            return Culprit(Blame.NO_PASS)
-        before = self._called.transformed(history.before.module)
-        if self._harness.is_right(before, self._failure, history.under_test.__contains__) is False:
-            return Culprit(Blame.MODULE_BEFORE)
-        used = follow_the_build(before, LLVM, self._supervisor).names
-        for applied in history.changes:
-            if shared := [name for name in used if name in applied.recorder.names]:
-                return Culprit(Blame.PASS, inner_label(applied.step, shared[:1]))
-        return Culprit(Blame.MODULE_BEFORE)
+        return self._among_the_steps(is_well_formed)
 
-    def _is_right(self, module: Any) -> bool | None:
-        """Give None if the module cannot tell, as when it fails in another way."""
-        program, failure = self._called.transformed(module), self._failure
-        try:
-            if not self._history.is_lowering_tir:
-                require_well_formed(program, self._supervisor)
-            if failure.kind is ConversionError:
-                return True
+    def of_a_wrong_result(self, found: Counterexample) -> Failure:
+        harness, history, failure = self._harness, self._history, self._failure
+        referee = Referee(harness, found)
+
+        def interpreted(program: Program) -> bool | None:
+            return referee.interpreted(program, without=history.under_test)
+
+        def built(program: Program) -> bool | None:
+            # The build of an earlier state must not apply a pass that is under test.
+            is_earlier = failure.stage is not Stage.BUILD and program.module is not history.after
+            with passes.context_without(history.under_test if is_earlier else ()):
+                return referee.built(program)
+
+        def either(program: Program) -> bool | None:
+            verdict = interpreted(program)
+            return built(program) if verdict is None and not failure.is_interpreted else verdict
+
+        is_right = False if failure.finding else referee.interpreted(harness.subject.program)
+        if is_right is False:
+            if not failure.finding and self._has_a_wrong_legalizer(found, referee):
+                return self._in_the_build(Culprit(Blame.BUILD, "LegalizeOps"), referee)
+            return self._among_the_steps(self._of_modules(either))
+        if history.is_whole_pipeline and self._of_modules(built)(history.after):
+            return replace(failure, culprit=Culprit(Blame.MISSING_STEP))
+        culprit = BuildSearch(harness, found, referee).culprit(harness.subject.program, is_right)
+        if culprit and culprit.blame is Blame.FALSE_HINT:
+            self._failure = replace(failure, advice=f"The module {culprit.detail}.")
+            hints = self._of_modules(lambda program: referee.keeps_to_its_hints(program, None))
+            return self._among_the_steps(hints)
+        if culprit:
+            return self._in_the_build(culprit, referee)
+        if failure.right_on or (is_right and failure.mismatch):
+            return failure
+        if is_right is None and failure.stage is not Stage.BUILD:
+            self._failure = replace(failure, caveat=failure.caveat or _NOT_INTERPRETED)
+        return self._among_the_steps(self._of_modules(built))
+
+    def _has_a_wrong_legalizer(self, found: Counterexample, referee: Referee) -> bool:
+        program = self._harness.subject.program
+        if program.function_kind != "Function":
+            return False
+        return bool(BuildSearch(self._harness, found, referee).is_right_before_it(program))
+
+    def _in_the_build(self, culprit: Culprit, referee: Referee) -> Failure:
+        before = self._called.transformed(self._history.before.module)
+        is_wrong_anyway = not self._history.changes or referee.built(before) is False
+        return replace(
+            self._failure, culprit=replace(culprit, is_without_the_passes=is_wrong_anyway)
+        )
+
+    def _of_modules(self, is_right: Callable[[Program], bool | None]) -> IsRight:
+        def judge(module: Any) -> bool | None:
+            program = self._called.transformed(module)
             if not program.has_entry():
                 return None
-            program.calling()
-        except Failed:
-            return False if failure.kind is ConversionError else None
-        except CannotJudge:
-            return None
-        left_out = self._wrong_build_passes
-        return self._harness.is_right(program, failure, left_out.__contains__ if left_out else None)
+            try:
+                program.calling()
+            except CannotJudge:
+                return None
+            return is_right(program)
 
-    def _is_wrong(self, module: Any, is_known: bool = False) -> bool:
-        """A module is not wrong if leaving one pass out of its build makes it right."""
-        if not is_known and self._is_right(module) is not False:
-            return False
-        if self._failure.kind is ConversionError:
-            return True
-        program = self._called.transformed(module)
-        name = wrong_build_pass(self._harness, program, self._failure, self._wrong_build_passes)
-        self._wrong_build_passes += [name] if name else []
-        return name is None
+        return judge
 
-    def _wrong_pass_within(self, applied: Applied) -> str:
-        """A step may be a pipeline, or a callable that applies several passes."""
+    def _among_the_steps(self, is_right: IsRight) -> Failure:
+        history, failure = self._history, self._failure
+        if not history.changes:
+            return replace(failure, culprit=Culprit(Blame.NO_PASS))
+        is_meant_to_differ = history.under_test & passes.MEANT_TO_DIFFER and not failure.finding
+        if not is_meant_to_differ and is_right(history.before.module) is False:
+            return replace(failure, culprit=Culprit(Blame.MODULE_BEFORE))
+        modules = [history.before.module, *(applied.after for applied in history.changes)]
+        *others, applied = (history.changes[place - 1] for place in first_wrong(modules, is_right))
+        culprit = Culprit(Blame.PASS, applied.label, or_one_of=tuple(a.label for a in others))
+        failure = replace(failure, culprit=culprit)
+        if applied.recorder.schedules and applied.is_the_tests_own:
+            failure = replace(failure, caveat=failure.caveat or _UNSOUND)
+        if self._harness.subject.case.is_expected(failure):
+            return failure
+        with suppress(Failed, SourceError):
+            return self._supervisor.run_search(lambda: _within(applied, failure, is_right))
+        return failure
 
-        def search() -> list[str]:
-            current = applied.before
-            for application in applied.recorder.applications:
-                is_next = releases.structural_equal(application.before, current)
-                if not (is_next or self._is_right(application.before)):
-                    break  # The callable's own work may be what is wrong.
-                with Attempt(), passes.following() as inner:
-                    application.apply(application.before.clone())
-                for path, module in inner:
-                    if self._is_right(module) is False:
-                        return path
-                current = application.after
-            return []
 
-        path: list[str] = []
-        is_one_rule = applied.step.is_a_dlight_rule
-        if applied.recorder.names - {applied.step.name} and not is_one_rule:
-            with suppress(Failed, SourceError):
-                path = self._supervisor.run_search(search)
-        return inner_label(applied.step, path)
+def _within(applied: Applied, failure: Failure, is_right: IsRight) -> Failure:
+    """A step may be a pipeline, a schedule, or a callable that applies several passes."""
+    assert failure.culprit is not None
+    name = applied.label
+    if applied.recorder.names - {applied.step.name} and not applied.step.is_a_dlight_rule:
+        name = inner_label(applied.step, _wrong_inner_pass(applied, is_right))
+    if applied.result and not applied.result.is_from_its_start():
+        return replace(failure, caveat=_UNTRACED)
+    if primitive := _wrong_primitive(applied, is_right):
+        title = name.removesuffix(applied.step.place)
+        name = primitive if title in passes.UNNAMED_STEPS else f"{title}, at {primitive}"
+        name += applied.step.place
+    return replace(failure, culprit=replace(failure.culprit, name=name))
+
+
+def _wrong_inner_pass(applied: Applied, is_right: IsRight) -> list[str]:
+    """Give the path of a pass inside a step. It is empty for the work of a callable itself."""
+    states: list[tuple[list[str], Any]] = [([], applied.before)]
+    for application in applied.recorder.applications:
+        with Attempt(), passes.following() as inner:
+            application.apply(application.before.clone())
+        states += [([], application.before), *inner]
+    if len(states) == 1:
+        return []
+    states.append(([], applied.after))
+    suspects = first_wrong(states, lambda state: is_right(state[1]))
+    return states[suspects[0]][0] if len(suspects) == 1 else []
+
+
+def _wrong_primitive(applied: Applied, is_right: IsRight) -> str | None:
+    inputs = [applied.before, *(each.before for each in applied.recorder.applications)]
+    for scheduling in applied.recorder.schedules:
+        primitives = scheduling.primitives()
+        whole = next(filter(scheduling.is_of_a_function_in, inputs), applied.before)
+        states = [scheduling.start, *(primitive.after for primitive in primitives)]
+        modules = [scheduling.put_into(whole, state) for state in states]
+        if not primitives or is_right(modules[-1]) is not False or not is_right(modules[0]):
+            continue
+        suspects = first_wrong(modules, is_right)
+        text = primitives[suspects[-1] - 1].text
+        if len(suspects) > 1:
+            return f"{text} or one of the {len(suspects) - 1} before it, whose results cannot run"
+        return text
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from pytest_tvmir.check.inputs import numbers, sizes, sources
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.inputs.slots import Changes, Slot, Slots
 from pytest_tvmir.check.judging.narrowing import Precision
+from pytest_tvmir.check.running.interpretation import Interpretation
+from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.core.findings import Finding
 from pytest_tvmir.core.samples import FIRST, Sample
 from pytest_tvmir.core.signature import leaves
 from pytest_tvmir.ir.dictionary import Dictionary
@@ -35,7 +39,10 @@ _NOT_AN_INDEX_ALONE = Use.FIXED | Use.EXPONENT | Use.SHIFT | Use.PART_OF_A_SHIFT
 
 
 class Candidates:
-    def __init__(self, inputs: Inputs, dictionary: Dictionary, precision: Precision) -> None:
+    def __init__(
+        self, inputs: Inputs, dictionary: Dictionary, precision: Precision, supervisor: Supervisor
+    ) -> None:
+        self._supervisor = supervisor
         self._inputs, self._oracle, self._dictionary = inputs, inputs.oracle, dictionary
         self._constants = list(inputs.frontend.constants())
         self.slots = Slots(inputs, dictionary, precision)
@@ -197,10 +204,18 @@ class Candidates:
             pairs = zip(dictionary.varying_shapes(arguments), first_shapes, strict=True)
             if any(math.prod(new) > most or min(new) <= 0 < min(old) for new, old in pairs):
                 continue
-            if not resizer.keeps_the_order(lengths) and program.why_undefined(arguments):
+            if not resizer.keeps_the_order(lengths) and self._is_undefined(arguments):
                 continue
             if sample := self.slots.resized_sample(arguments):
                 yield sample
+
+    def _is_undefined(self, arguments: list[Any]) -> bool:
+        """An oracle that is a module finds this out for itself."""
+        program = self._dictionary.source_program
+        if self._oracle.is_a_module or program.function_kind != "PrimFunc":
+            return False
+        answers = Interpretation(program, self._supervisor).answers({FIRST: arguments})
+        return isinstance(answers[FIRST], Finding)
 
     def _length_that_the_indices_need(self) -> int:
         needed, free = 1, self.slots.free()

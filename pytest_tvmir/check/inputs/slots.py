@@ -57,7 +57,7 @@ class Slots(list[Slot]):
         frontend, program = inputs.frontend, dictionary.source_program
         self._parameters = program.parameters()
         self.arguments = frontend.arguments(inputs.samples[FIRST])
-        if self._oracle.is_compiled and any(p.is_optional for p in self._parameters):
+        if self._oracle.is_a_module and any(p.is_optional for p in self._parameters):
             # Output buffers that always start as zeros would hide a lost initialisation.
             self.arguments = with_outputs(self._parameters, self.arguments)
         # The model knows which sizes may differ, unless an option of the importer has fixed some.
@@ -109,12 +109,12 @@ class Slots(list[Slot]):
             return True
         if Use.EXPONENT in slot.use:
             return False
-        if Use.GUARDED_INDEX in slot.use and not (oracle.is_compiled or oracle.is_the_tests_own):
+        if Use.GUARDED_INDEX in slot.use and not (oracle.is_a_module or oracle.is_the_tests_own):
             return False  # It is the importer that guards it. The model may not.
         if oracle.checks_its_inputs:
             return True
         # A compiled oracle dies of a division by zero, in its own process.
-        may_divide_by_zero = Use.PART_OF_A_DIVISOR in slot.use and not oracle.is_compiled
+        may_divide_by_zero = Use.PART_OF_A_DIVISOR in slot.use and not oracle.is_a_module
         return not (may_divide_by_zero or Use.PART_OF_A_SHIFT in slot.use)
 
     def drawn_from(self, source: Source, places: Iterable[int] | None = None) -> Changes:
@@ -163,7 +163,7 @@ class Slots(list[Slot]):
 
     def _sample_of(self, new: Sequence[Any]) -> Sample:
         """Put a value for each slot into the form of the test's inputs."""
-        if self._oracle.is_compiled:
+        if self._oracle.is_a_module:
             return Sample(tuple(_nested(self.arguments, iter(new))))
         return values.with_replaced(self._inputs.samples[FIRST], [s.argument for s in self], new)
 

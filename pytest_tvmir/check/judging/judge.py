@@ -137,7 +137,7 @@ class Judge:
         if trial.second_opinion and compare(run.actual, trial.second_opinion[1], run.tolerance):
             names = f"{framework} and {trial.second_opinion[0]}"
             return found.but(caveat=f"{names} disagree on this input, and TVM matches neither.")
-        return self._unless_drift(found, trial) if self._oracle.is_compiled else found
+        return self._unless_drift(found, trial) if self._oracle.is_a_module else found
 
     def _in_a_narrower_float(self, trial: Trial, dtype: np.dtype[Any]) -> Counterexample | None:
         run, given = trial.run, self._oracle.tolerance

@@ -21,21 +21,21 @@ _SATURATION_SHIFT = 1 / 4
 
 def by_the_format(oracle: Oracle, sample: Sample, expected: Outputs) -> list[Array]:
     """Mark what depends on an undefined cast, a shift by the width or an index that repeats."""
-    return _disagreements(oracle.under_other_choices(sample), expected)
+    return disagreements(oracle.under_other_choices(sample), expected)
 
 
 def by_saturation(oracle: Oracle, sample: Sample, expected: Outputs) -> list[Array]:
     """Mark the indices that depend on where a function saturates, and so makes ties."""
     shares = (_SATURATION_SHIFT, -_SATURATION_SHIFT)
     runs = oracle.try_outputs([nudged(sample, share, None) for share in shares])
-    marks = _disagreements([expected, *filter(None, runs)], expected)
+    marks = disagreements([expected, *filter(None, runs)], expected)
     return [
         mark & (not is_inexact(np.asarray(output).dtype))
         for mark, output in zip(marks, expected, strict=True)
     ]
 
 
-def _disagreements(runs: Sequence[Outputs], expected: Outputs) -> list[Array]:
+def disagreements(runs: Sequence[Outputs], expected: Outputs) -> list[Array]:
     alike = [run for run in runs if len(run) == len(expected) and not differ_in_type(run, expected)]
     marks = [np.zeros(np.shape(output), bool) for output in expected]
     for run in alike[1:]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_tvmir.core.failure import Failure
@@ -23,16 +23,14 @@ class Oracle(ABC):
     """What messages call it."""
     takes_any_inputs = True
     """False if it can answer only for the inputs that the test gave."""
-    is_compiled = False
-    """Whether TVM builds and runs it, as it does the module before some passes.
+    is_a_module = False
+    """Whether it is IR itself, as the module before some passes is.
 
-    Such an oracle does not reject invalid inputs, survives a crash, takes output buffers as
-    inputs, and sums in an order that the subject may change.
+    Such an oracle survives a crash, takes output buffers as inputs, and sums in an order that the
+    subject may change.
     """
     is_the_tests_own = False
     """Whether it is a callable that the test gave."""
-    left_out: Collection[str] = ()
-    """The passes that its build leaves out."""
     repro_tolerance: Tolerance | None = None
     """Set if its outputs are too rough for the usual tolerance in a repro script."""
 
@@ -59,8 +57,8 @@ class Oracle(ABC):
         """Give None for each sample that it rejects. This is for inputs that no test gave."""
 
     @abstractmethod
-    def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
-        """Run again after a mismatch, and give a failure if the oracle differs from itself."""
+    def own_fault(self, sample: Sample, expected: Outputs, actual: Outputs) -> Failure | None:
+        """After a mismatch, give a failure if the oracle is not sure of what it expects."""
 
     def in_float64(self, sample: Sample) -> Outputs | None:
         """Give the outputs with all floats widened, if that can be done."""
@@ -85,10 +83,6 @@ class Oracle(ABC):
     def closest_valid(self, sample: Sample, actual: Outputs, expected: Outputs) -> Outputs:
         """Where a range of outputs is right, choose those that are nearest to TVM's."""
         return expected
-
-    def rebuilt(self, samples: Mapping[SampleId, Sample]) -> Mapping[SampleId, Outputs] | None:
-        """Give the outputs under the current PassContext, or None if that makes no difference."""
-        return None
 
     def observed(self, program: Program) -> Program:
         """Give the program with all the outputs that this oracle has an answer for."""

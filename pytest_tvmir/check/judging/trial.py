@@ -116,7 +116,7 @@ class Trial:
         """This is of the narrowest float in use. An importer's IR has no say in it."""
         arrays = [*values.arrays_in(self.run.sample), *self.run.expected]
         dtypes = [array.dtype for array in arrays if isinstance(array, np.ndarray)]
-        if self._oracle.is_compiled:
+        if self._oracle.is_a_module:
             dtypes += narrowing.floats_among(self._dictionary.source.dtypes)
         if self._narrowed_to is not None:
             dtypes.append(self._narrowed_to)
@@ -158,7 +158,7 @@ class Trial:
         if self._is_further:
             explained |= ~np.isfinite(got) & response.is_unstable
         # A framework may widen narrow inputs at once. If it does not, its noise shows that.
-        is_known_to_be_narrow = self._oracle.is_compiled or self._narrowed_to is not None
+        is_known_to_be_narrow = self._oracle.is_a_module or self._narrowed_to is not None
         eps = self.eps if is_known_to_be_narrow else epsilon_of(got.dtype)
         growth = rounding.growth(self.terms, may_be_systematic=self._is_further)
         typical = growth * response.error_of_one_step(wanted, eps)

@@ -120,7 +120,7 @@ class Differences(Oracle):
     def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
         return [None] * len(samples)
 
-    def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
+    def own_fault(self, sample: Sample, expected: Outputs, actual: Outputs) -> Failure | None:
         return None
 
     def closest_valid(self, sample: Sample, actual: Outputs, expected: Outputs) -> Outputs:

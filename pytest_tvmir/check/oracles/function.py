@@ -66,7 +66,7 @@ class Function(Oracle):
             self._run(self._function, sample)
         return bool(errors)
 
-    def own_fault(self, sample: Sample, expected: Outputs) -> Failure | None:
+    def own_fault(self, sample: Sample, expected: Outputs, actual: Outputs) -> Failure | None:
         is_given = self.frontend.case.reference is not None
         if is_given and len(expected) == 1 and isinstance(expected[0], str | None):
             cause = f"the reference gave {expected[0]!r}; it must return the expected outputs"

@@ -75,14 +75,16 @@ def execute(
     if target.is_emulated and failure.stage is Stage.RUN and supervisor.is_overdue:
         text = "the input is too large to emulate within the time limit (--tvm-timeout)"
         return Execution(target, failure=CannotJudge(Reason.TOO_LARGE, text).failure)
-    if program.other_gpu not in (None, target.kind) and _is_about_cudas_rules(failure):
+    if program.other_gpu not in (None, target.kind) and _is_about_cudas_rules(program, failure):
         reason = f"it is scheduled for {program.other_gpu}, in a way that CUDA does not allow"
         return Execution(target, not_run=f"{target.name}: not run: {reason}")
     return Execution(target, failure=failure)
 
 
-def _is_about_cudas_rules(failure: Failure) -> bool:
+def _is_about_cudas_rules(program: Program, failure: Failure) -> bool:
     """Another GPU has other vector types, limits and warps. No GPU allows a wild access."""
+    if schedules.stage_on_the_host(program.module):
+        return False
     cause = failure.cause
     is_wild = isinstance(cause, BadKernel) and cause.kind == FaultKind.OUT_OF_BOUNDS.value
     return failure.target is not None and failure.target.kind == "cuda" and not is_wild

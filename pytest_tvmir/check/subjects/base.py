@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.narrowing import Precision
@@ -13,9 +13,8 @@ from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.caches import wrong_cache
 from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.core.errors import SourceError, UsageError
-from pytest_tvmir.core.failure import Failure, Stage, Step
+from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.reasons import Reason
-from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.targets import BYTECODE, Target
 from pytest_tvmir.frontends.graph import Diagnosable, HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend
@@ -79,30 +78,15 @@ class Subject(ABC):
             raise UsageError("exec_mode= is for Relax, and the function to run is not")
         self.program.size_bounds()  # Malformed bounds are the test's fault, and not the build's.
 
-    def passes_not_to_repeat(self) -> Collection[str]:
-        """Name the passes that a build may leave out if it fails with them."""
-        return ()
+    @property
+    def is_worth_interpreting(self) -> bool:
+        """A race or an access outside a buffer shows in a run only by chance.
 
-    def race(self, inputs: Inputs, ran_on: Sequence[Target]) -> Failure | None:
-        """Look for iterations of a parallel loop that depend on one another."""
-        target = next((target for target in ran_on if target.kind == "llvm"), None)
-        if target is None or "parallel" not in self.printed.text:
-            return None
-        arguments = inputs.of_distinct_sizes()
-        if self.program.function_kind != "PrimFunc":  # Only a PrimFunc is searched at each size.
-            arguments = {FIRST: arguments[FIRST]}
-        for key in arguments:
-            if cause := self.program.race(arguments[key]):
-                failure = Failure.at(Step(Stage.RUN, target=target, sample=key), cause=cause)
-                return self._blamed_for_a_race(failure, arguments[key])
-        return None
-
-    def _blamed_for_a_race(self, failure: Failure, arguments: Sequence[Any]) -> Failure | None:
-        return failure
-
-    def overrun(self, inputs: Inputs, target: Target) -> Failure | None:
-        """Look for an access outside a buffer that passes have brought in, without a run."""
-        return None
+        TVM's own kernels are trusted not to have them, unless an importer makes a parallel one.
+        """
+        return self.program.has_prim_funcs() and (
+            self.starts_from_ir or "parallel" in self.printed.text
+        )
 
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
         """Look for a fault that leaves all outputs right."""

@@ -73,6 +73,15 @@ class History:
         names = map(releases.tir_name, self.under_test)
         return bool(self.under_test) and all(name.startswith("tir.") for name in names)
 
+    @property
+    def stops_in_the_middle_of_lowering(self) -> bool:
+        """A build starts from the beginning, so it need not accept such a module."""
+        return self.is_lowering_tir and not self.is_whole_pipeline
+
+    @property
+    def has_a_schedule(self) -> bool:
+        return any(applied.result for applied in self.changes)
+
     def function_after(self, before: Program) -> Program:
         """Give the same function after the passes, to be called with the same inputs."""
         after = before.transformed(self.after)

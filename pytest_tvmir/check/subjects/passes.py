@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.judging.narrowing import Precision, narrowest
@@ -18,7 +17,6 @@ from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.base import Companion, Subject, Text
 from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.check.subjects.pairing import with_bound_values
-from pytest_tvmir.check.subjects.steps import Applied
 from pytest_tvmir.check.subjects.widened import Widened
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import (
@@ -28,9 +26,7 @@ from pytest_tvmir.core.errors import (
     UsageError,
 )
 from pytest_tvmir.core.failure import (
-    Blame,
     CannotJudge,
-    Culprit,
     Failed,
     Failure,
     Stage,
@@ -41,7 +37,7 @@ from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.signature import leaves
-from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.ir import bindings
 from pytest_tvmir.ir.programs.base import Program
@@ -116,40 +112,11 @@ class PassResult(Subject):
         )
         self._is_prepared = True
 
-    def passes_not_to_repeat(self) -> Collection[str]:
-        return self.history.under_test if self.history.is_lowering_tir else ()
-
-    def _blamed_for_a_race(self, failure: Failure, arguments: Sequence[Any]) -> Failure | None:
-        """A race that the module had before is not the passes' doing."""
-        before = self._before
-        if before.module is not self.history.after and before.race(arguments):
-            return None
-        stages = ((step.label, before.transformed(step.after)) for step in self.history.changes)
-        label = next((label for label, s in stages if s.has_entry() and s.race(arguments)), None)
-        return replace(failure, culprit=Culprit(Blame.PASS, label)) if label else failure
-
-    def overrun(self, inputs: Inputs, target: Target) -> Failure | None:
-        before, changes = self._before, self.history.changes
-
-        def buffer_of(applied: Applied, arguments: Sequence[Any]) -> str | None:
-            stage = before.transformed(applied.after)
-            return stage.overrun_buffer(arguments) if stage.has_entry() else None
-
-        samples = inputs.of_distinct_sizes() if changes else {}
-        for key, arguments in samples.items():
-            if (name := buffer_of(changes[-1], arguments)) and not before.why_undefined(arguments):
-                label = next(applied.label for applied in changes if buffer_of(applied, arguments))
-                cause = f"the module after the passes goes outside the buffer {name}"
-                culprit = Culprit(Blame.PASS, label)
-                return Failure.at(
-                    Step(Stage.RUN, target=target, sample=key), cause=cause, culprit=culprit
-                )
-        return None
+    @property
+    def is_worth_interpreting(self) -> bool:
+        return self.program.has_entry()
 
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
-        """On the CPU, an access outside a buffer may leave every value right."""
-        if LLVM in matched and (fault := self.overrun(inputs, LLVM)):
-            return fault
         return super().hidden_fault(inputs, matched) if self.precision.narrowed_to is None else None
 
     def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:

@@ -32,6 +32,10 @@ class Widened(Subject):
             None if module is None else cls(narrowed, narrowed.program.transformed(module), narrow)
         )
 
+    @property
+    def is_worth_interpreting(self) -> bool:
+        return False
+
     def oracle(self) -> Oracle:
         return self._narrowed.oracle()
 

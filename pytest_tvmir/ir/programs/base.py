@@ -11,9 +11,7 @@ from pytest_tvmir.core.errors import Unavailable, UsageError
 from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.core.targets import BYTECODE
 from pytest_tvmir.ir.programs.calling import Calling
-from pytest_tvmir.ir.races import race_in
 from pytest_tvmir.ir.releases import attrs_dict, kind_of
-from pytest_tvmir.ir.walking import walk
 
 LoadedFunction = Callable[[Sequence[Any]], list[Any]]
 """From arguments on the host to flat outputs on the host."""
@@ -96,29 +94,8 @@ class Program(ABC):
         """Return the weights that came beside the module, by the parameter that takes each."""
         return {}
 
-    def why_undefined(self, arguments: Sequence[Any]) -> str | None:
-        """What it is sure to do that leaves its result open."""
-        return None
-
-    def overrun_buffer(self, arguments: Sequence[Any]) -> str | None:
-        """Name a buffer that it is sure to index outside of."""
-        return None
-
-    def race(self, arguments: Sequence[Any]) -> str | None:
-        """Describe a race in a parallel loop of the function, or of a PrimFunc that it calls."""
-        pending, seen = [self.entry_name()], set[str]()
-        functions = {str(var.name_hint): f for var, f in self.module.functions.items()}
-        while pending:
-            if (name := pending.pop()) in seen or name not in functions:
-                continue
-            seen.add(name)
-            function, is_entry = functions[name], name == self.entry_name()
-            pending += (str(n.obj.name_hint) for n in walk(function) if n.kind == "GlobalVar")
-            if kind_of(function) == "PrimFunc":
-                own = self.all_arguments(arguments) if is_entry else None
-                if found := race_in(name, function, own):
-                    return found
-        return None
+    def has_prim_funcs(self) -> bool:
+        return any(kind_of(function) == "PrimFunc" for function in self.module.functions.values())
 
     def caches(self) -> tuple[Program, Program] | None:
         """Give programs that return what a run leaves in its caches, and what it should leave."""

@@ -19,9 +19,8 @@ from pytest_tvmir.ir.programs import buildable
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.calling import Calling, Lifted, derive, have_one_form
 from pytest_tvmir.ir.programs.sizes import parameter_of
-from pytest_tvmir.ir.releases import Node, attrs_dict, kind_of
+from pytest_tvmir.ir.releases import Node, attrs_dict
 from pytest_tvmir.ir.targets import kernels, schedules
-from pytest_tvmir.ir.walking import op_name, walk
 from pytest_tvmir.tensors.effects import with_effects
 
 
@@ -97,14 +96,6 @@ class RelaxProgram(Program):
         # Relax lets parameters share a name, so a repeated one gets its position too.
         unique = (f"{n}@{place}" if n in names[:place] else n for place, n in enumerate(names))
         return dict(zip(unique, weights, strict=True))
-
-    def why_undefined(self, arguments: Sequence[Any]) -> str | None:
-        for node in walk(self.module[self.entry_name()].body):
-            is_tir_call = op_name(node) == "call_tir"
-            callee: Any = node["args"][0] if is_tir_call else node["op"]
-            if kind_of(callee) == "GlobalVar" and _is_a_stub(self.module[callee.name_hint]):
-                return f"calls {callee.name_hint}, which does not write its result"
-        return None
 
     def guessed_parameters(self) -> list[Parameter]:
         return buildable.guessed(self.module[self.entry_name()], self.parameters())
@@ -198,11 +189,6 @@ class RelaxProgram(Program):
     def loader(self) -> Loader:
         weights = list(map(arrays.on_host, self._caller()._weights()))
         return functools.partial(_load, self.entry_name(), weights, self.shown(), self.calling())
-
-
-def _is_a_stub(function: Any) -> bool:
-    nodes = walk(function.body) if kind_of(function) == "PrimFunc" else None
-    return nodes is not None and not any(node.kind in ("BufferStore", "Call") for node in nodes)
 
 
 def _after_the_run(argument: Any, passed: Any) -> Any:

@@ -13,7 +13,6 @@ from pytest_tvmir.core.errors import SourceError, Unavailable
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size, symbol_values
 from pytest_tvmir.ir import arrays, passes, releases
-from pytest_tvmir.ir.bounds import violations
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.calling import have_one_form, no_way
 from pytest_tvmir.ir.programs.sizes import sizes_of
@@ -48,23 +47,6 @@ class TirProgram(Program):
 
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return with_outputs(self.parameters(), arguments)
-
-    def why_undefined(self, arguments: Sequence[Any]) -> str | None:
-        for buffer in violations(self.module[self.entry_name()], self.all_arguments(arguments)):
-            if buffer is None:
-                return "assumes what does not hold"
-            return f"goes outside the buffer {releases.name_of(buffer)}"
-        return None
-
-    def overrun_buffer(self, arguments: Sequence[Any]) -> str | None:
-        """Only arguments and blocks' buffers count: lowering leaves others with nominal sizes."""
-        function = self.module[self.entry_name()]
-        allocated = (b for node in walk(function.body) for b in node["alloc_buffers"] or ())
-        given = filter(is_buffer, releases.prim_func_parameters(function))
-        own = set(map(releases.identity, [*given, *allocated]))
-        found = violations(function, self.all_arguments(arguments)) if own else ()
-        buffers = (buffer for buffer in found if buffer is not None)
-        return next((releases.name_of(b) for b in buffers if releases.identity(b) in own), None)
 
     def check(self) -> None:
         releases.check_tir_well_formed(self.module)
@@ -120,7 +102,7 @@ class TirProgram(Program):
         return dict(sorted(functions.items(), key=operator.itemgetter(0)))
 
     def build(self, target: Any) -> Any:
-        with passes.context_without(lambda name: self.is_lowered and name == "_pipeline"):
+        with passes.context_without(["_pipeline"] if self.is_lowered else []):
             return releases.build_tir(self._to_build(target), target)
 
     def loader(self) -> Loader:

@@ -28,18 +28,25 @@ def names_its_targets(module: Any) -> bool:
 
 
 def require_cuda_schedules(module: Any) -> None:
-    for var, function in module.functions.items():
+    if problem := stage_on_the_host(module):
+        raise ValueError(problem)
+    for name, function in releases.functions_of(module).items():
         if _binds_threads(function):
             target = attrs_dict(function.attrs).get("target")
             ops = (op_name(node) or "" for node in walk(function.body))
             if other_gpu(target) or any(op.startswith(_OTHER_GPUS_OPS) for op in ops):
-                raise Unavailable(f"{var.name_hint} is scheduled for another kind of GPU")
-            # TVM builds this without a word, and only a real device would then crash.
-            if (buffer := _used_on_the_host(function)) is not None:
-                raise ValueError(
-                    f"{var.name_hint} uses the buffer {releases.name_of(buffer)} outside all GPU "
-                    "threads, where the host cannot reach it. Bind a loop of that stage too"
-                )
+                raise Unavailable(f"{name} is scheduled for another kind of GPU")
+
+
+def stage_on_the_host(module: Any) -> str | None:
+    """Describe a fault that TVM builds without a word, and that only a real device would show."""
+    for name, function in releases.functions_of(module).items():
+        if _binds_threads(function) and (buffer := _used_on_the_host(function)) is not None:
+            return (
+                f"{name} uses the buffer {releases.name_of(buffer)} outside all GPU "
+                "threads, where the host cannot reach it. Bind a loop of that stage too"
+            )
+    return None
 
 
 def keeping_schedules(module: Any) -> Any:

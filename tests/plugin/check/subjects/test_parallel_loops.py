@@ -10,7 +10,6 @@ from pass_modules import graph, replacing
 from tvm import te
 
 from pytest_tvmir import ExecutionError
-from pytest_tvmir.ir.races import race_in
 
 A, PLACES = np.ones(8, "float32"), np.array([0, 1, 2, 3, 4, 5, 6, 0], "int32")
 RACES = {

@@ -1,0 +1,111 @@
+"""Interpret a subject, and say how that bears on what its builds show.
+
+The interpreter judges the IR, and a build then judges only itself. So IR that the interpreter
+finds wrong is wrong whatever a run shows, and IR that it finds right need not build everywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pytest_tvmir.check.harness import Harness
+from pytest_tvmir.check.judging.counterexample import Counterexample
+from pytest_tvmir.check.judging.oracle import Outputs
+from pytest_tvmir.check.running.execution import Execution
+from pytest_tvmir.check.running.interpretation import QUICK, THOROUGH, Interpretation
+from pytest_tvmir.core.errors import BuildError, SourceError
+from pytest_tvmir.core.failure import Failure, Stage, Step
+from pytest_tvmir.core.findings import Finding, Kind
+from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.samples import AGAIN, FIRST, SampleId
+from pytest_tvmir.core.status import Runs
+from pytest_tvmir.ir.targets import schedules
+
+# A schedule adds copies and guards, so the module after gets more than its reference did.
+_BUDGET = 4 * QUICK
+
+
+class Interpreted(NamedTuple):
+    outputs: Outputs | None = None
+    """Those for the first inputs, if the subject's values are judged by the interpreter."""
+    counterexamples: Iterable[Counterexample] = ()
+
+
+def interpret(harness: Harness) -> Interpreted:
+    subject, inputs = harness.subject, harness.inputs
+    if not subject.is_worth_interpreting:
+        return Interpreted()
+    arguments = {key: each for key, each in inputs.arguments().items() if key != AGAIN}
+    program = harness.oracle.observed(subject.program)
+    answers = Interpretation(program, harness.supervisor, _BUDGET).answers(arguments)
+    if subject.program.other_gpu and not isinstance(answers[FIRST], list | Finding):
+        first = {FIRST: arguments[FIRST]}  # Nothing else may be able to judge it.
+        answers |= Interpretation(program, harness.supervisor, THOROUGH).answers(first)
+    target = harness.targets()[0]
+    for key, answer in answers.items():
+        if isinstance(answer, Finding) and _is_a_fault(harness, key, answer):
+            step = Step(Stage.RUN, target=target, sample=key)
+            failure = Failure.at(step, finding=answer, is_interpreted=True)
+            return Interpreted(None, [harness.without_outputs(failure, inputs.expected[key])])
+    if subject.history is None:
+        return Interpreted()
+    outputs = {key: answer for key, answer in answers.items() if isinstance(answer, list)}
+    found = harness.counterexamples(Execution(target, outputs))
+    return Interpreted(outputs.get(FIRST), (each.but(is_interpreted=True) for each in found))
+
+
+def _is_a_fault(harness: Harness, key: SampleId, finding: Finding) -> bool:
+    """A reference in Python does not know what a kernel assumes of its inputs."""
+    may_be_unfit = key.is_further and not harness.oracle.is_a_module
+    return harness.inputs.is_valid(key) and not (may_be_unfit and finding.kind is Kind.INVALID)
+
+
+def joined(interpreted: Counterexample, built: Sequence[Counterexample]) -> list[Counterexample]:
+    """A failure of the built code leads, since it has a repro. What a race gives is chance."""
+    finding, sample = interpreted.failure.finding, interpreted.failure.sample
+    faults = [f for f in built if f.failure.kind is not SourceError and f.failure.sample == sample]
+    if not faults or (finding and finding.kind is Kind.RACE and faults[0].failure.is_in_values):
+        return [interpreted]
+    return [faults[0].but(finding=finding), *faults[1:]]
+
+
+def counts(harness: Harness, execution: Execution, found: Counterexample | None) -> bool:
+    """Say whether a target's result counts for a module that the interpreter has found right."""
+    target = execution.target
+    if execution.not_run:
+        reason = None if harness.is_asked_for(target) else execution.not_run
+    else:
+        reason = _why_it_need_not_run(harness, found.failure) if found else None
+    if reason:
+        harness.supervisor.note(f"the result of some passes was only interpreted. {reason}")
+    return not reason
+
+
+def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
+    subject, history = harness.subject, harness.subject.history
+    assert history is not None
+    if failure.reason in (Reason.OTHER_DEVICE, Reason.TOO_LARGE):
+        return f"It did not run: {failure.reason.value}"
+    if failure.kind is not BuildError or schedules.stage_on_the_host(subject.program.module):
+        return None
+    if history.stops_in_the_middle_of_lowering:
+        return f"It did not run: {Reason.OUT_OF_ORDER.value}"
+    if not subject.case.is_automatic:
+        return None
+    # The tests that an audit watches were not written to be built.
+    if history.has_a_schedule:
+        return f"It did not run: {Reason.UNFINISHED.value}"
+    assert subject.frontend.program is not None
+    before = subject.frontend.program
+    if harness.execute(before, harness.target_like(failure, before)).failure:
+        return f"It did not run: {Reason.DOES_NOT_RUN.value}"
+    return None
+
+
+def note_a_missing_device(harness: Harness, runs: Runs) -> None:
+    kind = harness.subject.program.other_gpu
+    if kind and not any(target.kind == kind for target in runs.matched):
+        harness.supervisor.note(
+            f"a schedule for {kind} was interpreted, and the device's code did not run"
+        )

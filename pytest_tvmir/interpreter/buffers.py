@@ -1,0 +1,125 @@
+"""Bind the buffers of a function: its parameters, its allocations and their views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.findings import Kind
+from pytest_tvmir.interpreter.errors import CannotInterpret, Undefined
+from pytest_tvmir.interpreter.expressions import declared, evaluate, evaluate_indices, view_of
+from pytest_tvmir.interpreter.lanes import InLane, Lanes
+from pytest_tvmir.interpreter.memory import Memory, Pointer, View, packed_strides
+from pytest_tvmir.interpreter.reading import Tir
+from pytest_tvmir.interpreter.tensors import Tensor
+
+
+def bind_view(view: View, lanes: Lanes) -> None:
+    lanes.variables[view.buffer] = view
+    if view.buffer.data is not None:
+        lanes.variables[view.buffer.data] = view.data
+
+
+def allocate(buffer: Tir, lanes: Lanes, block: Tir | None = None) -> None:
+    shape = evaluate_indices(buffer.shape, lanes)
+    strides = evaluate_indices(buffer.strides, lanes) or packed_strides(shape)
+    if buffer.elem_offset.kind == "Var":
+        lanes.variables.setdefault(buffer.elem_offset, buffer.elem_offset.dtype.type(0))
+    count = evaluate(buffer.elem_offset, lanes) + np.int64(1)
+    for size, stride in zip(shape, strides, strict=True):
+        count = count + (size.astype("int64") - 1) * stride
+    size = max(int(np.max(lanes.active(np.True_) * count)), 0)
+    if lanes.threads:
+        require_known_scope(buffer.scope)
+    itemsize = buffer.dtype.itemsize
+    memory = Memory(lanes, size * itemsize * buffer.lanes, itemsize, buffer.scope)
+    memory.owner = (block, buffer) if block else None
+    if lanes.threads and memory.is_shared:
+        lanes.watched |= {memory}
+    bind_view(declared(buffer, Pointer(memory), lanes, has_true_shape=True), lanes)
+
+
+def require_known_scope(scope: str) -> None:
+    """Other scopes belong to a warp, or to a unit that only intrinsics reach."""
+    if not scope.startswith(("global", "shared", "local")):
+        raise CannotInterpret(f"the interpreter does not know the storage scope {scope}")
+
+
+def match_region(match: Tir, lanes: Lanes) -> None:
+    """Bind the buffer of a `T.match_buffer` in a block. It may leave out leading axes."""
+    buffer, region = match.buffer, match.source.region
+    whole = view_of(match.source.buffer, lanes)
+    if (buffer.dtype, buffer.lanes) != (whole.buffer.dtype, whole.buffer.lanes):
+        raise CannotInterpret("the interpreter does not know a match_buffer to another dtype")
+    dropped = len(region) - len(buffer.shape)
+    offset = whole.position(evaluate_indices([axis.min for axis in region], lanes))
+    shape = evaluate_indices([axis.extent for axis in region[dropped:]], lanes)
+    strides = whole.strides[dropped:]
+    pairs = [*zip(buffer.shape, shape, strict=True), *zip(buffer.strides, strides, strict=False)]
+    _bind_new_variables([*pairs, (buffer.elem_offset, offset)], lanes)
+    bind_view(View(buffer, whole.data, shape, strides, offset, has_true_shape=True), lanes)
+
+
+def bind_parameters(parameters: Sequence[Tir], arguments: Sequence[Any], lanes: Lanes) -> None:
+    """A buffer takes a tensor, or from another PrimFunc a bare pointer."""
+    if len(parameters) != len(arguments):
+        raise Undefined(f"passes {len(arguments)} arguments for {len(parameters)} parameters")
+    pairs, sizes = list(zip(parameters, arguments, strict=True)), list[tuple[Tir, Any]]()
+    for parameter, argument in pairs:
+        if parameter.kind == "Var":
+            lanes.variables[parameter] = _scalar_argument(parameter, argument)
+        elif isinstance(argument, Tensor):
+            sizes += _declared_sizes(parameter, argument)
+        elif not isinstance(argument, Pointer):
+            raise Undefined(f"passes something other than a tensor for {parameter.name}")
+    match_sizes(sizes, lanes)
+    for parameter, argument in pairs:
+        if parameter.kind == "Buffer":
+            data = argument.data if isinstance(argument, Tensor) else argument
+            bind_view(declared(parameter, data, lanes, has_true_shape=True), lanes)
+
+
+def match_sizes(sizes: Sequence[tuple[Tir, Any]], lanes: Lanes) -> None:
+    """Bind each size that is a new variable, and require the others to have their values."""
+    _bind_new_variables(sizes, lanes)
+    for size, actual in sizes:
+        if any(node.kind == "Var" and node not in lanes.variables for node in size.walk()):
+            raise CannotInterpret(f"the interpreter cannot work out the size {size.text}")
+        stated = evaluate(size, lanes)
+
+        def describe(in_lane: InLane, stated: Any = stated, actual: Any = actual) -> str:
+            return f"gives the size {in_lane(actual)} where {in_lane(stated)} is declared"
+
+        lanes.fault(Kind.INVALID, stated != actual, describe)
+
+
+def _bind_new_variables(pairs: Iterable[tuple[Tir, Any]], lanes: Lanes) -> None:
+    for node, value in pairs:
+        if node.kind == "Var" and node not in lanes.variables:
+            lanes.variables[node] = np.asarray(value).astype(node.dtype)[()]
+
+
+def _declared_sizes(buffer: Tir, tensor: Tensor) -> list[tuple[Tir, Any]]:
+    if buffer.lanes > 1:
+        raise CannotInterpret("the interpreter does not know tensors of vectors")
+    if (buffer.dtype, len(buffer.shape)) != (tensor.dtype, len(tensor.shape)):
+        raise Undefined(f"passes {tensor.dtype}{list(tensor.shape)} for the buffer {buffer.name}")
+    # The stride of an axis of length 1 means nothing, so only a variable takes it.
+    strides = zip(buffer.strides, packed_strides(tensor.shape), tensor.shape, strict=False)
+    return [
+        *zip(buffer.shape, tensor.shape, strict=True),
+        *((node, value) for node, value, size in strides if size > 1 or node.kind == "Var"),
+        (buffer.elem_offset, 0),
+    ]
+
+
+def _scalar_argument(parameter: Tir, argument: Any) -> Any:
+    if parameter.dtype is None and isinstance(argument, Pointer):
+        return argument
+    if parameter.dtype is None:
+        raise CannotInterpret(f"the interpreter does not know what {parameter.name} points to")
+    if not isinstance(argument, int | float | np.generic | np.ndarray):
+        raise Undefined(f"passes something other than a number for {parameter.name}")
+    return np.asarray(argument).astype(parameter.dtype)[()]

@@ -1,0 +1,217 @@
+"""Allocations, and the buffers that view them. Each access is checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.findings import Kind
+from pytest_tvmir.interpreter.dependences import Accesses, check_load, check_store
+from pytest_tvmir.interpreter.errors import CannotInterpret, InputsDiverge, TooLarge
+from pytest_tvmir.interpreter.lanes import InLane, Lanes, Role
+from pytest_tvmir.interpreter.reading import Tir
+
+_LARGEST_ALLOCATION = 2**28  # Bytes, for all lanes together.
+_BYTES_FOR_AN_ITERATION = 256  # New memory costs little until it is touched.
+_ROW_ALIGNMENT = 8  # Bytes, so that a view of any dtype finds each row at a whole element.
+
+
+class Memory:
+    """One allocation. It has a row for each lane that has its own copy."""
+
+    def __init__(self, lanes: Lanes, size: int, unit: int, scope: str = "global") -> None:
+        self.size, self.scope = size, scope
+        self.unit = unit
+        """The bytes of the narrowest dtype in use. What is written is noted for each of these."""
+        self.owner: tuple[Tir, Tir] | None = None
+        """The block that allocates it, and the buffer."""
+        self.renew(lanes)
+
+    def renew(self, lanes: Lanes) -> None:
+        """Start with nothing written, and with a copy for each of these lanes."""
+        shape = [*reversed(lanes.shape)]
+        wide = (loop for loop in lanes.loops if loop.width > 1)
+        for axis, loop in enumerate(wide, 2):
+            if self.is_shared and loop.role is Role.THREAD:
+                shape[axis] = 1
+        self.row_size = max(-(-self.size // _ROW_ALIGNMENT), 1) * _ROW_ALIGNMENT
+        total = math.prod(shape) * self.row_size
+        if total > _LARGEST_ALLOCATION:
+            if loops := lanes.wide_loops():
+                lanes.run_in_order(loops[:1])
+            if lanes.run.count > 1:
+                raise InputsDiverge
+            raise TooLarge("it needs too much memory to be interpreted")
+        lanes.run.spend(total // _BYTES_FOR_AN_ITERATION)
+        self.rows = np.arange(math.prod(shape)).reshape(shape[::-1])
+        self.data = np.zeros(total, "uint8")
+        self.written = np.zeros(total // self.unit, bool)
+        self.is_all_written = False
+        self._accesses: tuple[Accesses, Accesses] | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the threads of a GPU block have one copy between them."""
+        return self.scope.startswith("shared")
+
+    @property
+    def accesses(self) -> tuple[Accesses, Accesses]:
+        """The latest reads and writes."""
+        if self._accesses is None:
+            self._accesses = Accesses(self.written.size), Accesses(self.written.size)
+        return self._accesses
+
+    def units_of(self, places: Any, itemsize: int) -> list[Any]:
+        """Give the units that make up some elements: the first of each, the second, and so on."""
+        if itemsize == self.unit:
+            return [places]
+        if itemsize < self.unit:
+            parts, self.unit = self.unit // itemsize, itemsize
+            self.written = np.repeat(self.written, parts)
+            for accesses in self._accesses or ():
+                accesses.subdivide(parts)
+        parts = itemsize // self.unit
+        return [places * parts + part for part in range(parts)]
+
+    def bytes_by_row(self, start: int, length: int) -> Any:
+        return self.data.reshape(-1, self.row_size)[:, start : start + length]
+
+    def written_by_row(self, start: int, length: int, itemsize: int) -> Any:
+        self.units_of(0, itemsize)
+        rows = self.written.reshape(-1, self.row_size // self.unit)
+        return rows[:, start // self.unit : (start + length) // self.unit]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    memory: Memory
+    offset: Any = 0
+    """In bytes."""
+
+
+@dataclass(frozen=True)
+class View:
+    """A buffer over some memory. The strides and the offset count the buffer's elements."""
+
+    buffer: Tir
+    data: Pointer
+    shape: Sequence[Any]
+    strides: Sequence[Any]
+    offset: Any
+    has_true_shape: bool
+    """Lowering declares views whose shapes are nominal. Only their memory bounds those."""
+
+    def pointer_to(self, indices: Sequence[Any]) -> Pointer:
+        size = self.buffer.dtype.itemsize * self.buffer.lanes
+        return Pointer(self.data.memory, self.data.offset + self.position(indices) * size)
+
+    def position(self, indices: Sequence[Any]) -> Any:
+        position = self.offset
+        for index, stride in zip(indices, self.strides, strict=True):
+            position = position + index.astype("int64") * stride
+        return position
+
+    def load(self, lanes: Lanes, site: Tir, indices: Sequence[Any]) -> Any:
+        memory, dtype = self.data.memory, self.buffer.dtype
+        places = self._places(lanes, indices)
+        values = memory.data.view(dtype)[places]
+        for units in memory.units_of(places, dtype.itemsize):
+            if memory in lanes.watched:
+                check_load(lanes, memory, units, lambda in_lane: self._element(indices, in_lane))
+            if not memory.is_all_written:
+                values = self._with_junk(lanes, site, indices, values, ~memory.written[units])
+        return values
+
+    def store(self, lanes: Lanes, indices: Sequence[Any], values: Any) -> None:
+        memory, dtype = self.data.memory, self.buffer.dtype
+        places = self._places(lanes, indices)
+        elements = memory.data.view(dtype)
+        is_watched = memory in lanes.watched
+        old = elements[places] if is_watched else None
+        chosen, new = lanes_in_use(lanes, places, values)
+        elements[chosen] = new
+        for units in memory.units_of(chosen, dtype.itemsize):
+            memory.written[units] = True
+        if not is_watched:
+            return
+
+        def is_changed() -> Any:
+            return _differs(old, values) | _differs(elements[places], values)
+
+        for units in memory.units_of(places, dtype.itemsize):
+            check_store(
+                lanes, memory, units, is_changed, lambda in_lane: self._element(indices, in_lane)
+            )
+
+    def _places(self, lanes: Lanes, indices: Sequence[Any]) -> Any:
+        """Find the scalars in the memory's data. A lane that is out of bounds gets the first."""
+        memory, width, itemsize = self.data.memory, self.buffer.lanes, self.buffer.dtype.itemsize
+        if len(indices) != len(self.shape):
+            raise CannotInterpret(f"an access of {self.buffer.name} has the wrong rank")
+        position = self.position(indices)
+        if width > 1:
+            position = np.atleast_1d(position)
+            position = position[..., None] * width + np.arange(width)
+            position = position.reshape(*position.shape[:-2], -1)
+        position = position + self.data.offset // itemsize
+        is_outside = _is_outside(position, memory.size // itemsize)
+        for index, size in zip(indices, self.shape, strict=True):
+            if self.has_true_shape and np.count_nonzero(beyond := _is_outside(index, size)):
+                is_outside = is_outside | _for_each_element(beyond, width)
+        if np.count_nonzero(is_outside):
+            self._report_outside(lanes, [_for_each_element(i, width) for i in indices], is_outside)
+            position = np.where(is_outside, 0, position)
+        return position + memory.rows * (memory.row_size // itemsize)
+
+    def _report_outside(self, lanes: Lanes, indices: Sequence[Any], is_outside: Any) -> None:
+        def describe(in_lane: InLane) -> str:
+            element, shape = self._element(indices, in_lane), list(map(in_lane, self.shape))
+            return f"goes outside the buffer {self.buffer.name} of shape {shape}, at {element}"
+
+        lanes.fault(Kind.OUT_OF_BOUNDS, is_outside, describe)
+
+    def _with_junk(
+        self, lanes: Lanes, site: Tir, indices: Sequence[Any], values: Any, is_unwritten: Any
+    ) -> Any:
+        def describe(in_lane: InLane) -> str:
+            return f"uses {self._element(indices, in_lane)}, which nothing has written"
+
+        return lanes.open_result(Kind.UNWRITTEN, site, is_unwritten, values, describe)
+
+    def _element(self, indices: Sequence[Any], in_lane: InLane) -> str:
+        if self.buffer.lanes > 1:
+            indices = [index[..., :1] if index.ndim else index for index in indices]
+        return f"{self.buffer.name}{[in_lane(index) for index in indices]}"
+
+
+def lanes_in_use(lanes: Lanes, *values: Any) -> list[Any]:
+    """Broadcast some values to one shape, and keep the active lanes."""
+    if lanes.mask is None:
+        return list(np.broadcast_arrays(*values))
+    mask, *arrays = np.broadcast_arrays(lanes.mask, *values)
+    return [array[mask] for array in arrays]
+
+
+def packed_strides(shape: Sequence[Any]) -> list[Any]:
+    strides, stride = [], np.int64(1)
+    for size in reversed(shape):
+        strides.append(stride)
+        stride = stride * size
+    return strides[::-1]
+
+
+def _is_outside(index: Any, size: Any) -> Any:
+    return (index < 0) | (index >= size)
+
+
+def _for_each_element(value: Any, width: int) -> Any:
+    """An index of a buffer of vectors stands for several scalars."""
+    return np.repeat(value, width, axis=-1) if width > 1 and np.shape(value)[-1:] > (1,) else value
+
+
+def _differs(first: Any, second: Any) -> Any:
+    return (first != second) & ((first == first) | (second == second))

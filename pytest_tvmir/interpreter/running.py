@@ -1,0 +1,212 @@
+"""Run a function of a module on several sets of inputs, and say for each what comes of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_tvmir.core.findings import Finding, Kind
+from pytest_tvmir.interpreter.errors import CannotInterpret, InputsDiverge, TooLarge, Undefined
+from pytest_tvmir.interpreter.lanes import JUNK_CHOICES, Code, Lanes, Run
+from pytest_tvmir.interpreter.memory import Memory
+from pytest_tvmir.interpreter.reading import Tir
+from pytest_tvmir.interpreter.relax import call_function
+from pytest_tvmir.interpreter.tensors import Tensor, from_host
+from pytest_tvmir.ir.releases import kind_of
+from pytest_tvmir.tensors.comparison import Shape
+from pytest_tvmir.tensors.effects import has_the_same_bits, tensors_in
+
+_BUDGET_FOR_THE_ENDS = 2**22
+
+
+@dataclass(frozen=True)
+class Result:
+    returned: Any
+    arguments: Sequence[Any]
+    """As the call has left them."""
+
+
+Answer = Result | Finding | CannotInterpret
+
+
+class Interpreter:
+    def __init__(
+        self, functions: Mapping[str, Any], budget: int, checks_hints: bool = False
+    ) -> None:
+        """`budget` counts the iterations of all calls together."""
+        self._code, self._budget = Code(dict(functions)), budget
+        self._checks_hints, self._budget_for_the_ends = checks_hints, _BUDGET_FOR_THE_ENDS
+
+    def run(self, name: str, samples: Sequence[Sequence[Any]]) -> list[Answer]:
+        """Sets of inputs go side by side if they differ only in the values of their tensors."""
+        groups, answers = defaultdict(list), dict[int, Answer]()
+        for number, arguments in enumerate(samples):
+            groups[repr(_form(arguments))].append(number)
+        for first, *others in groups.values():
+            # The first shows which loops need their order, and how many others can be afforded.
+            budget = self._budget
+            (answers[first],) = self._answers(name, [samples[first]])
+            if isinstance(answers[first], CannotInterpret):
+                answers |= dict.fromkeys(others, answers[first])
+                if isinstance(answers[first], TooLarge):
+                    answers[first] = self._fault_at_the_ends(name, samples[first]) or answers[first]
+                continue
+            cost = budget - self._budget
+            while others:
+                count = max(1, min(len(others), self._budget // max(cost, 1)))
+                batch, others = others[:count], others[count:]
+                found = self._answers(name, [samples[number] for number in batch])
+                answers |= zip(batch, found, strict=True)
+        return [answers[number] for number in range(len(samples))]
+
+    def open_result(
+        self, name: str, arguments: Sequence[Any]
+    ) -> tuple[Finding, list[Result]] | None:
+        """Find an operation, such as an overflow, whose open result reaches an output.
+
+        It comes with other results that the program may rightly give.
+        """
+        with suppress(CannotInterpret, Undefined):
+            run, results = self._call(name, [arguments])
+            if found := self._reaching_an_output(Kind.OPEN, name, [arguments], run, results):
+                choices = (_junk_at(run.open_results, choice) for choice in JUNK_CHOICES)
+                return found[0], [self._call(name, [arguments], junk)[1][0] for junk in choices]
+        return None
+
+    def _fault_at_the_ends(self, name: str, arguments: Sequence[Any]) -> Finding | None:
+        """In a program that is too large to run, try the first and last iterations of each loop.
+
+        Its values are then wrong, so this is only for programs whose accesses ignore them.
+        """
+        run = Run(Code(self._code.functions), 1, self._budget_for_the_ends, ends_only=True)
+        with suppress(CannotInterpret, Undefined, RecursionError), np.errstate(all="ignore"):
+            kernels = (f for f in run.code.functions.values() if kind_of(f) == "PrimFunc")
+            if not any(_is_steered_by_data(run.code.reader.read(kernel)) for kernel in kernels):
+                call_function(run, name, *from_host(Lanes(run), [tuple(arguments)]))
+        self._budget_for_the_ends = run.budget
+        found = run.faults.get(0)
+        return found if found and found.kind in (Kind.OUT_OF_BOUNDS, Kind.RACE) else None
+
+    def _answers(self, name: str, samples: Sequence[Sequence[Any]]) -> list[Answer]:
+        try:
+            run, results = self._call(name, samples)
+            found = self._reaching_an_output(Kind.UNWRITTEN, name, samples, run, results)
+        except InputsDiverge:
+            return [self._answers(name, [arguments])[0] for arguments in samples]
+        except Undefined as undefined:
+            if len(samples) > 1:  # Only some of them may have come to that statement.
+                return [self._answers(name, [arguments])[0] for arguments in samples]
+            return [undefined.finding]
+        except CannotInterpret as obstacle:
+            return [obstacle] * len(samples)
+        return [run.faults.get(n) or found.get(n) or result for n, result in enumerate(results)]
+
+    def _call(
+        self,
+        name: str,
+        samples: Sequence[Sequence[Any]],
+        junk: Callable[[Any], int] = lambda site: 0,
+    ) -> tuple[Run, list[Result]]:
+        run = Run(self._code, len(samples), self._budget, junk, checks_hints=self._checks_hints)
+        lanes = Lanes(run)
+        try:
+            with np.errstate(all="ignore"):
+                arguments = from_host(lanes, [tuple(sample) for sample in samples])
+                returned = call_function(run, name, *arguments)
+                columns = _to_host(lanes, (returned, arguments))
+        except RecursionError:
+            raise TooLarge("it is nested too deeply to be interpreted") from None
+        finally:
+            self._budget = run.budget
+        return run, [Result(*column) for column in columns]
+
+    def _reaching_an_output(
+        self,
+        kind: Kind,
+        name: str,
+        samples: Sequence[Sequence[Any]],
+        run: Run,
+        results: Sequence[Result],
+    ) -> dict[int, Finding]:
+        """An open value matters if the results change when junk takes its place.
+
+        Right schedules do read unwritten memory, as when they pad a tile and drop the excess.
+        """
+        sites = {
+            site: found
+            for site, found in run.open_results.items()
+            if any(each.kind is kind and n not in run.faults for n, each in found.items())
+        }
+
+        def changed_by(chosen: Any) -> set[int]:
+            changed = set()
+            for choice in JUNK_CHOICES:
+                other, outcomes = self._call(name, samples, _junk_at(chosen, choice))
+                pairs = enumerate(zip(results, outcomes, strict=True))
+                changed |= {n for n, pair in pairs if n in other.faults or not _are_alike(*pair)}
+            return changed
+
+        findings: dict[int, Finding] = {}
+        changed = changed_by(sites) - run.faults.keys() if sites else set()
+        for site, found in sites.items():
+            if left := (changed & found.keys()) - findings.keys():
+                is_the_cause = left if len(sites) == 1 else left & changed_by([site])
+                findings |= {number: found[number] for number in is_the_cause}
+        for found in sites.values():  # It may take several sites together.
+            findings |= {n: found[n] for n in (changed & found.keys()) - findings.keys()}
+        return findings
+
+
+def _junk_at(sites: Any, choice: int) -> Callable[[Any], int]:
+    return lambda site: choice if site in sites else 0
+
+
+def _form(value: Any) -> Any:
+    if isinstance(value, list | tuple) and not isinstance(value, Shape):
+        return list(map(_form, value))
+    if hasattr(value, "shape") and not isinstance(value, np.generic):
+        return tuple(value.shape), str(value.dtype)
+    return value
+
+
+def _to_host(lanes: Lanes, value: Any) -> list[Any]:
+    """Give a value as each set of inputs has it."""
+    if isinstance(value, Tensor):
+        return [np.asarray(array) for array in value.values(lanes, "result", "returns a tensor")]
+    if isinstance(value, tuple) and value and not isinstance(value, Shape):
+        return list(zip(*(_to_host(lanes, item) for item in value), strict=True))
+    if callable(value) or isinstance(value, Memory):
+        raise CannotInterpret("it returns a function or a storage, which cannot be compared")
+    return [value] * lanes.run.count
+
+
+def _are_alike(first: Result, second: Result) -> bool:
+    ours, theirs = (tensors_in([result.returned, *result.arguments]) for result in (first, second))
+    return all(
+        has_the_same_bits(a, b) or (a.shape == b.shape and np.all((a == b) | ((a != a) & (b != b))))
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def _is_steered_by_data(function: Tir) -> bool:
+    for node in function.walk():
+        if node.kind in ("BufferLoad", "BufferStore"):
+            steering = node.indices
+        elif node.kind == "SBlockRealize":
+            steering = [*node.iter_values, node.predicate]
+        elif node.kind == "For":
+            steering = [node.min, node.extent]
+        elif node.kind in ("IfThenElse", "While"):
+            steering = [node.condition]
+        elif node.kind in ("Bind", "Let"):
+            steering = [node.value]
+        else:
+            continue
+        if any(part.kind == "BufferLoad" for each in steering for part in each.walk()):
+            return True
+    return False
