@@ -50,7 +50,7 @@ def compared(case):
     """Give None for a sample that TVM does not import, build and run."""
     supervisor = Supervisor(Settings(isolate="none"))
     try:
-        subject = Model(open_frontend(replace(case, frontends=[TorchExport, Onnx])), supervisor)
+        subject = Model(open_frontend(replace(case, frontends=[Onnx, TorchExport])), supervisor)
         subject.capture()
         subject.convert()
         arguments = {FIRST: Inputs(subject.oracle()).arguments()[FIRST]}

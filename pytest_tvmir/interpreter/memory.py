@@ -16,6 +16,7 @@ from pytest_tvmir.interpreter.lanes import InLane, Lanes, Role
 from pytest_tvmir.interpreter.reading import Tir
 
 _LARGEST_ALLOCATION = 2**28  # Bytes, for all lanes together.
+_MOST_WATCHED = 2**23  # Units of one allocation. To note the accesses of each takes 48 bytes.
 _BYTES_FOR_AN_ITERATION = 256  # New memory costs little until it is touched.
 _ROW_ALIGNMENT = 8  # Bytes, so that a view of any dtype finds each row at a whole element.
 
@@ -40,7 +41,8 @@ class Memory:
                 shape[axis] = 1
         self.row_size = max(-(-self.size // _ROW_ALIGNMENT), 1) * _ROW_ALIGNMENT
         total = math.prod(shape) * self.row_size
-        if total > _LARGEST_ALLOCATION:
+        is_for_each_lane = math.prod(shape) > 1
+        if total > (_MOST_WATCHED * self.unit if is_for_each_lane else _LARGEST_ALLOCATION):
             if loops := lanes.wide_loops():
                 lanes.run_in_order(loops[:1])
             if lanes.run.count > 1:
@@ -62,6 +64,8 @@ class Memory:
     def accesses(self) -> tuple[Accesses, Accesses]:
         """The latest reads and writes."""
         if self._accesses is None:
+            if self.written.size > _MOST_WATCHED:
+                raise TooLarge("it needs too much memory to be interpreted")
             self._accesses = Accesses(self.written.size), Accesses(self.written.size)
         return self._accesses
 

@@ -132,7 +132,18 @@ def _rms_norm(attrs: Any, x: Any, weight: Any) -> Any:
 
 
 def _squeeze(attrs: Any, x: Any) -> Any:
-    return np.squeeze(x, _axes(attrs.axis))
+    """An axis that is longer than 1 stays."""
+    axes = _axes(attrs.axis)
+    return np.squeeze(x, axes and tuple(axis for axis in axes if x.shape[axis] == 1))
+
+
+def _without_nan(function: Operator) -> Operator:
+    def checked(attrs: Any, x: Any) -> Any:
+        if np.any(x != x):
+            raise ValueError("Relax does not say where NaN sorts")
+        return function(attrs, x)
+
+    return checked
 
 
 def _split(attrs: Any, x: Any) -> Any:
@@ -140,7 +151,7 @@ def _split(attrs: Any, x: Any) -> Any:
     if isinstance(cuts, int):
         length = -(-x.shape[int(attrs.axis)] // cuts)
         cuts = range(length, length * cuts, length)
-    return np.split(x, list(cuts), int(attrs.axis))
+    return np.split(x, list(cuts), int(attrs.axis)) if cuts else x
 
 
 def _strided_slice(attrs: Any, x: Any, axes: Any, begin: Any, end: Any, strides: Any = None) -> Any:
@@ -176,7 +187,7 @@ OPERATORS: dict[str, Operator] = {
     **{name: _plain(getattr(np, name)) for name in _SAME_IN_NUMPY},
     **{name: _of_floats(_plain(REAL_FUNCTIONS[name])) for name in _SAME_IN_TIR},
     **{name: _reduction(getattr(np, name)) for name in ("sum", "prod", "max", "min")},
-    **{name: _reduction(getattr(np, name)) for name in ("argmax", "argmin")},
+    **{name: _without_nan(_reduction(getattr(np, name))) for name in ("argmax", "argmin")},
     "mean": _of_floats(_reduction(np.mean)),
     "variance": _of_floats(_reduction(np.var)),
     "std": _of_floats(_reduction(np.std)),

@@ -73,7 +73,7 @@ class Referee:
 
     def keeps_to_its_hints(self, program: Program, functions: Mapping[str, Any] | None) -> bool:
         verdict = self.interpreted(program, functions=functions, checks_hints=True)
-        return verdict is not False
+        return verdict is not False or not isinstance(self.latest, Finding)
 
     def built(self, program: Program) -> bool | None:
         """Give None if it fails in another way. A schedule that is half done need not build."""

@@ -71,8 +71,9 @@ def test_the_pass_inside_a_pipeline_is_named(check, inner):
 
 
 def test_only_the_passes_that_the_build_needs_are_listed(check):
+    pooled = graph(lambda b, x: op.nn.avg_pool1d(x), x=[1, 1, 4])
     with pytest.raises(SourceError, match="cannot do without LegalizeOps, so"):
-        check(twice, passes=relax.get_pipeline("zero"))
+        check(pooled, passes=relax.get_pipeline("zero"))
 
 
 def test_a_missing_function_is_a_limit(check):
@@ -117,7 +118,7 @@ def test_a_module_that_returns_unwritten_memory_is_the_inputs_fault(check):
     unwritten = graph(
         lambda b, x: op.builtin.alloc_tensor(relax.ShapeExpr([4]), "float32", 0), x=[4]
     )
-    with pytest.raises(SourceError, match="differs from itself"):
+    with pytest.raises(SourceError, match="nothing has written, which is the input's fault"):
         check(unwritten, passes=lambda module: twice)
 
 

@@ -98,7 +98,7 @@ def test_opt_levels_count_only_inside_a_sequential(check):
     ids=["pass", "sequential", "callable", "pipeline"],
 )
 def test_a_wrong_legalization_cannot_agree_with_itself(check, legalize):
-    with pytest.raises(SourceError, match=r"(?s)cannot do without .*LegalizeOps.*reference="):
+    with pytest.raises(NumericsError, match="first wrong pass"):
         check(exp, passes=legalize)
     with pytest.raises(NumericsError, match="first wrong pass"):
         check(exp, passes=legalize, reference=lambda x: np.exp(x) + 6)
