@@ -75,10 +75,11 @@ class Harness:
     def _affordable(self, target: Target) -> Iterator[tuple[SampleId, list[Any]]]:
         """The emulator is slow, so it gets only some of the further inputs."""
         spent, count = 0, 0
+        fewest = 0 if self.subject.case.is_automatic else _FEWEST_EMULATED
         for key, arguments in self.inputs.arguments().items():
             if target.is_emulated and key.is_further:
                 work = self.dictionary.work(arguments)
-                if count >= _FEWEST_EMULATED and spent + work > _EMULATED_WORK:
+                if count >= fewest and spent + work > _EMULATED_WORK:
                     continue
                 spent, count = spent + work, count + 1
             yield key, arguments

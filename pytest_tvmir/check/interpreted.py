@@ -23,7 +23,7 @@ from pytest_tvmir.core.status import Runs
 from pytest_tvmir.ir.targets import schedules
 
 # A schedule adds copies and guards, so the module after gets more than its reference did.
-_BUDGET = 4 * QUICK
+_BUDGET = 3 * QUICK
 
 
 class Interpreted(NamedTuple):

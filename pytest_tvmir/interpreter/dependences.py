@@ -81,8 +81,9 @@ def check_load(lanes: Lanes, memory: Memory, units: Any, element: Element) -> No
 
 
 def check_store(
-    lanes: Lanes, memory: Memory, units: Any, is_changed: Callable[[], Any], element: Element
+    lanes: Lanes, memory: Memory, units: Any, changes: Callable[[], Any], element: Element
 ) -> None:
+    """`changes` marks the lanes whose value is not the old one, and those whose value is lost."""
     reads, writes = memory.accesses
     readers = operator.or_(*reads.differences(lanes, memory, units))
     writers = operator.or_(*writes.differences(lanes, memory, units))
@@ -94,11 +95,12 @@ def check_store(
             if loop.role is Role.VECTORIZED or _is_private(memory, loop):
                 continue
             was_read, was_written = (readers & loop.bits) != 0, (writers & loop.bits) != 0
-            is_contested = was_written | ((at_once & loop.bits) != 0)
+            is_new, is_lost = changes()
+            is_contested = (was_written & is_new) | (((at_once & loop.bits) != 0) & is_lost)
             what = "writes {}, which another reads"
             _report_race(lanes, loop, was_read & ~was_written, what, element)
             what = "writes {}, to which another writes a different value"
-            _report_race(lanes, loop, is_contested & is_changed(), what, element)
+            _report_race(lanes, loop, is_contested, what, element)
     _pass_barrier(lanes, memory)
 
 

@@ -3,6 +3,8 @@
 from pytest_tvmir.core.errors import Classified
 from pytest_tvmir.core.findings import Finding, Kind
 
+TOO_MANY_ITERATIONS = "it has too many iterations to be interpreted"
+
 
 class CannotInterpret(Classified):
     """The program has something that the interpreter does not know. It may well be right."""

@@ -17,11 +17,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pytest_tvmir.core.findings import Finding, Kind
-from pytest_tvmir.interpreter.errors import CannotInterpret, InputsDiverge, StartAgain, TooLarge
+from pytest_tvmir.interpreter.errors import (
+    TOO_MANY_ITERATIONS,
+    CannotInterpret,
+    InputsDiverge,
+    StartAgain,
+    TooLarge,
+)
 from pytest_tvmir.interpreter.reading import Reader, Tir
 
-# However few its lanes, a statement takes as long as this many iterations of a wide one.
-_COST_OF_A_STATEMENT = 500
+# However few their lanes, these take as long as so many iterations of a wide statement.
+_COST_OF_A_NODE, _COST_OF_AN_ACCESS = 80, 800
+_NODES_OF_AN_ITERATION = 12  # A larger statement counts as several iterations in each lane.
 _WIDEST_ID = 62  # Bits. A lane's id has a field for each open loop, and must fit an int64.
 
 InLane = Callable[[Any], Any]
@@ -70,6 +77,8 @@ class Run:
     barrier: int = 0
     """When the threads of a GPU block last waited for one another."""
     statement: Tir | None = None
+    overhead: int = 0
+    """The part of the spent iterations that more sets of inputs would not add to."""
 
     def spend(self, iterations: int) -> None:
         self.require(iterations)
@@ -77,7 +86,7 @@ class Run:
 
     def require(self, iterations: int) -> None:
         if iterations > self.budget:
-            raise TooLarge("it has too many iterations to be interpreted")
+            raise TooLarge(TOO_MANY_ITERATIONS)
 
 
 @dataclass(frozen=True)
@@ -147,7 +156,10 @@ class Lanes:
         """Count a statement, or the condition of one, and make it the one that messages quote."""
         self.run.statement = statement
         self.run.clock += 1
-        self.run.spend(max(_COST_OF_A_STATEMENT, math.prod(self.shape) * statement.lanes))
+        overhead = _COST_OF_A_NODE * statement.size + _COST_OF_AN_ACCESS * statement.accesses
+        weight = statement.lanes * max(statement.size // _NODES_OF_AN_ITERATION, 1)
+        self.run.spend(overhead + math.prod(self.shape) * weight)
+        self.run.overhead += overhead
 
     def opening(
         self, key: Any, name: str, role: Role, iterations: Any, extent: int, opened: int

@@ -143,12 +143,12 @@ class View:
         if not is_watched:
             return
 
-        def is_changed() -> Any:
-            return _differs(old, values) | _differs(elements[places], values)
+        def changes() -> tuple[Any, Any]:
+            return _differs(old, values), _differs(elements[places], values)
 
         for units in memory.units_of(places, dtype.itemsize):
             check_store(
-                lanes, memory, units, is_changed, lambda in_lane: self._element(indices, in_lane)
+                lanes, memory, units, changes, lambda in_lane: self._element(indices, in_lane)
             )
 
     def _places(self, lanes: Lanes, indices: Sequence[Any]) -> Any:

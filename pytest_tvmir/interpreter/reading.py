@@ -92,6 +92,18 @@ class Tir:
         return str(self.original).splitlines()[-1].strip()
 
     @cached_property
+    def size(self) -> int:
+        """Count the nodes that are evaluated, each as often as it is used."""
+        if self.kind in ("Buffer", "Op"):
+            return 0
+        return 1 + sum(child.size for child in self.children)
+
+    @cached_property
+    def accesses(self) -> int:
+        own = self.kind in ("BufferLoad", "BufferStore")
+        return own + sum(child.accesses for child in self.children)
+
+    @cached_property
     def stored(self) -> set[Tir]:
         """The buffers and pointers that it may write through, directly or by a view."""
         if self.kind == "BufferStore":

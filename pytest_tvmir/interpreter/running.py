@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.core.findings import Finding, Kind
-from pytest_tvmir.interpreter.errors import CannotInterpret, InputsDiverge, TooLarge, Undefined
+from pytest_tvmir.interpreter.errors import (
+    TOO_MANY_ITERATIONS,
+    CannotInterpret,
+    InputsDiverge,
+    TooLarge,
+    Undefined,
+)
 from pytest_tvmir.interpreter.lanes import JUNK_CHOICES, Code, Lanes, Run
 from pytest_tvmir.interpreter.memory import Memory
 from pytest_tvmir.interpreter.reading import Tir
@@ -41,6 +47,7 @@ class Interpreter:
         """`budget` counts the iterations of all calls together."""
         self._code, self._budget = Code(dict(functions)), budget
         self._checks_hints, self._budget_for_the_ends = checks_hints, _BUDGET_FOR_THE_ENDS
+        self._overhead = 0
 
     def run(self, name: str, samples: Sequence[Sequence[Any]]) -> list[Answer]:
         """Sets of inputs go side by side if they differ only in the values of their tensors."""
@@ -49,19 +56,20 @@ class Interpreter:
             groups[repr(_form(arguments))].append(number)
         for first, *others in groups.values():
             # The first shows which loops need their order, and how many others can be afforded.
-            budget = self._budget
+            budget, earlier_overhead = self._budget, self._overhead
             (answers[first],) = self._answers(name, [samples[first]])
             if isinstance(answers[first], CannotInterpret):
                 answers |= dict.fromkeys(others, answers[first])
                 if isinstance(answers[first], TooLarge):
                     answers[first] = self._fault_at_the_ends(name, samples[first]) or answers[first]
                 continue
-            cost = budget - self._budget
-            while others:
-                count = max(1, min(len(others), self._budget // max(cost, 1)))
-                batch, others = others[:count], others[count:]
+            overhead = self._overhead - earlier_overhead
+            cost_of_each = max(budget - self._budget - overhead, 1)
+            count = max((self._budget - overhead) // cost_of_each, 0)
+            if batch := others[:count]:
                 found = self._answers(name, [samples[number] for number in batch])
                 answers |= zip(batch, found, strict=True)
+            answers |= dict.fromkeys(others[count:], TooLarge(TOO_MANY_ITERATIONS))
         return [answers[number] for number in range(len(samples))]
 
     def open_result(
@@ -123,6 +131,7 @@ class Interpreter:
             raise TooLarge("it is nested too deeply to be interpreted") from None
         finally:
             self._budget = run.budget
+            self._overhead += run.overhead
         return run, [Result(*column) for column in columns]
 
     def _reaching_an_output(

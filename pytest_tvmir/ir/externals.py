@@ -38,6 +38,11 @@ def missing_functions(module: Any) -> list[str]:
     return sorted(missing)
 
 
+def has_packed_calls(module: Any) -> bool:
+    nodes = walk(list(module.functions.values()))
+    return any(node.kind == "ExternFunc" or op_name(node) in _PACKED_CALLS for node in nodes)
+
+
 def other_devices(module: Any, kind: str) -> list[str]:
     """The kinds of target that it names, other than the host's and this one."""
     return sorted(set(_devices(module)) - {"llvm", kind})

@@ -17,7 +17,7 @@ from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.check.subjects.pairing import allowing_for_dropped_inputs
 from pytest_tvmir.check.subjects.steps import Applied, inner_label
 from pytest_tvmir.core.errors import BuildError, ConversionError, SourceError
-from pytest_tvmir.core.failure import Blame, CannotJudge, Culprit, Failed, Failure, Stage
+from pytest_tvmir.core.failure import Blame, CannotJudge, Culprit, Death, Failed, Failure, Stage
 from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.ir import passes
@@ -26,6 +26,7 @@ from pytest_tvmir.ir.programs.base import Program
 IsRight = Callable[[Any], bool | None]
 """Judges a module. It gives None if it cannot tell."""
 
+_LARGE = 2**24  # In multiplications. With 16-bit floats, a run of that many can take seconds.
 _UNSOUND = "The schedule itself may be at fault: TVM does not refuse every unsound one."
 _UNFINISHED = "The schedule may be unfinished, or for another device."
 _UNTRACED = "The schedule's trace does not give its result on this module. Was it made of another?"
@@ -41,6 +42,8 @@ def blamed(harness: Harness, found: Counterexample) -> Failure:
         return fault
     if failure.stage is Stage.PASS:
         return replace(failure, culprit=Culprit(Blame.PASS, failure.step_name))
+    if called and _is_only_slow(harness, found):
+        return CannotJudge(Reason.TOO_LARGE, because=failure).failure
     if called is None or failure.is_blamed_on(Blame.DRIFT) or harness.supervisor.is_overdue:
         return failure
     if history.has_a_schedule and failure.stage in (Stage.BUILD, Stage.LOAD):
@@ -63,6 +66,15 @@ def script_of_a_failed_pass(history: History, called: Program) -> ModuleScript:
         failed = [passes.member(failed[0], path[0])]
     before = called.transformed(failed[0].before) if failed else None
     return ModuleScript(called, before=before, applications=failed)
+
+
+def _is_only_slow(harness: Harness, found: Counterexample) -> bool:
+    """A small module that runs out of time hangs. A large one may just need longer."""
+    cause = found.failure.cause
+    if not (isinstance(cause, Death) and cause.exit_code is None and found.failure.target):
+        return False
+    arguments = harness.subject.frontend.arguments(found.sample)
+    return harness.dictionary.work(arguments) > _LARGE
 
 
 def _fault_of_the_input(history: History) -> Failure | None:

@@ -49,6 +49,7 @@ class ModuleBefore(Oracle):
         self._budget, self._can_build = QUICK, True
         self._is_built = False
         """Whether even the first inputs could not be interpreted."""
+        self._built: list[Sample] = []
 
     def observed(self, program: Program) -> Program:
         return program.with_all_buffers()
@@ -72,7 +73,8 @@ class ModuleBefore(Oracle):
 
     def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
         numbered = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
-        if self._is_built or not samples:
+        # llvm may round in other places, so a sample keeps the reference that it had.
+        if self._is_built or not samples or any(samples[0] is each for each in self._built):
             outputs = self._built_where_it_runs(numbered)
             return [outputs.get(key) for key in numbered]
         answers = self._interpret(numbered)
@@ -80,6 +82,7 @@ class ModuleBefore(Oracle):
         obstacles = {key: a for key, a in answers.items() if isinstance(a, CannotInterpret)}
         if obstacles and self._can_build:
             self._note_the_build(next(iter(obstacles.values())), " for some generated inputs")
+            self._built += (numbered[key] for key in obstacles)
             outputs |= self._built_where_it_runs({key: numbered[key] for key in obstacles})
         return [outputs.get(key) for key in numbered]
 
@@ -114,8 +117,13 @@ class ModuleBefore(Oracle):
         return Interpretation(self._program, self._supervisor, self._budget, self._under_test)
 
     def _interpret(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Answer]:
-        arguments = {key: self.frontend.arguments(sample) for key, sample in samples.items()}
-        return self._interpretation.answers(arguments)
+        """A second call can give nothing new, so a sample that comes twice runs once."""
+        keys = {id(sample): key for key, sample in reversed(list(samples.items()))}
+        arguments = {
+            key: self.frontend.arguments(samples[key]) for key in samples if key in keys.values()
+        }
+        answers = self._interpretation.answers(arguments)
+        return {key: answers[keys[id(sample)]] for key, sample in samples.items()}
 
     def _interpreted_or_undefined(
         self, samples: Mapping[SampleId, Sample]

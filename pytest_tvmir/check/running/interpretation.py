@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pytest_tvmir.check.running.supervisor import Supervisor
+from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.core.failure import Failed
 from pytest_tvmir.core.findings import Finding
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.samples import SampleId
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.interpreter import CannotInterpret, Interpreter, Result
-from pytest_tvmir.ir import arrays, passes, releases
+from pytest_tvmir.ir import arrays, externals, passes, releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.calling import Lifted
 from pytest_tvmir.tensors.comparison import Shape
@@ -23,7 +23,7 @@ from pytest_tvmir.tensors.effects import with_effects
 T = TypeVar("T")
 
 # In iterations, of which the interpreter does about 20 million a second.
-QUICK = 2**23
+QUICK = 2**24
 """This is for a question that a build can answer too, if less surely."""
 THOROUGH = 2**28
 
@@ -59,7 +59,7 @@ class Interpretation:
             ]
 
         try:
-            return dict(zip(arguments, self._in_a_child(samples, run), strict=True))
+            return dict(zip(arguments, self._isolated(samples, run), strict=True))
         except CannotInterpret as obstacle:
             return dict.fromkeys(arguments, obstacle)
 
@@ -72,11 +72,11 @@ class Interpretation:
             return found and (found[0], list(map(call.outputs, found[1])))
 
         with suppress(CannotInterpret):
-            return self._in_a_child([arguments], run)
+            return self._isolated([arguments], run)
         return None
 
-    def _in_a_child(self, samples: Sequence[Sequence[Any]], run: Callable[[Interpreter], T]) -> T:
-        """A legalizer, or a packed function that the program calls, may crash."""
+    def _isolated(self, samples: Sequence[Sequence[Any]], run: Callable[[Interpreter], T]) -> T:
+        """A legalizer, or a packed function that the program calls, may crash. numpy does not."""
         if releases.IS_LEGACY:
             raise CannotInterpret("the interpreter does not know this release of TVM")
 
@@ -84,7 +84,10 @@ class Interpretation:
             functions = self.functions or self._legalized(samples)
             return run(Interpreter(functions, self.budget, self.checks_hints))
 
+        is_tir = self.program.function_kind == "PrimFunc" and self.functions is None
         try:
+            if is_tir and not externals.has_packed_calls(self.program.module):
+                return self.supervisor.run(work, Where.HERE)
             return self.supervisor.run_search(work)
         except Failed:
             raise CannotInterpret("TVM crashed, or the time ran out") from None

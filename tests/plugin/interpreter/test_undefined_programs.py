@@ -26,6 +26,8 @@ RACES = {
     ),
     "a large nest": "for i in T.parallel(999):\n  for j, k in T.grid(999, 999):\n    b[0] += a[1]",
     "a sum over threads": f"{IN_THREADS}\n  b[0] = b[0] + a[i]",
+    "threads that count": f"{IN_THREADS}\n  b[0] = b[0] + 1",
+    "threads that write their own values": f"{IN_THREADS}\n  b[0] = a[i]",
     "a sum over blocks": f"{IN_BLOCKS}\n  b[0] = b[0] + a[i]",
 }
 SOUND = {
@@ -39,6 +41,7 @@ SOUND = {
     "shared memory": (
         f't = T.alloc_buffer((8,), scope="shared")\n{IN_THREADS}\n  t[i] = a[i]\n  b[i] = t[7 - i]'
     ),
+    "threads that write one value": f"{IN_THREADS}\n  b[0] = a[3]",
     "a guarded access": "for i in range(9):\n  b[0] = T.if_then_else(i < 8, a[i], b[0])",
     "unwritten padding that is dropped": (
         "t = T.alloc_buffer((9,))\nfor i in range(8):\n  t[i] = a[i]\n"

@@ -5,7 +5,7 @@ import pytest
 import tvm
 from building import parse
 from checks import onnx_model
-from pass_modules import graph
+from pass_modules import graph, replacing
 from tvm import relax, s_tir, te, tirx
 
 from pytest_tvmir import CheckError, NumericsError
@@ -68,16 +68,24 @@ def test_a_comparison_of_nan_with_itself_is_not_blessed(check):
 
 
 def test_a_false_hint_is_laid_on_the_step_that_made_it(check):
-    a = te.placeholder((10,), name="a")
-    b = te.compute(a.shape, lambda i: a[i] * 2, name="b")
-    function = te.create_prim_func([a, te.compute((8,), lambda i: b[i] + b[i + 2], name="c")])
-
-    schedule = s_tir.Schedule(function)
-    for block, access in (("b", "write"), ("c", "read")):
-        schedule.annotate_buffer_access(schedule.get_sblock(block), 0, access, lambda i: ((0, 1),))
+    function = parse("""
+        @T.prim_func(s_tir=True)
+        def main(a: T.Buffer((4,), "int32"), c: T.Buffer((4,), "int32")):
+            b = T.sblock_alloc_buffer((4,), "int32")
+            for i in range(4):
+                with T.sblock("b"):
+                    T.reads(a[i])
+                    T.writes(b[i])
+                    b[i] = a[i] * 2
+                with T.sblock("c"):
+                    T.reads(b[0:i + 1])
+                    T.writes(c[i])
+                    T.sblock_attr({"explicit_read_region": [0]})
+                    c[i] = b[0] + b[i]
+    """)
     with pytest.raises(CheckError, match=r"outside the T\.reads and T\.writes"):
-        check(function, passes=schedule)
-    assert check.record.first_wrong_pass.startswith("annotate_buffer_access(")
+        check(function, passes=[INNOCENT, replacing("b[0:i + 1]", "b[i]")])
+    assert check.record.first_wrong_pass == "edit (pass 2 of 2)"
 
 
 @pytest.fixture

@@ -273,4 +273,6 @@ class TestDlight:
                 )
             else:
                 check(function, passes=wide)
-                assert check.record.targets == {"emulated-cuda": "no device"}
+                assert check.record.targets == {"interpreter": "right"}
+                note = "a schedule for opencl was interpreted, and the device's code did not run"
+                assert note in check.record.notes
