@@ -87,20 +87,29 @@ def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
     assert history is not None
     if failure.reason in (Reason.OTHER_DEVICE, Reason.TOO_LARGE):
         return f"It did not run: {failure.reason.value}"
-    if failure.kind is not BuildError or schedules.stage_on_the_host(subject.program.module):
+    if schedules.stage_on_the_host(subject.program.module):
         return None
     if history.stops_in_the_middle_of_lowering:
-        return f"It did not run: {Reason.OUT_OF_ORDER.value}"
-    if not subject.case.is_automatic:
+        # A GPU's lowering moves buffers into their kernels, which works only in its own order.
+        is_on_a_gpu = failure.target is not None and failure.target.is_gpu
+        if failure.kind is BuildError or (is_on_a_gpu and _runs_before(harness, failure)):
+            return f"It did not run: {Reason.OUT_OF_ORDER.value}"
+    if failure.kind is not BuildError or not subject.case.is_automatic:
         return None
     # The tests that an audit watches were not written to be built.
     if history.has_a_schedule:
         return f"It did not run: {Reason.UNFINISHED.value}"
-    assert subject.frontend.program is not None
-    before = subject.frontend.program
-    if harness.execute(before, harness.target_like(failure, before)).failure:
-        return f"It did not run: {Reason.DOES_NOT_RUN.value}"
-    return None
+    return (
+        None if _runs_before(harness, failure) else f"It did not run: {Reason.DOES_NOT_RUN.value}"
+    )
+
+
+def _runs_before(harness: Harness, failure: Failure) -> bool:
+    """Say whether the module before the passes builds, and is right."""
+    before = harness.subject.frontend.program
+    assert before is not None
+    execution = harness.execute(before, harness.target_like(failure, before))
+    return not (execution.failure or any(harness.counterexamples(execution)))
 
 
 def note_a_missing_device(harness: Harness, runs: Runs) -> None:

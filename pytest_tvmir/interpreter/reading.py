@@ -203,6 +203,8 @@ class Reader:
             return tir
         if tir.kind == "AttrStmt" and tir.attr_key in _ATTRIBUTES_WITH_A_NODE:
             self._set(tir, "node", node["node"])
+            if tir.node.kind not in ("IterVar", "CommReducer"):
+                raise CannotInterpret(f"the attribute {tir.attr_key} is of a {tir.node.kind}")
         node.skip(*_HINTS)
         for name, value in node.unread():
             if value is not None:

@@ -82,7 +82,7 @@ def bound(statement: Tir, lanes: Lanes) -> Lanes | None:
 
 def turns(realize: Tir, lanes: Lanes) -> Iterator[Lanes]:
     """Yield the lanes for a block. One that reduces across threads runs for each in turn."""
-    variables = realize.own_reduced_variables if lanes.threads else ()
+    variables = _reduced_across(realize) if lanes.threads else ()
     tags = sorted({lanes.thread_variables[v] for v in variables if v in lanes.thread_variables})
     if not tags:
         yield lanes
@@ -95,6 +95,11 @@ def turns(realize: Tir, lanes: Lanes) -> Iterator[Lanes]:
             inner.takes_turns = True
             yield inner
     lanes.run.barrier = _tick(lanes)
+
+
+def _reduced_across(realize: Tir) -> set[Tir]:
+    """A block with no `T.init()` is one thread's share of a reduction that has been lowered."""
+    return realize.own_reduced_variables if realize.block.init is not None else set()
 
 
 def _extents(kernel: Tir, lanes: Lanes) -> dict[str, int]:
@@ -117,7 +122,7 @@ def _accumulators(kernel: Tir, lanes: Lanes) -> set[Tir]:
     variables = {binding_of(statement)[0] for statement in _bindings_in(kernel)}
     found: set[Tir] = set()
     for node in kernel.walk():
-        if node.kind == "SBlockRealize" and node.own_reduced_variables & variables:
+        if node.kind == "SBlockRealize" and _reduced_across(node) & variables:
             found |= {buffer for buffer in node.stored if buffer.kind == "Buffer"}
     if found - lanes.variables.keys():
         raise CannotInterpret("threads reduce into a buffer that is declared inside their kernel")
