@@ -91,8 +91,10 @@ def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
         return None
     if history.stops_in_the_middle_of_lowering:
         # A GPU's lowering moves buffers into their kernels, which works only in its own order.
-        is_on_a_gpu = failure.target is not None and failure.target.is_gpu
-        if failure.kind is BuildError or (is_on_a_gpu and _runs_before(harness, failure)):
+        is_on_a_gpu = failure.target is not None and failure.target.kind == "cuda"
+        if failure.kind is BuildError or (is_on_a_gpu and subject.case.is_automatic):
+            return f"It did not run: {Reason.OUT_OF_ORDER.value}"
+        if is_on_a_gpu and _runs_before(harness, failure):
             return f"It did not run: {Reason.OUT_OF_ORDER.value}"
     if failure.kind is not BuildError or not subject.case.is_automatic:
         return None

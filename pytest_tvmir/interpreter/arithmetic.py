@@ -180,6 +180,9 @@ OPERATORS: dict[str, Operation] = {
     "LE": _plain(operator.le),
     "GT": _plain(operator.gt),
     "GE": _plain(operator.ge),
+    # Unlike C, llvm evaluates the second operand whatever the first is.
+    "And": _plain(np.logical_and),
+    "Or": _plain(np.logical_or),
     "Not": _plain(np.logical_not),
     "LShift": _shift(operator.lshift),
     "RShift": _shift(operator.rshift),

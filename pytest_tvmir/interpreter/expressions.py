@@ -122,18 +122,11 @@ def _choice(condition: Tir, if_true: Tir, if_false: Tir, lanes: Lanes) -> Any:
 
 
 def _select(node: Tir, lanes: Lanes) -> Any:
-    """A target may evaluate both sides, but nothing comes of the one that it drops."""
-    return _choice(node.condition, node.true_value, node.false_value, lanes)
-
-
-def _and(node: Tir, lanes: Lanes) -> Any:
-    first = evaluate(node.a, lanes)
-    return first & _where(first, node.b, lanes)
-
-
-def _or(node: Tir, lanes: Lanes) -> Any:
-    first = evaluate(node.a, lanes)
-    return first | _where(~first, node.b, lanes)
+    """A target evaluates both sides. Only if one reads memory does the build add a branch."""
+    sides = node.true_value, node.false_value
+    if any(side.accesses or side.dtype is None for side in sides):
+        return _choice(node.condition, *sides, lanes)
+    return np.where(evaluate(node.condition, lanes), *(evaluate(side, lanes) for side in sides))
 
 
 def _let(node: Tir, lanes: Lanes) -> Any:
@@ -243,8 +236,6 @@ EXPRESSIONS: dict[str, Evaluation] = {
     "Var": _variable,
     "BufferLoad": _load,
     "Select": _select,
-    "And": _and,
-    "Or": _or,
     "Let": _let,
     "Ramp": _ramp,
     "Broadcast": _broadcast,

@@ -80,6 +80,9 @@ class Run:
     overhead: int = 0
     """The part of the spent iterations that more sets of inputs would not add to."""
 
+    branches_taken: Any = 0
+    """For each set of inputs, how often a branch was taken since the first open result."""
+
     def spend(self, iterations: int) -> None:
         self.require(iterations)
         self.budget -= iterations
@@ -148,6 +151,12 @@ class Lanes:
         inner = self.copy()
         inner.mask = self.active(condition)
         return inner if count and np.count_nonzero(inner.mask) else None
+
+    def note_branch(self, holds: Any) -> None:
+        """llvm may compile a branch on an unwritten value to anything, even if both sides agree."""
+        if self.run.open_results:
+            taken = np.broadcast_to(self.active(holds), self.shape).reshape(-1, self.run.count)
+            self.run.branches_taken = self.run.branches_taken + taken.sum(axis=0)
 
     def active(self, condition: Any) -> Any:
         return condition if self.mask is None else condition & self.mask

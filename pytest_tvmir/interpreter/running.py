@@ -158,6 +158,8 @@ class Interpreter:
                 other, outcomes = self._call(name, samples, _junk_at(chosen, choice))
                 pairs = enumerate(zip(results, outcomes, strict=True))
                 changed |= {n for n, pair in pairs if n in other.faults or not _are_alike(*pair)}
+                if kind is Kind.UNWRITTEN:
+                    changed.update(np.flatnonzero(other.branches_taken != run.branches_taken))
             return changed
 
         findings: dict[int, Finding] = {}

@@ -109,6 +109,7 @@ def _declare(node: Tir, lanes: Lanes) -> None:
 
 def _if(node: Tir, lanes: Lanes) -> None:
     holds = _condition(node.condition, lanes)
+    lanes.note_branch(holds)
     _execute_in_scope(node.then_case, lanes.where(holds))
     _execute_in_scope(node.else_case, lanes.where(~holds))
 
@@ -137,7 +138,9 @@ def _while(node: Tir, lanes: Lanes) -> None:
         active: Lanes | None = lanes
         while active is not None:
             lanes.begin(node.condition)
-            active = active.where(evaluate(node.condition, active) != 0)
+            holds = evaluate(node.condition, active) != 0
+            active.note_branch(holds)
+            active = active.where(holds)
             if active is not None:
                 yield active.scope()
 

@@ -24,7 +24,10 @@ def widened(module: Any, narrow: str, before: Any) -> Any:
     with Attempt():
         text, constants = scripts.script_of(module)
         if not _DEPENDS_ON_WIDTH.search(text):
-            return scripts.parsed(re.sub(rf"\b{narrow}(?=\b|x\d)", wide, text), constants)
+            result = scripts.parsed(re.sub(rf"\b{narrow}(?=\b|x\d)", wide, text), constants)
+            # TVMScript does not spell out that a buffer is of float32.
+            if narrow not in Contents(result).dtypes:
+                return result
     return None
 
 

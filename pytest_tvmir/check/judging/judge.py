@@ -142,7 +142,9 @@ class Judge:
     def _in_a_narrower_float(self, trial: Trial, dtype: np.dtype[Any]) -> Counterexample | None:
         run, given = trial.run, self._oracle.tolerance
         for place, wanted in enumerate(run.expected):
-            if not compare([run.actual[place]], [wanted], given):
+            is_float64 = np.asarray(wanted).dtype == "float64" and given == Tolerance()
+            usual = comparison.FULL_FLOAT64 if is_float64 else given
+            if not compare([run.actual[place]], [wanted], usual):
                 continue
             tolerance = narrowing.tolerance_of(np.asarray(wanted), dtype, given)
             if (left := trial.unexplained(place, tolerance)) is not None:

@@ -77,8 +77,20 @@ def test_a_sound_program_has_a_result(name):
             "uses t[7], which nothing has written, in `b[i] = T.max(t[i], a[i])` with i = 7",
         ),
         ("for i in range(8):\n  places[i] = 7 // places[i]", "divides an integer by zero"),
+        (
+            "for i in range(9):\n  if i < 8 and a[i] > 0:\n    b[0] = 1",
+            "outside the buffer a of shape [8], at a[8]",
+        ),
+        (
+            "for i in range(8):\n  places[i] = T.Select(i > 0, 7 // i, 0)",
+            "divides an integer by zero",
+        ),
+        (
+            "t = T.alloc_buffer((1,))\nif t[0] > 0:\n  b[0] = a[0]\nelse:\n  b[0] = a[0]",
+            "uses t[0], which nothing has written",
+        ),
     ],
-    ids=["by data", "into the next row", "unwritten", "by zero"],
+    ids=["by data", "into the next row", "unwritten", "by zero", "and", "select", "a branch"],
 )
 def test_a_finding_gives_the_statement_and_the_indices(body, words):
     assert words in interpreted(body, **ARRAYS).text

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from building import Tensor
+import tvm
+from building import parse, Tensor
 from checks import onnx_model, plant
 from pass_modules import graph, replacing
 from tvm import relax
@@ -45,6 +46,24 @@ class TestPrecision:
         with pytest.warns(WeakCheckWarning, match=f"bring in {narrow}.*pass rtol={rtol}"):
             check(before, passes=lambda _: after)
         assert check.passes(before, passes=lambda _: after, rtol=rtol)
+
+    @pytest.mark.parametrize("addend", ['T.Cast("float32", a[i])', "T.float32(0.3)"])
+    def test_a_sum_of_float64_in_a_float32_buffer_is_warned_of(self, check, addend):
+        def summing(dtype, addend):
+            return parse(f"""
+                @T.prim_func(s_tir=True)
+                def main(a: T.Buffer((8,), "float64"), b: T.Buffer((1,), "float64")):
+                    total = T.alloc_buffer((1,), "{dtype}")
+                    total[0] = 0
+                    for i in range(8):
+                        total[0] = total[0] + {addend}
+                    b[0] = T.Cast("float64", total[0]) + a[0]
+            """)
+
+        before = summing("float64", addend.replace("float32", "float64"))
+        after = tvm.IRModule({"main": summing("float32", addend)})
+        with pytest.warns(WeakCheckWarning, match="bring in float32"):
+            check(before, passes=lambda _: after)
 
     def test_a_narrow_type_excuses_only_its_own_rounding(self, check):
         def body(b, x, w):
