@@ -76,6 +76,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(RunEnd(config), "tvmir-run-end")
     if not config.getoption("help", False):
         config.stash[OPTIONS].check_early()
+        sweep.take_ids(config)
         for mode in _MODES:
             mode.register(config)
 

@@ -71,6 +71,7 @@ class Lowering(Enum):
     """How much of the IR inside the build a check prints."""
 
     NONE = auto()
+    LEGALIZED = auto()
     RESULT = auto()
     EACH_PASS = auto()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from pytest_tvmir.core.observation import Observation
+from pytest_tvmir.core.observation import WRONG_AT_RUN_TIME, Observation
 from pytest_tvmir.core.outcome import LoweredBy, Outcome
 
 
@@ -35,9 +35,15 @@ class Pair:
     base: Observation | None
     change: Observation
     outcome: Outcome | None = None
-    """The change's. It is None if the case reaches no changed code, and so did not run again."""
+    """The change's. It is None if the case did not run there."""
     call: str | None = None
     changed_pass: ChangedPass | None = None
+    on_a_gpu: bool = False
+    """Whether it also ran on a GPU or the emulator."""
+    is_affected: bool = True
+    """It is False if the case reaches no changed code, so that the change did not import it."""
+    is_near: bool = True
+    """It is False if the case ran no changed code but what most cases run."""
 
     @property
     def effect(self) -> Effect:
@@ -45,9 +51,15 @@ class Pair:
 
     @property
     def is_newly_wrong(self) -> bool:
-        """Say whether the base refused the model, and the change imports it wrongly."""
-        was_refused = self.base is not None and self.base.text is None
-        return was_refused and self.change.text is not None and self.change.is_wrong
+        return self.base is not None and _is_newly_wrong(self.base, self.change)
+
+    @property
+    def is_still_wrong(self) -> bool:
+        """A missing converter does not count. A case that is fixed only in part does."""
+        if self.base is None or self.effect is Effect.BROKEN:
+            return False
+        is_relevant = self.is_near or self.effect is not Effect.NONE
+        return is_relevant and self.change.is_wrong and self.change.verdict != "unsupported"
 
     @property
     def is_lowered_alike(self) -> bool:
@@ -63,6 +75,8 @@ def effect_of(base: Observation | None, change: Observation) -> Effect:
     """
     if base is None:
         return Effect.BROKEN if change.is_wrong else Effect.CHANGED
+    if _is_newly_wrong(base, change):
+        return Effect.BROKEN
     was_right, is_right = set(base.matched), set(change.matched)
     # A case that has always been wrong on some further input can still break on its own.
     was_partly, is_partly = set(base.right_on_own_inputs), set(change.right_on_own_inputs)
@@ -75,6 +89,12 @@ def effect_of(base: Observation | None, change: Observation) -> Effect:
     is_same_program = base.text == change.text and base.lowered == change.lowered
     is_same_result = was_right == is_right and list(base.symptoms) == list(change.symptoms)
     return Effect.NONE if is_same_program and is_same_result else Effect.CHANGED
+
+
+def _is_newly_wrong(base: Observation, change: Observation) -> bool:
+    """Say whether a refusal has turned into a wrong result, which is worse."""
+    runs_wrongly = change.is_wrong and WRONG_AT_RUN_TIME in change.symptoms
+    return base.is_refused and change.text is not None and runs_wrongly
 
 
 def targets_lowered_otherwise(base: Observation | None, change: Observation) -> list[str]:

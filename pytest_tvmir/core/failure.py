@@ -164,6 +164,8 @@ class Attachment:
     text: str
     path: str | None = None
     why_unsaved: str | None = None
+    longer_forms: tuple[str, ...] = ()
+    """For a test: others that fail too, in case a mended TVM does not pass the shortest."""
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_tvmir.core.outcome import LoweredBy
+
+WRONG_AT_RUN_TIME = "wrong at run time"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,19 @@ class Observation:
     """For reports: right, unsupported, an error's class, not judged or not run."""
     detail: str = ""
     """For reports: what was expected and what TVM gave, in one line."""
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether TVM gave an error in place of code to run."""
+        if self.text is None:
+            return True
+        has_run = self.right_on_own_inputs or WRONG_AT_RUN_TIME in self.symptoms
+        return self.is_wrong and not has_run
+
+    def lowered_as(self, other: Observation) -> Observation:
+        return replace(
+            self, lowered=other.lowered, passes=other.passes, is_lowered=other.is_lowered
+        )
 
 
 def digest(texts: Sequence[LoweredBy]) -> str:

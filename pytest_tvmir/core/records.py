@@ -70,7 +70,12 @@ class CheckRecord:
     first_wrong_pass: str | None = None
     repro: str | None = None
     witness: str | None = None
-    """The path of a test that fails on the wrong side of a change, and passes on the right one."""
+    witness_test: str | None = None
+    """The file and the name of a test that fails on the wrong side of a change, and only there."""
+    witness_source: str | None = None
+    """That test's text, if it was written for this check."""
+    group: str | None = None
+    """The checks that a change fixes or breaks in the same way have this in common."""
     picture: Sequence[str] = ()
     bless: str | None = None
     sweep: str | None = None
@@ -94,9 +99,9 @@ class CheckRecord:
     typical_diff: Sequence[str] = ()
     """These four are for one typical case among those that have the effect."""
     cases: int = 0
-    """How many cases were compared with the base. The next four count some of them."""
-    still_wrong: int = 0
-    newly_wrong: int = 0
+    """How many cases were compared with the base."""
+    still_wrong: Sequence[str] = ()
+    """Each case that the change has not broken and that is wrong, with its values."""
     lowered_alike: int = 0
     unaffected: int = 0
     variants_tried: int = 0
@@ -129,6 +134,8 @@ class Compared:
     files: Sequence[str]
     """The files that differ."""
     has_other_libraries: bool = False
+    edits: int = 0
+    notes: Sequence[str] = ()
     unreached: Sequence[str] = ()
     """The edits that no case reached."""
     unreached_lines: Sequence[str] = ()

@@ -31,6 +31,11 @@ class Variant(NamedTuple):
     origin: str
     variations: tuple[str, ...] = ()
 
+    @classmethod
+    def labelled(cls, label: str) -> Variant:
+        origin, *variations = label.split("; ")
+        return cls(origin, tuple(variations))
+
     @property
     def label(self) -> str:
         return "; ".join([self.origin, *self.variations])
@@ -59,17 +64,21 @@ class Variants(ABC, Generic[Draft]):
     """How many variants a sweep takes of an operator, for each of --tvm-sweep-samples."""
     searched: ClassVar[int]
     """How many a search of a patch tries over all operators, for each of --tvm-sweep-samples."""
+    built: ClassVar[int]
+    """How many of those it builds at most."""
     lowering_cost: ClassVar[int]
     """How many times longer a variant takes if it is lowered as well as imported."""
 
     kinds_in_a_call: ClassVar[Collection[str]]
     """The text of a case's call shows these kinds of variation. Others are named after it."""
-    has_scouts: ClassVar[bool] = False
 
     def __init__(self, operator: str, plain_tests: Sequence[tuple[str, str]]) -> None:
         self.operator = operator
         self.plain_tests = plain_tests
-        """The sweep and the name of each test that runs the origins as they are."""
+        """The sweep and the name of each test that runs the origins as they are.
+
+        The name is empty for origins that come from the operator's schema.
+        """
         self._listed: dict[Variant, dict[str, Variation[Draft]]] = {}
 
     @abstractmethod
@@ -93,10 +102,6 @@ class Variants(ABC, Generic[Draft]):
     def origins_from(self, sweeps: Collection[str]) -> list[str]:
         """Name the origins that stand for the cases of these plain sweeps."""
         return list(self.origins)
-
-    def scouts(self) -> list[Variant]:
-        """Give a few variants that may reach code which the suite's own cases do not."""
-        return []
 
     def exists(self, variant: Variant) -> bool:
         if not variant.variations:

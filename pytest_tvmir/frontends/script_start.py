@@ -7,7 +7,7 @@ import base64
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,12 +26,23 @@ UNPACK = """def unpack(text, dtype, shape):
 _MOST_BYTES = 2**22
 
 
+class PlainCall(NamedTuple):
+    """How to call a function that takes tensors and gives tensors, which needs no helpers."""
+
+    to_numpy: str = ""
+    """What turns one of the framework's tensors into an array, such as `.numpy()`."""
+    is_in_a_tuple: bool = False
+    """Whether TVM wraps a single output."""
+    may_give_sizes: bool = False
+    """Whether TVM may give a shape or a number in place of a tensor."""
+
+
 @dataclass(frozen=True)
 class ScriptStart:
     imports: Collection[str]
     """The lines that import more than numpy, TVM and Relax."""
     setup: str
-    """It defines `inputs`, and `expected` if the script is to compare outputs."""
+    """It defines `inputs`. It or `reference` defines `expected`, if outputs are to be compared."""
     conversion: str
     """It calls the importer or the passes, and defines `mod`."""
     expected: Sequence[Any]
@@ -47,6 +58,9 @@ class ScriptStart:
     as_numpy: str = "value.numpy()"
     shapes: str = "Shape"
     """The types of sequence that are one output each."""
+    reference: str = ""
+    """These lines come after TVM's run, so they may write to the inputs."""
+    plain: PlainCall | None = None
 
     def run_lines(self, prefix: str) -> str:
         """Write the lines that define `actual`. `prefix` goes before the call."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pytest_tvmir.core.decision import State
 from pytest_tvmir.core.effects import Effect, Pair, gravest
 from pytest_tvmir.core.entries import one_line
+from pytest_tvmir.core.errors import NumericsError
 from pytest_tvmir.core.observation import Observation
 from pytest_tvmir.core.records import CheckRecord, Compared, RunRecord
 from pytest_tvmir.reporting.diff import diff_lines
@@ -27,10 +28,9 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
     record = record.but(
         effect=effect.value,
         cases=len(pairs),
-        still_wrong=len(wrong),
-        newly_wrong=sum(pair.is_newly_wrong for pair in pairs),
+        still_wrong=list(map(_with_values, wrong)),
         lowered_alike=sum(pair.is_lowered_alike for pair in pairs),
-        unaffected=sum(pair.outcome is None and pair.base is pair.change for pair in pairs),
+        unaffected=sum(not pair.is_affected for pair in pairs),
     )
     telling = wrong if effect is Effect.NONE else [pair for pair in pairs if pair.effect is effect]
     if not telling:
@@ -61,12 +61,14 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
 
 def _is_still_wrong(pair: Pair, is_sweep: bool) -> bool:
     """A test's own check counts if it would fail. A sweep's counts if TVM gets it wrong."""
-    if pair.base is None or pair.effect in (Effect.BROKEN, Effect.FIXED):
-        return False
-    sides = pair.base, pair.change
-    if is_sweep:
-        return all(side.is_wrong and side.verdict != "unsupported" for side in sides)
-    return all(side.symptoms for side in sides)
+    if is_sweep or pair.base is None or pair.effect is Effect.BROKEN:
+        return pair.is_still_wrong
+    return bool(pair.base.symptoms and pair.change.symptoms)
+
+
+def _with_values(pair: Pair) -> str:
+    result = one_line(f"({pair.change.verdict}): {pair.change.detail}")
+    return f"{pair.call} {result}" if pair.call else result
 
 
 def _texts(pair: Pair) -> tuple[str, str]:
@@ -84,10 +86,14 @@ def changed_pass_line(record: CheckRecord) -> str:
     return f"first changed pass: {record.first_changed_pass}, in the build for {record.lowered_for}"
 
 
-def closing_lines(record: CheckRecord, others: Sequence[Pair], style: Style) -> list[str]:
+def closing_lines(
+    record: CheckRecord, first: Pair, others: Sequence[Pair], style: Style
+) -> list[str]:
     """End the message of a broken check. `others` are its further broken cases."""
     if record.reason:
         heading = [f"There is nothing to compare it with: {record.reason}. The IR:"]
+    elif first.is_newly_wrong:
+        heading = ["The base refuses this model, which is better than a wrong result. The change:"]
     elif record.first_changed_pass:
         heading = ["The base is right, and imports the same IR.", changed_pass_line(record)]
     elif record.typical_diff:
@@ -96,8 +102,7 @@ def closing_lines(record: CheckRecord, others: Sequence[Pair], style: Style) -> 
         heading = ["The base is right with the same IR, so look at code generation or the runtime."]
     also = [f"Also broken: {pair.call or pair.label}" for pair in others]
     also = [f"Also broken: {like_it(record)}"] if like_it(record) else also
-    witness = [f"witness: {record.witness}"] if record.witness else []
-    return [*heading, *style.diff(record.typical_diff), *witness, *also]
+    return [*heading, *style.diff(record.typical_diff), *also]
 
 
 def _is_of_variants(record: CheckRecord) -> bool:
@@ -116,6 +121,7 @@ def opening_lines(compared: Compared, sweeps: Sequence[str], verbose: bool) -> I
     if compared.has_other_libraries:
         yield "tvmir: their libraries differ"
     yield from listed("tvmir: differs:", compared.files, verbose)
+    yield from (f"tvmir: {note}" for note in compared.notes)
     if compared.is_empty:
         yield f"tvmir: {_SAME_FILES}"
     elif sweeps:
@@ -129,17 +135,9 @@ def totals(run: RunRecord) -> list[str]:
     """Give the counts of the effects, and then each fact that bears on how to read them."""
     compared, checks = run.against, [check for check in run.checks if check.effect]
     assert compared is not None
-    counts = Counter(check.effect for check in checks)
-    lines = [
-        f"{counts['fixed']} fixed, {counts['broken']} broken, {counts['changed']} changed, "
-        f"{counts['none']} with no effect"
-    ]
+    lines = [_verdict_line(run, compared), *compared.notes]
     if compared.is_empty:
         lines.append(_SAME_FILES)
-    if count := len(compared.not_compared):
-        lines.append(f"these totals leave out {plural(count, 'changed file')} of TVM")
-    if count := len(compared.failed_tests):
-        lines.append(f"these totals leave out the rest of {plural(count, 'test')} that failed")
     if gaps := [*compared.unreached, *compared.unreached_lines, *compared.unreached_deletions]:
         places = plural(len(gaps), "changed place")
         lines.append(f"no case reached {places}, so this does not show that the patch is safe")
@@ -150,16 +148,42 @@ def totals(run: RunRecord) -> list[str]:
         lines.append(f"searched {plural(count, 'variant')} of {operators}; {_DEEPER}")
     if count := sum(check.variants_not_run for check in checks):
         lines.append(f"changed, and not run for lack of budget: {plural(count, 'variant')}")
-    if count := sum(check.newly_wrong for check in checks):
-        lines.append(f"refused by the base, and now imported but wrong: {plural(count, 'case')}")
-    if count := sum(check.still_wrong for check in checks if _is_judged(check)):
-        lines.append(f"wrong on both sides: {plural(count, 'case')}")
     if count := sum(check.lowered_alike for check in checks):
         lines.append(f"the lowered IR is identical for {plural(count, 'case')}")
     if count := sum(check.unaffected for check in checks):
         total = plural(sum(check.cases for check in checks), "case")
         lines.append(f"not run again, as they reach no changed code: {count} of {total}")
     return lines
+
+
+def _verdict_line(run: RunRecord, compared: Compared) -> str:
+    counts = Counter(check.effect for check in run.checks)
+    line = (
+        f"{counts['fixed']} fixed, {counts['broken']} broken, {len(_still_wrong(run))} still wrong, "
+        f"{counts['changed']} changed, {counts['none']} with no effect"
+    )
+    if compared.edits and not compared.has_other_libraries:
+        line += (
+            f"; {compared.edits - len(compared.unreached)} of {plural(compared.edits, 'edit')} ran"
+        )
+        if compared.unreached_lines:
+            line += f", {len(compared.unreached_lines)} only in part"
+    if compared.not_compared:
+        line += f"; {plural(len(compared.not_compared), 'file')} not compared"
+    if compared.failed_tests:
+        line += f"; {plural(len(compared.failed_tests), 'test')} failed outside a check"
+    return line + "; the run was cut short" * run.is_cut_short
+
+
+def _still_wrong(run: RunRecord) -> list[str]:
+    """A wrong result comes before an error, which at least does not go unseen."""
+    judged = filter(_is_judged, run.checks)
+    cases = [
+        f"{check.test if check.sweep else check.label} {case}"
+        for check in judged
+        for case in check.still_wrong
+    ]
+    return sorted(cases, key=lambda case: f"({NumericsError.__name__}" not in case)
 
 
 def _is_judged(check: CheckRecord) -> bool:
@@ -174,8 +198,7 @@ def caveats(run: RunRecord) -> dict[str, Sequence[str]]:
     lists = {
         "not compared": [f"{path}: {why}" for path, why in compared.not_compared.items()],
         "failed outside a check": compared.failed_tests,
-        "now imported but wrong": [check.label for check in run.checks if check.newly_wrong],
-        "still wrong": [f"{c.label} ({c.transition})" for c in failing if _is_judged(c)],
+        "still wrong": _still_wrong(run),
         "cannot be judged on either side": [c.label for c in failing if not _is_judged(c)],
         "changed, and reached by no case": compared.unreached,
         "called, but no case ran its new line": compared.unreached_lines,
@@ -191,18 +214,21 @@ def summary_lines(run: RunRecord, verbose: bool) -> Iterator[str]:
     yield f"against {compared.base}: {headline}"
     yield from facts
     for effect in EFFECTS:
-        names = [_summary_of(check) for check in run.checks if check.effect == effect]
+        names = [summary_of(check) for check in run.checks if check.effect == effect]
         yield from listed(f"{effect}:", names, verbose or effect != "changed")
+    witnessed = [check for check in run.checks if check.witness and check.witness_source]
+    for check in sorted(witnessed, key=lambda check: (check.effect, check.witness_test)):
+        yield f"witness: {check.witness}::{check.witness_test} ({check.effect})"
     yield from _changed_passes(run.checks)
     for heading, items in caveats(run).items():
         # Two releases differ in thousands of places.
-        yield from listed(f"{heading}:", items, verbose or not compared.has_other_libraries)
+        may_be_long = compared.has_other_libraries or heading == "still wrong"
+        yield from listed(f"{heading}:", items, verbose or not may_be_long)
 
 
-def _summary_of(check: CheckRecord) -> str:
+def summary_of(check: CheckRecord) -> str:
     others = f", and {like_it(check)}" if like_it(check) else ""
-    witness = f"\n  witness: {check.witness}" if check.witness else ""
-    return f"{check.label} ({check.transition}){others}{witness}"
+    return f"{check.label} ({check.transition}){others}"
 
 
 def _changed_passes(checks: Sequence[CheckRecord]) -> Iterator[str]:

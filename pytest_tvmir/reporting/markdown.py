@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from pytest_tvmir.core.records import CheckRecord, RunRecord
+from pytest_tvmir.core.records import CheckRecord, Compared, RunRecord
 from pytest_tvmir.reporting import against
 from pytest_tvmir.reporting.changes import alike
 from pytest_tvmir.reporting.words import EFFECTS, plural
 
 LIMIT = 60_000  # This counts bytes. GitHub refuses a comment of more than 65,536 characters.
 _LINES, _LINE_LENGTH, _TESTS, _ROWS = 200, 400, 50, 30
-_OPEN_LINES, _OPEN_TESTS = 24, 5  # More than these are folded.
+_OPEN_LINES, _OPEN_DIFF_LINES, _OPEN_TESTS = 24, 14, 5  # More than these are folded.
 
 
 def comment(run: RunRecord) -> str:
-    text, left_out = _head(run) + _table(run.checks) + _left_out(run), Counter[str]()
-    sections = {
-        "change": ("Changes to the IR", _changes(run.checks)),
-        "failure": ("Failures", _failures(run.checks)),
-        "new snapshot": ("New snapshots", _new_snapshots(run.checks)),
-    }
+    left_out = Counter[str]()
+    if run.against:
+        text, ending = _verdict(run, run.against), _what_did_not_run(run)
+        sections = {
+            f"{effect} case": (
+                effect.capitalize(),
+                _effects([c for c in run.checks if c.effect == effect]),
+            )
+            for effect in EFFECTS
+        }
+    else:
+        text, ending = _head(run) + _table(run.checks), ""
+        sections = {
+            "change": ("Changes to the IR", _changes(run.checks)),
+            "failure": ("Failures", _failures(run.checks)),
+            "new snapshot": ("New snapshots", _new_snapshots(run.checks)),
+        }
     filled = {noun: (title, list(entries)) for noun, (title, entries) in sections.items()}
     filled = {noun: section for noun, section in filled.items() if section[1]}
     for done, (noun, (title, entries)) in enumerate(filled.items()):
         # Each section gets its share of what is left, so that a long one cannot crowd out the next.
-        room = (LIMIT - _size(text)) // (len(filled) - done)
+        room = (LIMIT - _size(text + ending)) // (len(filled) - done)
         text += f"\n### {title}\n"
         for entry in entries:
             if _size(entry) < room:
                 text, room = text + entry, room - _size(entry)
             else:
                 left_out[noun] += 1
+    text += ending
     if left_out:
         cut = ", ".join(plural(count, noun) for noun, count in left_out.items())
         text += (
@@ -43,21 +55,62 @@ def comment(run: RunRecord) -> str:
 
 
 def _head(run: RunRecord) -> str:
-    text, checks = "## TVM IR checks\n\n", plural(len(run.checks), "check")
-    facts: list[str] = []
-    if run.against:
-        headline, *facts = against.totals(run)
-        text += f"{checks} against {_code(run.against.base)}: {headline}."
-    else:
-        verdicts = Counter(check.verdict for check in run.checks)
-        parts = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
-        text += f"{checks}: {', '.join(parts)}, {sum(c.written for c in run.checks)} written."
+    verdicts = Counter(check.verdict for check in run.checks)
+    parts = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
+    written = sum(check.written for check in run.checks)
+    text = f"{plural(len(run.checks), 'check')}: {', '.join(parts)}, {written} written."
+    cut_short = " **The run was cut short.**" * run.is_cut_short
+    return f"## TVM IR checks\n\n{text}{_setting(run)}{cut_short}\n"
+
+
+def _setting(run: RunRecord) -> str:
+    text = ""
     if run.versions:
         text += f" TVM {_code(run.versions.tvm)}, torch {_code(run.versions.torch)}."
     if targets := sorted({target for check in run.checks for target in check.targets}):
         text += f" Targets: {', '.join(map(_code, targets))}."
-    text += " **The run was cut short.**\n" if run.is_cut_short else "\n"
-    return text + "\n" * bool(facts) + "".join(f"- {f[0].upper()}{f[1:]}.\n" for f in facts)
+    return text
+
+
+def _verdict(run: RunRecord, compared: Compared) -> str:
+    return f"**{against.totals(run)[0]}**\n\nAgainst {_code(compared.base)}.{_setting(run)}\n"
+
+
+def _effects(checks: Sequence[CheckRecord]) -> Iterator[str]:
+    """Show each effect by its smallest case, and name the others that have it."""
+    groups: dict[object, list[CheckRecord]] = defaultdict(list)
+    for check in checks:
+        if check.group:
+            groups[check.group].append(check)
+    others = [check for check in checks if not check.group]
+    unlike = [[check] for check in others if not check.diff]
+    for group in (*groups.values(), *alike(others), *unlike):
+        first, *rest = sorted(group, key=lambda c: (not c.witness_source, len(c.typical_diff)))
+        text = f"\n{_code(first.call or first.label)}: {first.transition}\n\n"
+        for side, result in (("Before", first.result_before), ("After", first.result_after)):
+            if first.effect != "changed" or first.result_before != first.result_after:
+                text += f"- {side}: {_code(result or '')}\n"
+        if first.first_changed_pass:
+            text += f"- {_code(against.changed_pass_line(first))}\n"
+        if first.typical_diff:
+            text += "\n" + _folded(first.typical_diff, "diff", "The diff", most=_OPEN_DIFF_LINES)
+        body = _list([against.summary_of(check) for check in (first, *rest)])
+        if first.error:
+            body += "\n" + _block(_error_lines(first), "text")
+        if first.witness_source:
+            body += "\n" + _block(first.witness_source.splitlines(), "python")
+        title = plural(len(group), "check") + ", and a test" * bool(first.witness_source)
+        yield text + _details(title, body)
+
+
+def _what_did_not_run(run: RunRecord) -> str:
+    text = ""
+    for title, items in against.caveats(run).items():
+        text += f"\n**{title.capitalize()}:**\n\n{_list(items[:_OPEN_TESTS])}"
+        if rest := items[_OPEN_TESTS:]:
+            text += _details(f"{len(rest)} more", _list(rest, _ROWS))
+    facts = " ".join(f"{fact[0].upper()}{fact[1:]}." for fact in against.totals(run)[1:])
+    return f"{text}\n{facts}\n" if facts else text
 
 
 def _table(checks: Sequence[CheckRecord]) -> str:
@@ -70,48 +123,19 @@ def _table(checks: Sequence[CheckRecord]) -> str:
     return "\n".join([*head, *rows, ""]) if rows else ""
 
 
-def _left_out(run: RunRecord) -> str:
-    lists = against.caveats(run) if run.against else {}
-    return "".join(
-        f"\n**{title.capitalize()}:**\n\n{_list(items, _ROWS)}" for title, items in lists.items()
-    )
-
-
 def _changes(checks: Sequence[CheckRecord]) -> Iterator[str]:
-    """Give each diff once, under one typical check. Each further operator gets its own results."""
+    """Give each diff once, under one typical check."""
     for first, *others in alike(checks):
         verdict = f"{first.effect}: {first.transition}" if first.effect else first.verdict
         text = f"\n#### {_code(first.label)}\n\n{verdict[0].upper()}{verdict[1:]}.\n\n"
-        text += _results(first) + "\n" * bool(first.result_before)
-        if first.first_changed_pass:
-            text += f"{_code(against.changed_pass_line(first))}\n\n"
         text += _folded(first.typical_diff or first.diff, "diff", "The diff")
         if first.error not in (None, "SnapshotError"):
-            text += "\n" + _folded(
-                _error_lines(first), "text", str(first.error), first.call is not None
-            )
+            text += "\n" + _folded(_error_lines(first), "text", str(first.error))
         if others:
             intro = f"The same apart from shapes and names in {plural(len(others), 'more check')}"
-            by_operator = {_operator(check): check for check in reversed(others) if check.call}
-            by_operator.pop(_operator(first), None)
             body = _list([check.label for check in others])
-            body += "".join(f"\n{_results(c)}" for c in list(by_operator.values())[-_ROWS:][::-1])
             text += _details(intro, body) if len(others) > _OPEN_TESTS else f"\n{intro}:\n\n{body}"
         yield text
-
-
-def _operator(check: CheckRecord) -> str:
-    return (check.call or "").partition("(")[0]
-
-
-def _results(check: CheckRecord) -> str:
-    if check.result_before is None or check.result_after is None:
-        return ""
-    call = f"{_code(check.call)}\n\n" if check.call else ""
-    text = f"{call}- Before: {_code(check.result_before)}\n- After: {_code(check.result_after)}\n"
-    text += f"- A test for it: {_code(check.witness)}\n" if check.witness else ""
-    others = against.like_it(check)
-    return text + (f"- And {others}\n" if others else "")
 
 
 def _failures(checks: Sequence[CheckRecord]) -> Iterator[str]:
@@ -165,9 +189,9 @@ def _list(items: Sequence[str], most: int = _TESTS) -> str:
     return "".join(lines) + f"- and {len(items) - most} more, cut here\n" * (len(items) > most)
 
 
-def _folded(lines: Sequence[str], language: str, title: str, always: bool = False) -> str:
-    block, is_long = _block(lines, language), len(lines) > _OPEN_LINES
-    return _details(f"{title}, {len(lines)} lines", block) if always or is_long else block
+def _folded(lines: Sequence[str], language: str, title: str, most: int = _OPEN_LINES) -> str:
+    block = _block(lines, language)
+    return _details(f"{title}, {len(lines)} lines", block) if len(lines) > most else block
 
 
 def _details(title: str, body: str) -> str:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from pytest_tvmir.core.failure import Attachment, BadKernel, Failure
-from pytest_tvmir.core.locations import TEST_FUNCTION, short_path
+from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.reporting.failure import headline
 from pytest_tvmir.session.pending import PendingTest
-
-_NAME_LENGTH = 60
 
 
 def with_saved_files(
@@ -45,20 +43,19 @@ def _with_files(failure: Failure, test: PendingTest, stem: str) -> Failure:
     return replace(failure, repro=repro)
 
 
-def saved_witness(text: str, test: PendingTest, name: str | None) -> str | None:
-    """TVM's lint takes no blanks in a file's name, and pytest needs one that is a module's."""
-    stem = re.sub(r"\W+", "_", test.item.name, flags=re.ASCII).strip("_").lower()
-    own = hashlib.sha256(ascii((test.item.nodeid, name)).encode()).hexdigest()[:6]
-    function = f"test_{stem.removeprefix('test_')[:_NAME_LENGTH]}"
-    renamed = text.replace(f"\ndef {TEST_FUNCTION}(", f"\ndef {function}(")
-    return _saved(Attachment(renamed), test, f"{function}_{own}.py").path
+def saved_witnesses(text: str, config: pytest.Config) -> str | None:
+    return _written(Attachment(text), config, "test_witness.py").path
 
 
 def _saved(attachment: Attachment, test: PendingTest, name: str) -> Attachment:
+    return _written(attachment, test.item.config, *test.identity.folder, name)
+
+
+def _written(attachment: Attachment, config: pytest.Config, *parts: str) -> Attachment:
     try:
-        cache = getattr(test.item.config, "cache", None)
+        cache = getattr(config, "cache", None)
         folder = cache.mkdir("tvmir") if cache else Path(tempfile.mkdtemp(prefix="tvmir-"))
-        path = folder.joinpath(*test.identity.folder, name)
+        path = folder.joinpath(*parts)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(attachment.text, encoding="utf-8")
     except OSError as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_tvmir.core.case import Case, Settings
@@ -32,14 +32,8 @@ class Comparison(Protocol):
     ) -> None:
         """Compare a call that an audit has seen."""
 
-    def of_an_operator(
-        self,
-        test: PendingTest,
-        record: CheckRecord,
-        cases: Callable[[], Mapping[str, Case]],
-        settings: Settings,
-    ) -> None:
-        """Compare a sweep's samples, by label. They are made only if they are needed."""
+    def of_an_operator(self, test: PendingTest, record: CheckRecord, settings: Settings) -> None:
+        """Compare the cases of a sweep's test."""
 
     def of_variants(
         self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pytest
 
-from pytest_tvmir.core.variants import Variants
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.variants import Variant, Variants
 from pytest_tvmir.snapshots.paths import TestIdentity, module_folder
 
 _FOLDED_NAMES = pytest.StashKey[Counter[str]]()
+EDITED_OPERATORS = pytest.StashKey[Sequence[str]]()
+"""Under --tvm-against, these get cases from their schemas if the suites have none."""
 
 
 class GeneratedItem(pytest.Item):
@@ -23,6 +26,16 @@ class GeneratedItem(pytest.Item):
     """The command-line arguments that run it."""
     variants: Variants[Any] | None = None
     """It is set for an operator in a sweep of variants."""
+    requested: list[Variant] | None = None
+    """It is set if the command line has the test's id, and holds the variants that it names."""
+
+    def cases(self) -> Mapping[str, Case]:
+        """Make the cases of a test that has no variants, by label."""
+        raise NotImplementedError
+
+    def plain_neighbours(self, sweeps: Collection[str]) -> list[str]:
+        """Give the ids of all tests of its sweep, or of those in `sweeps` that its sweep varies."""
+        raise NotImplementedError
 
 
 def sweep_id(suite: str, *operator: str) -> str:

@@ -26,6 +26,10 @@ def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
         setattr(report, _CHECKS, {"checks": records, "versions": asdict(pending.options.versions)})
 
 
+def checks_in(report: pytest.TestReport) -> list[CheckRecord]:
+    return [CheckRecord(**record) for record in getattr(report, _CHECKS, {}).get("checks", ())]
+
+
 OBJECTIONS = pytest.StashKey[list[Callable[[RunRecord], Iterable[str]]]]()
 """A mode adds a function that says why a run whose tests all passed is not green."""
 AMENDMENTS = pytest.StashKey[list[Callable[[RunRecord], RunRecord]]]()
@@ -45,7 +49,7 @@ class RunEnd:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._inventory.observe(report)
         if (carried := getattr(report, _CHECKS, None)) and not hasattr(self._config, "workerinput"):
-            self._records += (CheckRecord(**record) for record in carried["checks"])
+            self._records += checks_in(report)
             self._versions = Versions(**carried["versions"])
 
     def pytest_keyboard_interrupt(self) -> None:

@@ -14,7 +14,16 @@ Shape = tuple[int, ...]
 DTYPES = ("float16", "float32", "float64", "int8", "int32", "int64", "uint8", "uint32", "bool")
 MOST_ELEMENTS = 2**14
 """No origin's input, and no variant's output, is larger."""
+SCHEMA_SHAPES = ((3, 4), (2, 3, 4), (2, 3, 4, 5), (4,))
+"""An operator that has no cases is tried on these."""
 _SHORT_AXIS, _SMALL = 3, 64
+
+
+def example(shape: Shape, dtype: str) -> Array:
+    """Integers are 0 or 1, so that they may be indices."""
+    count = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    values = (count * 7 % 11 - 4.5) / 2 if np.dtype(dtype).kind == "f" else count % 2
+    return np.asarray(values).astype(dtype)
 
 
 def shapes_like(shape: Shape) -> Iterator[tuple[str, Shape]]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.diagnosis.script import Script, write
+from pytest_tvmir.check.diagnosis.script import Script, can_be_short, write
 from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.emulation import doing
 from pytest_tvmir.check.running.gpu_lock import holding_the_gpu
@@ -18,16 +19,28 @@ from pytest_tvmir.core.errors import Unavailable, UsageError
 from pytest_tvmir.core.failure import Attachment, BadKernel, Failed, Failure, Stage, Step
 from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.locations import TEST_FUNCTION
-from pytest_tvmir.core.targets import LLVM
-from pytest_tvmir.frontends.graph import Graph
+from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.frontends.graph import Graph, Part
 from pytest_tvmir.frontends.script_start import ScriptStart
-from pytest_tvmir.tensors.comparison import Tolerance
+from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.tensors.shrinking import shrink
 
 _SMALL, _LARGE = 64, 4096  # A script spells out this many elements of a tensor.
 _CROPS = (3, 8)
 
 Candidate = Callable[[], ScriptStart]
 """It may raise, as when an op does not take cropped inputs, or TVMScript cannot hold the IR."""
+
+
+@dataclass(frozen=True)
+class _PartWithInputs:
+    part: Part
+    inputs: Sequence[Array]
+    most: int
+    compares: bool
+
+    def __call__(self) -> ScriptStart:
+        return self.part.write(self.inputs, self.most, self.compares)
 
 
 def first_repro(
@@ -37,11 +50,30 @@ def first_repro(
     supervisor: Supervisor,
     is_a_test: bool,
 ) -> Attachment | None:
-    for candidate in candidates:
+    def failing(candidate: Candidate, may_be_short: bool = True) -> Script | None:
         with Attempt() as writing:
-            script = write(candidate(), failure, tolerance, is_a_test)
-        if not writing.error and _fails_alike(script, failure, supervisor):
-            return Attachment(script.as_test() if is_a_test else script.text)
+            start = candidate()
+            forms = [True, False] if may_be_short and can_be_short(start, failure) else [False]
+            scripts = [write(start, failure, tolerance, is_a_test, is_short) for is_short in forms]
+        if writing.error:
+            return None
+        for script in scripts:
+            own = _failure_of(script, failure.target or LLVM, supervisor)
+            if own and _signature(own) == _signature(failure):
+                return script
+            # Only the lines that take the outputs apart differ between the two forms.
+            if own is None or own.stage not in (Stage.RUN, Stage.COMPARE):
+                break
+        return None
+
+    for candidate in candidates:
+        if (script := failing(candidate)) is None:
+            continue
+        if not is_a_test:
+            return Attachment(script.text)
+        scripts = [_shrunk(candidate, failing), script, failing(candidate, may_be_short=False)]
+        first, *longer = dict.fromkeys(each.as_test() for each in scripts if each)
+        return Attachment(first, longer_forms=tuple(longer))
     return None
 
 
@@ -51,9 +83,23 @@ def parts_of(graph: Graph, ops: Iterable[int | None], compares: bool) -> Iterato
         is_large = any(array.size > _SMALL for array in part.inputs)
         for length in _CROPS if is_large else ():
             cropped = [np.asarray(array[(slice(length),) * array.ndim]) for array in part.inputs]
-            yield functools.partial(part.write, cropped, _SMALL, compares)
+            yield _PartWithInputs(part, cropped, _SMALL, compares)
         for most in (_SMALL, _LARGE) if is_large else (_SMALL,):
-            yield functools.partial(part.write, part.inputs, most, compares)
+            yield _PartWithInputs(part, part.inputs, most, compares)
+
+
+def _shrunk(candidate: Candidate, failing: Callable[[Candidate], Script | None]) -> Script | None:
+    if not isinstance(candidate, _PartWithInputs):
+        return None
+    found: list[Script] = []
+
+    def still_fails(inputs: Sequence[Array]) -> bool:
+        script = failing(replace(candidate, inputs=inputs))
+        found.extend([script] if script else [])
+        return script is not None
+
+    shrink(candidate.inputs, still_fails)
+    return found[-1] if found else None
 
 
 def passes(test: str, supervisor: Supervisor) -> bool:
@@ -69,9 +115,7 @@ def passes(test: str, supervisor: Supervisor) -> bool:
     return False
 
 
-def _fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bool:
-    target = failure.target or LLVM
-
+def _failure_of(script: Script, target: Target, supervisor: Supervisor) -> Failure | None:
     def run(where: Where) -> None:
         for stage, lines in script.parts.items():
             is_first = stage is Stage.SOURCE
@@ -90,8 +134,8 @@ def _fails_alike(script: Script, failure: Failure, supervisor: Supervisor) -> bo
         with suppress(Unavailable):
             holding_the_gpu(target, run_in_a_child)
     except Failed as failed:
-        return _signature(failed.failure) == _signature(failure)
-    return False
+        return failed.failure
+    return None
 
 
 def _signature(failure: Failure) -> tuple[Stage, Any]:

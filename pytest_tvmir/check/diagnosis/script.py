@@ -16,7 +16,7 @@ import numpy as np
 
 from pytest_tvmir.core.failure import Failure, Stage
 from pytest_tvmir.core.locations import TEST_FUNCTION
-from pytest_tvmir.core.targets import LLVM, Target
+from pytest_tvmir.core.targets import BYTECODE, LLVM, Target
 from pytest_tvmir.frontends.script_start import ScriptStart
 from pytest_tvmir.ir import scripts
 from pytest_tvmir.ir.releases import make_target
@@ -24,7 +24,7 @@ from pytest_tvmir.ir.targets import cuda_toolkit
 from pytest_tvmir.tensors.comparison import Tolerance, as_array
 from pytest_tvmir.tensors.dtypes import is_inexact
 
-_IMPORTS = ("import numpy as np", "import tvm", "from tvm import relax", scripts.SHAPE_IMPORT)
+_IMPORTS = ("import numpy as np", "import tvm", "from tvm import relax")
 _TEST_IMPORTS = ("import pytest", "import tvm.testing")
 _HELPERS = """
 
@@ -82,7 +82,7 @@ _UNJUDGED = """
 @dataclass(frozen=True)
 class Script:
     head: str
-    """The imports and the helpers."""
+    """The imports."""
     parts: Mapping[Stage, str]
     """The rest is in parts, so that a failure can be told by the part in which it happens."""
     needs_a_gpu: bool = False
@@ -97,15 +97,33 @@ class Script:
         return f"{self.head}{marker}def {TEST_FUNCTION}():\n{body}"
 
 
-def write(start: ScriptStart, failure: Failure, tolerance: Tolerance, is_a_test: bool) -> Script:
+def can_be_short(start: ScriptStart, failure: Failure) -> bool:
+    target = failure.target or LLVM
+    if start.plain is None or target != LLVM or target.exec_mode != BYTECODE:
+        return False
+    are_arrays = (
+        isinstance(each, np.ndarray) and each.dtype.isbuiltin == 1 for each in start.expected
+    )
+    return bool(start.expected) and all(are_arrays) and not start.has_weights_as_parameters
+
+
+def write(
+    start: ScriptStart, failure: Failure, tolerance: Tolerance, is_a_test: bool, is_short: bool
+) -> Script:
     """A script ends where the check failed. A test goes on to compare the outputs."""
     imports = {*_IMPORTS, *start.imports, *(_TEST_IMPORTS if is_a_test else ())}
-    helpers = _HELPERS.format(as_numpy=start.as_numpy, tensor=scripts.TENSOR, shapes=start.shapes)
-    head = "\n".join([*sorted(imports, key=lambda line: (line.startswith("from"), line)), helpers])
+    imports |= set() if is_short else {scripts.SHAPE_IMPORT}
+    head = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line))) + "\n\n\n"
+    compares = failure.stage is Stage.COMPARE or (is_a_test and bool(start.expected))
     parts = {Stage.SOURCE: start.setup}
     parts[Stage.PASS if failure.stage is Stage.PASS else Stage.IMPORT] = start.conversion
     if failure.stage is Stage.WELL_FORMED:
         parts[Stage.WELL_FORMED] = scripts.well_formed(start.program)
+    if is_short:
+        parts |= _short_run(start)
+        if compares:
+            parts[Stage.COMPARE] = _short_comparison(start, failure, tolerance, is_a_test)
+        return Script(head, parts)
     target = failure.target or LLVM
     if failure.target is None and not start.has_inputs:
         return Script(head, parts)
@@ -115,12 +133,48 @@ def write(start: ScriptStart, failure: Failure, tolerance: Tolerance, is_a_test:
     parts[Stage.BUILD] = _build_lines(start, target, emulates=can_run and target.is_emulated)
     if not (can_run and start.has_inputs):
         return Script(head, parts)
-    parts[Stage.LOAD] = "device = tvm.device(target.get_target_device_type(), 0)\n"
+    helpers = _HELPERS.format(as_numpy=start.as_numpy, tensor=scripts.TENSOR, shapes=start.shapes)
+    parts[Stage.LOAD] = helpers + "device = tvm.device(target.get_target_device_type(), 0)\n"
     parts[Stage.LOAD] += scripts.loading(start.program)
     parts[Stage.RUN] = start.run_lines("with emulator.reporting():\n    " * target.is_emulated)
-    if failure.stage is Stage.COMPARE or (is_a_test and start.expected):
-        parts[Stage.COMPARE] = _comparison(start, tolerance, is_a_test)
+    if compares:
+        parts[Stage.COMPARE] = start.reference + _comparison(start, tolerance, is_a_test)
     return Script(head, parts, target.is_gpu)
+
+
+def _short_run(start: ScriptStart) -> dict[Stage, str]:
+    assert start.plain is not None
+    inputs = f"map({scripts.TENSOR}, inputs)"
+    if start.plain.to_numpy:
+        inputs = f"({scripts.TENSOR}(x{start.plain.to_numpy}) for x in inputs)"
+    is_wrapped = start.plain.is_in_a_tuple and len(start.expected) == 1
+    return {
+        Stage.BUILD: 'executable = relax.build(mod, "llvm")\n',
+        Stage.LOAD: "vm = relax.VirtualMachine(executable, tvm.cpu())\n",
+        Stage.RUN: f'actual = vm["main"](*{inputs}){"[0]" * is_wrapped}\n',
+    }
+
+
+def _short_comparison(
+    start: ScriptStart, failure: Failure, tolerance: Tolerance, is_a_test: bool
+) -> str:
+    assert start.plain is not None
+    is_single = len(start.expected) == 1
+    got, wanted = ("actual", "expected") if is_single else ("got", "wanted")
+    lines, wanted = [], wanted + start.plain.to_numpy
+    if start.plain.may_give_sizes:
+        lines.append(f'{got} = {got}.numpy() if hasattr({got}, "numpy") else np.array({got})')
+    else:
+        got += ".numpy()"
+    if failure.mismatch and not failure.is_in_values:
+        lines.append(f"assert ({got}.shape, {got}.dtype) == ({wanted}.shape, {wanted}.dtype)")
+    rtol, atol = _loosest(start.expected, tolerance)
+    testing = "tvm.testing" if is_a_test else "np.testing"
+    lines.append(f"{testing}.assert_allclose({got}, {wanted}, rtol={rtol:g}, atol={atol:g})")
+    if not is_single:
+        loop = "assert len(actual) == len(expected)", "for got, wanted in zip(actual, expected):"
+        lines = [*loop, *(f"    {line}" for line in lines)]
+    return start.reference + "\n".join(lines) + "\n"
 
 
 def _build_lines(start: ScriptStart, target: Target, emulates: bool) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytest_tvmir.check.running.supervisor import Supervisor
@@ -38,10 +38,24 @@ def lowered(
             texts.append(LoweredBy(log.under_way or "code generation", cause, has_failed=True))
         return tuple(texts)
 
+    def legalize() -> tuple[LoweredBy, ...]:
+        texts, module = list[LoweredBy](), program.module
+        for name in passes.LEGALIZING:
+            with Attempt() as attempt:
+                before, module = module, passes.legalized(module, {*passes.LEGALIZING} - {name}, ())
+            if attempt.error:
+                return (*texts, LoweredBy(name, f"# {type(attempt.error).__name__}\n", True))
+            if not releases.structural_equal(before, module):
+                texts.append(LoweredBy(name, normal_form(module).text))
+        return tuple(texts)
+
+    jobs: dict[str, Callable[[], tuple[LoweredBy, ...]]] = {LLVM.name: legalize}
+    if supervisor.settings.lowering is not Lowering.LEGALIZED:
+        jobs = {n: functools.partial(lower, s) for n, s in _specs(program, supervisor).items()}
     found = {}
-    for name, spec in _specs(program, supervisor).items():
+    for name, job in jobs.items():
         try:
-            found[name] = supervisor.run_search(functools.partial(lower, spec))
+            found[name] = supervisor.run_search(job)
         except Failed:
             found[name] = (LoweredBy("the build", "# CrashError\n", has_failed=True),)
     return found

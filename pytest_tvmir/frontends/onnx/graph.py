@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,8 +19,6 @@ from pytest_tvmir.frontends.onnx.model import graphs_under
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
 from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors.comparison import as_array
-
-_SIZES_ONLY = ("Shape", "Size")
 
 
 class OnnxGraph(Graph):
@@ -142,7 +141,7 @@ class OnnxGraph(Graph):
         """The values that the importer works out itself, and that many converters must know."""
         static = set(self._initializers)
         for node in self._nodes:
-            if node.op_type in _SIZES_ONLY or static.issuperset(_operands(node)):
+            if node.op_type in script.SIZES_ONLY or static.issuperset(_operands(node)):
                 static.update(node.output)
         return static
 
@@ -162,7 +161,9 @@ class OnnxGraph(Graph):
 
         def write(arrays: Sequence[Any], *how: Any) -> Any:
             inputs = [
-                declared[name] if op is None else _value_info(name, array, array.shape)
+                _resized(declared[name], array)
+                if op is None
+                else _value_info(name, array, array.shape)
                 for name, array in zip(names, arrays, strict=True)
             ]
             model = self._typed(self._with(nodes, inputs, outputs))
@@ -183,6 +184,15 @@ def _operands(node: Any) -> list[str]:
     """With the outer values that an If or a Loop uses; its inner names match nothing outside."""
     inner = [name for graph in graphs_under(node) for n in graph.node for name in n.input]
     return [name for name in (*node.input, *inner) if name]
+
+
+def _resized(value: Any, array: Any) -> Any:
+    """Give an input the sizes of an array, and leave its symbolic ones."""
+    value = copy.deepcopy(value)
+    for size, length in zip(value.type.tensor_type.shape.dim, array.shape, strict=False):
+        if size.dim_value > 0:
+            size.dim_value = length
+    return value
 
 
 def _value_info(name: str, array: Any, shape: Sequence[Any]) -> Any:

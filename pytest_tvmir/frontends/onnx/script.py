@@ -1,36 +1,32 @@
-"""Start a repro script from an ONNX model."""
+"""Start a repro script from an ONNX model, which it holds in onnx's own text form."""
 
 from __future__ import annotations
 
+import copy
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
+from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.frontends.onnx.model import graphs_under
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
-from pytest_tvmir.frontends.script_start import SPELLED_WEIGHTS, ScriptStart, keyword_options
+from pytest_tvmir.frontends.script_start import (
+    SPELLED_WEIGHTS,
+    PlainCall,
+    ScriptStart,
+    keyword_options,
+)
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.literals import literal, wrapped
 
-_IMPORTS = (
-    "from onnx import TensorProto, helper, numpy_helper",
-    "from tvm.relax.frontend.onnx import from_onnx",
-)
-_SETUP = """np.random.seed(0)
-graph = {graph}
-opsets = [{opsets}]
-model = helper.make_model(graph, opset_imports=opsets, ir_version={ir_version})
-inputs = {inputs}
-feeds = dict(zip({names!r}, inputs))
-expected = {reference}.run(None, feeds)
+SIZES_ONLY = ("Shape", "Size")
 
-"""
-_REFERENCES = {
-    True: ("import onnxruntime", "onnxruntime.InferenceSession(model.SerializeToString())"),
-    False: ("import onnx.reference", "onnx.reference.ReferenceEvaluator(model)"),
-}
+_IMPORTS = ("import onnx", "from tvm.relax.frontend.onnx import from_onnx")
+_ONNXRUNTIME = "import onnxruntime", "onnxruntime.InferenceSession(model.SerializeToString())"
+_EVALUATOR = "import onnx.reference", "onnx.reference.ReferenceEvaluator(model)"
 
 
 def write(
@@ -42,74 +38,78 @@ def write(
     compares: bool,
 ) -> ScriptStart:
     runner = OnnxReference(model)
-    reference_import, reference = _REFERENCES[runner.caveat is None]
-    setup = _SETUP.format(
-        reference=reference,
-        graph=_graph(model.graph, max(most, SPELLED_WEIGHTS)),
-        opsets=", ".join(
-            f"helper.make_opsetid({o.domain!r}, {o.version})" for o in model.opset_import
-        ),
-        ir_version=runner.ir_version,
-        inputs=_block(wrapped(literal(array, "np", most), "") for array in inputs),
-        names=[value.name for value in model.graph.input][: len(inputs)],
-    )
+    reference_import, session = _EVALUATOR if runner.caveat else _ONNXRUNTIME
+    model = _with_output_shapes(model)
+    model.ir_version, model.graph.name = runner.ir_version, "main"
+    weights = _take_large_weights(model.graph, max(most, SPELLED_WEIGHTS))
+    listed = ", ".join(literal(array, "np", most) for array in inputs)
+    setup = f"model = onnx.parser.parse_model({_quoted(_text_of(model))})\n"
+    if weights or any(array.size > most for array in inputs):
+        setup += "np.random.seed(0)\n"
+    setup += f"{weights}inputs = {wrapped(f'[{listed}]', '')}\n"
+    names = [value.name for value in model.graph.input][: len(inputs)]
+    feeds = ", ".join(f"{name!r}: inputs[{place}]" for place, name in enumerate(names))
+    only = "[0]" * (len(model.graph.output) == 1)
     return ScriptStart(
         (*_IMPORTS, reference_import),
         setup,
         f"mod = from_onnx(model{keyword_options(options)})\n",
         expected,
         has_weights_as_parameters=bool(options.get("keep_params_in_input")),
+        reference=f"session = {session}\nexpected = session.run(None, {{{feeds}}}){only}\n",
+        plain=PlainCall(may_give_sizes=any(n.op_type in SIZES_ONLY for n in model.graph.node)),
     )
 
 
-def _block(items: Iterable[str], brackets: str = "[]") -> str:
-    lines = "".join(textwrap.indent(item, "    ") + ",\n" for item in items)
-    return f"{brackets[0]}\n{lines}{brackets[1]}" if lines else brackets
+def _with_output_shapes(model: Any) -> Any:
+    """Give a copy. A size that cannot be inferred stays unknown."""
+    model = copy.deepcopy(model)
+    with Attempt():
+        inferred = onnx.shape_inference.infer_shapes(model)
+        for output, known in zip(model.graph.output, inferred.graph.output, strict=True):
+            sizes = output.type.tensor_type.shape.dim, known.type.tensor_type.shape.dim
+            for size, inferred_size in zip(*sizes, strict=False):
+                if inferred_size.HasField("dim_value"):
+                    size.dim_value = inferred_size.dim_value
+    return model
 
 
-def _graph(graph: Any, most: int) -> str:
-    arguments = [
-        _block(_node(node, most) for node in graph.node),
-        '"graph"',
-        _block(map(_value, graph.input)),
-        _block(map(_value, graph.output)),
-        _block(_tensor(tensor, most) for tensor in graph.initializer),
-    ]
-    return "helper.make_graph" + _block(arguments, "()")
+def _take_large_weights(graph: Any, most: int) -> str:
+    """Remove them from the graph, and write lines that put random ones in their place."""
+    lines = ""
+    for tensor in list(graph.initializer):
+        array = numpy_helper.to_array(tensor)
+        if array.size > most:
+            graph.initializer.remove(tensor)
+            values = literal(array, "np", most)
+            lines += f"weight = onnx.numpy_helper.from_array({values}, {tensor.name!r})\n"
+            lines += "model.graph.initializer.append(weight)\n"
+    return lines
 
 
-def _node(node: Any, most: int) -> str:
-    keywords = {a.name: _attribute(helper.get_attribute_value(a), most) for a in node.attribute}
-    if node.domain:
-        keywords["domain"] = repr(node.domain)
-    written = "".join(
-        f", {name}={value}" if name.isidentifier() else f", **{{{name!r}: {value}}}"
-        for name, value in keywords.items()
-    )
-    return f"helper.make_node({node.op_type!r}, {list(node.input)}, {list(node.output)}{written})"
+def _text_of(model: Any) -> str:
+    """Raise if the text does not parse. The printer leaves out the raw bytes of some dtypes."""
+    for tensor in _tensors_in(model.graph):
+        array = numpy_helper.to_array(tensor)
+        tensor.CopyFrom(
+            helper.make_tensor(tensor.name, tensor.data_type, array.shape, array.ravel())
+        )
+    printed = onnx.printer.to_text(model)
+    header, _, graph = printed.partition("\n>\n")
+    text = f"<{' '.join(header[1:].split())}>\n{graph.strip()}"
+    onnx.parser.parse_model(text)
+    return text
 
 
-def _attribute(value: Any, most: int) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(_attribute(item, most) for item in value)}]"
-    if isinstance(value, onnx.TensorProto):
-        return _tensor(value, most)
-    if isinstance(value, onnx.GraphProto):
-        return _graph(value, most)
-    text = repr(value.decode() if isinstance(value, bytes) else value)
-    return f'float("{text}")' if text in ("inf", "-inf", "nan") else text
+def _tensors_in(graph: Any) -> list[Any]:
+    tensors = list(graph.initializer)
+    for node in graph.node:
+        tensors += (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        tensors += (tensor for inner in graphs_under(node) for tensor in _tensors_in(inner))
+    return tensors
 
 
-def _tensor(tensor: Any, most: int) -> str:
-    array = wrapped(literal(numpy_helper.to_array(tensor), "np", most), "")
-    return f"numpy_helper.from_array({array}, {tensor.name!r})"
-
-
-def _value(value: Any) -> str:
-    tensor = value.type.tensor_type
-    sizes = [
-        s.dim_value if s.HasField("dim_value") else s.dim_param or None for s in tensor.shape.dim
-    ]
-    dtype = f"TensorProto.{onnx.TensorProto.DataType.Name(tensor.elem_type)}"
-    shape = sizes if tensor.HasField("shape") else None
-    return f"helper.make_tensor_value_info({value.name!r}, {dtype}, {shape})"
+def _quoted(text: str) -> str:
+    if '"""' in text or "\\" in text or not text.replace("\n", "").isprintable():
+        return repr(text)
+    return f'"""\n{textwrap.indent(text, "    ")}\n"""'

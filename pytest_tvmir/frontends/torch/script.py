@@ -13,12 +13,18 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from pytest_tvmir.frontends.script_start import SPELLED_WEIGHTS, ScriptStart, keyword_options
+from pytest_tvmir.frontends.script_start import (
+    SPELLED_WEIGHTS,
+    PlainCall,
+    ScriptStart,
+    keyword_options,
+)
 from pytest_tvmir.frontends.values import to_numpy
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.literals import literal, wrapped
 
 _FREEING = re.compile(r";  [\w =]+ = None$", re.MULTILINE)
+_NAMED_RESULT = re.compile(r"(\w+) = (.*)\n +return \1$")
 _BFLOAT16_AS_NUMPY = (
     '(value.float().numpy().astype("bfloat16") if value.dtype is torch.bfloat16 else value.numpy())'
 )
@@ -41,8 +47,10 @@ class FxScriptWriter:
     ) -> ScriptStart:
         imports = {"import torch"}
         classes: list[str] = []
-        _write_class("Model", owner, graph, most, classes, imports)
-        listed = "".join(f"    {wrapped(literal(a, 'torch', most), '    ')},\n" for a in inputs)
+        _write_class("Model", owner, self._unwrapped(graph), most, classes, imports)
+        has_members = any(node.op in ("get_attr", "call_module") for node in graph.nodes)
+        listed = "".join(f"{literal(array, 'torch', most)}, " for array in inputs)
+        listed = listed.removesuffix(", " if inputs[1:] else " ")
         if self.frontend == "export":
             shapes = tuple(dict.fromkeys(axes, "DYNAMIC") for axes in dynamic_axes)
             dynamic = f", dynamic_shapes={shapes}".replace("'DYNAMIC'", "torch.export.Dim.AUTO")
@@ -53,15 +61,17 @@ class FxScriptWriter:
         else:
             capture = "torch.fx.symbolic_trace(model)"
             importer = "from_fx"
-            arguments = 'captured, [(x.shape, str(x.dtype).split(".")[1]) for x in inputs]'
+            arguments = f"captured, {[(list(array.shape), array.dtype.name) for array in inputs]}"
         imports.add(f"from tvm.relax.frontend.torch import {importer}")
         has_bfloat16 = any(str(getattr(a, "dtype", "")) == "bfloat16" for a in (*inputs, *expected))
         imports |= {"import ml_dtypes"} if has_bfloat16 else set()
-        setup = (
-            "\n\n\n".join(classes)
-            + f"\n\n\ntorch.manual_seed(0)\nmodel = Model().eval()\ninputs = (\n{listed})\n"
-            + "with torch.no_grad():\n    expected = model(*(x.clone() for x in inputs))\n"
-            + f"captured = {capture}\n\n"
+        setup = "\n\n\n".join(classes) + "\n\n\n"
+        if has_members or any(array.size > most for array in inputs):
+            setup += "torch.manual_seed(0)\n"
+        setup += f"model = Model(){'.eval().requires_grad_(False)' * has_members}\n"
+        setup += f"inputs = {wrapped(f'({listed})', '')}\ncaptured = {capture}\n"
+        is_in_a_tuple = self.frontend == "export" and not self.options.get(
+            "unwrap_unit_return_tuple"
         )
         return ScriptStart(
             imports,
@@ -71,7 +81,18 @@ class FxScriptWriter:
             has_weights_as_parameters=bool(self.options.get("keep_params_as_input")),
             as_numpy=_BFLOAT16_AS_NUMPY if has_bfloat16 else "value.numpy()",
             shapes="Shape | torch.Size",
+            reference="expected = model(*inputs)\n",
+            plain=None if has_bfloat16 else PlainCall(".numpy()", is_in_a_tuple),
         )
+
+    def _unwrapped(self, graph: fx.Graph) -> fx.Graph:
+        """An exported graph returns a tuple even where its model does not."""
+        graph = _copy_of(graph)
+        *_, output = graph.nodes
+        (results,) = output.args
+        if self.frontend == "export" and isinstance(results, tuple | list) and len(results) == 1:
+            output.args = (results[0],)
+        return graph
 
 
 def _write_class(
@@ -95,6 +116,7 @@ def _write_class(
             node.target = members[node.target]
     code = graph.python_code("self")
     forward = _FREEING.sub("", code.src[code.src.index("def forward") :]).strip()
+    forward = _NAMED_RESULT.sub(r"return \2", forward)
     for alias, value in code.globals.items():
         if alias != "torch" and re.search(rf"(?<![\w.]){re.escape(alias)}\b(?! ?=)", forward):
             imports.add(_import_line(alias, value))

@@ -1,6 +1,11 @@
 """--tvm-against: compare two TVMs, the base and the change, on the same cases.
 
 The change is the TVM in this process. The base is another pytest process, which has its own `tvm`
-and runs the same tests. The two meet only as Observations, by the id of a test and the name of a
-check. A sweep runs an operator on the change only if, on the base, it reached changed code.
+and runs the same tests. The two meet only as Observations.
+
+A sweep's case goes through three steps, each dearer than the last, and most stop at the first:
+
+1. The base imports it and notes what ran. This is cached, and holds for every patch to that base.
+2. If it ran edited code, the change imports it too.
+3. If the IR differs, both sides build and run it.
 """

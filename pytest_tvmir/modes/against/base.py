@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
-import json
+import pickle
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
+from pytest_tvmir.core.case import Lowering
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.modes.against.cache import Cache
-from pytest_tvmir.modes.against.changed_code import Call
-from pytest_tvmir.modes.against.protocol import Answer, Question, Start
+from pytest_tvmir.modes.against.protocol import Answer, Question, Start, Task
+from pytest_tvmir.modes.against.tracing import Trace
 
 T = TypeVar("T")
 
@@ -26,61 +27,52 @@ _OUTPUT_LINES = 20
 
 class BaseSide:
     def __init__(
-        self, name: str, start: Start, environment: dict[str, str], folder: Path, cache: Cache
+        self, start: Start, environment: dict[str, str], folder: Path, cache: Cache
     ) -> None:
-        self._name, self._start, self._cache = name, start, cache
+        self._start, self._cache = start, cache
         self._environment, self._folder = environment, folder
-        self._process: subprocess.Popen[str] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         self._output: IO[bytes]
         self._scratch, self._is_serving = "", False
-        self._meanwhile: Callable[[], object] | None = None
+        self._loaded: Answer | None = None
 
     @functools.cached_property
-    def calls_at_import(self) -> set[Call]:
+    def at_import(self) -> Trace:
         """Reading this raises UsageError if the base cannot be loaded."""
-        return self._cached("", self._launch).calls
+        return self._cached("", self._wait_until_loaded).trace
 
     def ask(self, question: Question, circumstances: str | None = None) -> Answer:
         """The answer is cached only if `circumstances` names all else that it depends on."""
-        if circumstances is None:
-            return self._ask(question)
-        return self._cached(f"{question} {circumstances}", lambda: self._ask(question))
+        return self.ask_during(lambda: None, question, circumstances)[0]
 
     def ask_during(
         self, work: Callable[[], T], question: Question, circumstances: str | None
     ) -> tuple[Answer, T]:
         """Let the base think while this process does its own side of the question."""
-        self._meanwhile = done = functools.cache(work)
-        try:
-            return self.ask(question, circumstances), done()
-        finally:
-            self._meanwhile = None
+        done = functools.cache(work)
+        if circumstances is None:
+            return self._ask(question, done), done()
+        answer = self._cached(f"{question} {circumstances}", lambda: self._ask(question, done))
+        return answer, done()
 
-    def stop(self) -> None:
-        """Closing its stdin tells the process to clean up and end."""
-        if (process := self._process) is not None:
-            self._process, self._is_serving = None, False
-            with suppress(OSError), self._output, process:
-                pass
-            shutil.rmtree(self._scratch, ignore_errors=True)
+    def survey(
+        self, tests: Sequence[str], lowering: Lowering, circumstances: str
+    ) -> dict[str, Answer]:
+        """Ask about several tests at once, and cache the answer for each by itself."""
+        keys = {test: f"survey {test} {lowering} {circumstances}" for test in tests}
+        answers = {test: self._cache.read(key) for test, key in keys.items()}
+        if missing := [test for test, answer in answers.items() if answer is None]:
+            whole = self.ask(Question(missing[0], Task.SURVEY, missing, lowering=lowering))
+            for test, answer in whole.surveyed.items():
+                self._cache.write(keys[test], answer)
+                answers[test] = answer
+        unknown = Answer(failure="the base cannot import the cases of the test")
+        return {test: answer or unknown for test, answer in answers.items()}
 
-    def _cached(self, key: str, find: Callable[[], Answer]) -> Answer:
-        if (answer := self._cache.read(key)) is None:
-            answer = find()
-            if answer.may_be_cached and not answer.failure:
-                self._cache.write(key, answer)
-        return answer
-
-    def _ask(self, question: Question) -> Answer:
-        if self._process is None:
-            self._launch()
-        if not self._is_serving:
-            self._exchange(Question(""))  # It answers once pytest has collected the tests.
-            self._is_serving = True
-        return self._exchange(question)
-
-    def _launch(self) -> Answer:
-        self.stop()
+    def launch(self) -> None:
+        """Start the process, and do not wait for it."""
+        if self._process is not None:
+            return
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         # The process removes this folder itself, and we do so too in case it has crashed.
         self._scratch = tempfile.mkdtemp(prefix="tvmir-base-")
@@ -91,35 +83,63 @@ class BaseSide:
             stderr=self._output,
             cwd=self._folder,
             env=self._environment,
-            text=True,
             start_new_session=True,  # It must outlive a kill of our group, to remove its folder.
         )
-        return self._exchange(self._start)
+        self._send(self._start)
 
-    def _exchange(self, message: Start | Question) -> Answer:
-        process, is_in_a_test = self._process, self._is_serving
-        assert process
-        assert process.stdin
-        assert process.stdout
-        line = ""
+    def stop(self) -> None:
+        """Closing its stdin tells the process to clean up and end."""
+        if (process := self._process) is not None:
+            self._process, self._loaded, self._is_serving = None, None, False
+            with suppress(OSError), self._output, process:
+                pass
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _cached(self, key: str, find: Callable[[], Answer]) -> Answer:
+        if (answer := self._cache.read(key)) is None:
+            answer = find()
+            self._cache.write(key, answer)
+        return answer
+
+    def _wait_until_loaded(self) -> Answer:
+        self.launch()
+        if self._loaded is None:
+            self._loaded = self._receive()
+        return self._loaded
+
+    def _ask(self, question: Question, meanwhile: Callable[[], object]) -> Answer:
+        self._wait_until_loaded()
+        if not self._is_serving:
+            self._receive()  # This answer comes once pytest has collected the tests.
+            self._is_serving = True
+        self._send(question)
+        return self._receive(meanwhile)
+
+    def _send(self, message: Start | Question) -> None:
+        assert self._process
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def _receive(self, meanwhile: Callable[[], object] = lambda: None) -> Answer:
+        assert self._process
+        assert self._process.stdout
+        is_in_a_test, answer = self._is_serving, None
         try:
-            with suppress(BrokenPipeError):
-                print(json.dumps(message.as_json()), file=process.stdin, flush=True)
-            if self._meanwhile:
-                self._meanwhile()
-            line = process.stdout.readline()
+            meanwhile()
+            with suppress(EOFError, pickle.UnpicklingError):
+                answer = pickle.load(self._process.stdout)
         finally:
-            if not line:  # It has died, or we were interrupted and its answer would come late.
+            if answer is None:  # It has died, or we were interrupted and its answer would be late.
                 output = self._last_output()
                 self.stop()
-        if line:
-            answer = Answer.from_json(json.loads(line))
-        elif is_in_a_test:
-            answer = Answer(failure="on the base, the test ended the whole process")
-        else:
+        if answer is None and is_in_a_test:
+            return Answer(failure="on the base, the test ended the whole process")
+        if answer is None:
             answer = Answer(error=f"did not start:\n{output}")
         if answer.error:
-            raise UsageError(f"the base, {self._name}, {answer.error}")
+            raise UsageError(f"the base, {self._start.base.name}, {answer.error}")
         return answer
 
     def _last_output(self) -> str:

@@ -1,28 +1,26 @@
 """The program that is the base: it loads the base's TVM, and runs each test that it is asked for.
 
-Questions come on stdin and answers go to stdout, one line of JSON each. This process removes the
+Questions come on stdin and answers go to stdout, as pickles. This process removes the
 folder with the base's files when the change's process ends, however that ends.
 """
 
 from __future__ import annotations
 
-import json
 import os
+import pickle
 import queue
 import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pytest
 
-from pytest_tvmir.check.running.installation import load_tvm
-from pytest_tvmir.check.running.quiet import one_collection, tamed_warnings
-from pytest_tvmir.core.case import Case, Lowering, Settings
+from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import Misfit, PluginError, UsageError
 from pytest_tvmir.core.failure import Death
 from pytest_tvmir.core.outcome import Outcome
@@ -36,14 +34,17 @@ from pytest_tvmir.modes.against.observing import (
     as_the_test_expects,
     observation_of,
     with_lowering,
-    written_test,
+    written_tests,
 )
+from pytest_tvmir.modes.against.patch import Base
 from pytest_tvmir.modes.against.protocol import Answer, Question, Start, Task, audit_key
-from pytest_tvmir.modes.against.screening import Screener
+from pytest_tvmir.modes.against.screening import joined_trace, screen
+from pytest_tvmir.modes.against.survey import by_test, cases_of, flattened
 from pytest_tvmir.modes.against.tracing import Tracer
 from pytest_tvmir.modes.against.witness import passes_here
 from pytest_tvmir.session.callers import is_inside_raises
 from pytest_tvmir.session.comparison import Evaluate
+from pytest_tvmir.session.identity import EDITED_OPERATORS, GeneratedItem
 from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.session.pending import PendingTest
 
@@ -51,7 +52,7 @@ from pytest_tvmir.session.pending import PendingTest
 class _Channel:
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._messages = scratch, queue.SimpleQueue[Any]()
-        self._questions, self._answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+        self._questions, self._answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)  # What the tests print must not get among the answers.
         threading.Thread(target=self._listen, daemon=True).start()
@@ -61,7 +62,8 @@ class _Channel:
 
     def send(self, answer: Answer) -> None:
         try:
-            print(json.dumps(answer.as_json()), file=self._answers, flush=True)
+            pickle.dump(answer, self._answers)
+            self._answers.flush()
         except BrokenPipeError:
             self.end()
 
@@ -71,8 +73,9 @@ class _Channel:
         os._exit(0)
 
     def _listen(self) -> None:
-        for line in self._questions:
-            self._messages.put(json.loads(line))
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._messages.put(pickle.load(self._questions))
         self.end()
 
 
@@ -81,14 +84,15 @@ class _Server:
 
     __name__ = BASE_PLUGIN
 
-    def __init__(self, channel: _Channel, start: Start, tracer: Tracer, first: Question) -> None:
+    def __init__(self, channel: _Channel, start: Start, tracer: Tracer) -> None:
         self._channel, self._start, self._tracer = channel, start, tracer
-        self._question, self._answer = first, Answer()
+        self._question, self._answer = Question(""), Answer()
         self._items: dict[str, pytest.Item] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.option.tvm_sweep = list(self._start.sweeps)
+        config.stash[EDITED_OPERATORS] = self._start.edited_operators
         config.option.usepdb = config.option.trace = False
         if not self._start.collects_files:
             config.args = []
@@ -109,11 +113,11 @@ class _Server:
                 self._tracer.by_line = set(self._question.lines_in)
                 with self._tracer.tracing():
                     item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-                    self._answer.calls |= self._tracer.take().calls
+                    self._answer.trace |= self._tracer.take()
             else:
                 self._answer.failure = "the base cannot collect the test"
             self._channel.send(self._answer)
-            self._question, self._answer = Question.from_json(self._channel.receive()), Answer()
+            self._question, self._answer = self._channel.receive(), Answer()
 
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
         if call.excinfo is not None:
@@ -140,17 +144,15 @@ class _Server:
     ) -> None:
         self._observe(audit_key(record), _undiagnosed(case), settings, evaluate)
 
-    def of_an_operator(
-        self,
-        test: PendingTest,
-        record: CheckRecord,
-        cases: Callable[[], Mapping[str, Case]],
-        settings: Settings,
-    ) -> None:
+    def of_an_operator(self, test: PendingTest, record: CheckRecord, settings: Settings) -> None:
         from pytest_tvmir.check.evaluate import evaluate
 
-        for label, case in cases().items():
-            if label in self._question.keys or not self._question.keys:
+        if self._question.task is Task.SURVEY:
+            self._survey(settings)
+            return
+        assert isinstance(test.item, GeneratedItem)
+        for label, case in test.item.cases().items():
+            if label in self._question.keys:
                 self._observe(label, _undiagnosed(case), settings, evaluate)
 
     def of_variants(
@@ -160,32 +162,36 @@ class _Server:
 
         question, answer = self._question, self._answer
         # An option that only the change's importer has cannot be varied here.
-        asked = list(filter(variants.exists, question.variants))
-        if question.task not in (Task.SCOUT, Task.SCREEN):
-            for variant in asked:
-                case = test.automatic(variants.case(variant), variant.label)
-                self._observe(variant.label, _undiagnosed(case), settings, evaluate)
+        asked = filter(variants.exists, question.variants)
+        cases = {each.label: test.automatic(variants.case(each), each.label) for each in asked}
+        if question.task is Task.SCREEN:
+            screened = screen(cases, settings, question.lowering, self._tracer)
+            answer.observations = {label: each.observation for label, each in screened.items()}
+            answer.trace = joined_trace(screened.values())
             return
-        is_scouting = question.task is Task.SCOUT
-        screener = Screener(test, variants, settings, self._tracer)
-        if is_scouting:
-            asked = screener.valid(variants.scouts())
-        answer.observations = screener.screen(asked, self._start.lowers and not is_scouting)
-        answer.calls = screener.trace.calls
+        for label, case in cases.items():
+            self._observe(label, _undiagnosed(case), settings, evaluate)
+
+    def _survey(self, settings: Settings) -> None:
+        items = map(self._items.get, self._question.keys)
+        cases = cases_of(item for item in items if isinstance(item, GeneratedItem))
+        screened = by_test(
+            screen(flattened(cases), settings, self._question.lowering, self._tracer)
+        )
+        for test in cases:
+            observations = {label: each.observation for label, each in screened[test].items()}
+            self._answer.surveyed[test] = Answer(
+                observations, joined_trace(screened[test].values())
+            )
 
     def _observe(self, key: str, case: Case, settings: Settings, evaluate: Evaluate) -> Outcome:
         question = self._question
-        is_asked = key in question.keys or not question.keys
-        lowering = Lowering.RESULT if self._start.lowers else Lowering.NONE
-        if is_asked and question.task is Task.FOLLOW:
-            lowering = Lowering.EACH_PASS
-        elif question.extent:
-            lowering = Lowering.NONE
-        settings = with_lowering(settings, lowering, is_asked and question.on_a_gpu)
-        if is_asked and question.extent:
-            self._answer.source = written_test(
-                case, settings, evaluate, question.extent, question.right_on
-            )
+        if key in question.keys or not question.keys:
+            settings = with_lowering(settings, question.lowering, question.on_a_gpu)
+            if question.extent:
+                self._answer.sources = written_tests(
+                    case, settings, evaluate, question.extent, question.right_on
+                )
         outcome = evaluate(case, settings)
         self._answer.observations[key] = observation_of(outcome, settings.lowering)
         # A timeout or a kill may be due to a busy machine.
@@ -204,33 +210,28 @@ def _undiagnosed(case: Case) -> Case:
     return replace(case, is_expected=lambda failure: True)
 
 
-def _overlay_of(start: Start, scratch: Path) -> Overlay:
-    built = Path(start.built) if start.built else None
-    if start.commit is None:
-        return Overlay(Path(start.folder), built)
-    base = Overlay(scratch / PACKAGE_FOLDER, built)
-    Repository(Path(start.folder)).extract(start.commit, base.folder.relative_to(scratch), scratch)
-    return base
+def _overlay_of(base: Base, scratch: Path) -> Overlay:
+    if base.commit is None:
+        return Overlay(base.folder, base.built)
+    extracted = Overlay(scratch / PACKAGE_FOLDER, base.built)
+    Repository(base.folder).extract(base.commit, extracted.folder.relative_to(scratch), scratch)
+    return extracted
 
 
 def _serve(channel: _Channel, scratch: Path) -> None:
-    start = Start(**channel.receive())
+    start: Start = channel.receive()
     try:
-        overlay.install(base := _overlay_of(start, scratch))
+        overlay.install(base := _overlay_of(start.base, scratch))
         tracer = Tracer([base.package, *filter(None, [overlay.installed_package()])])
-        with tamed_warnings(), one_collection():
-            import torch  # noqa: F401  # It is not TVM's, and would be slow to trace.
-
-            with tracer.tracing():
-                load_tvm()
-                at_import = tracer.take().calls
+        at_import = tracer.load_tvm()
     except UsageError as error:
         channel.send(Answer(error=_complaint(error).replace(f"{scratch}{os.sep}", "")))
         return
-    channel.send(Answer(calls=at_import))
-    server = _Server(channel, start, tracer, Question.from_json(channel.receive()))
-    own = [f"--basetemp={scratch / 'tmp'}", "-Wignore::pytest.PytestAssertRewriteWarning"]
-    pytest.main([*start.arguments, *own], [server])
+    channel.send(Answer(trace=at_import))
+    # With the change's cache, --cache-clear would delete it, and --lf would choose other tests.
+    own = [f"--basetemp={scratch / 'tmp'}", f"--override-ini=cache_dir={scratch / 'cache'}"]
+    quiet = "-Wignore::pytest.PytestAssertRewriteWarning"
+    pytest.main([*start.arguments, *own, quiet], [_Server(channel, start, tracer)])
 
 
 def main() -> None:

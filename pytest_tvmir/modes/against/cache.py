@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import gzip
 import hashlib
 import importlib.metadata
-import json
+import inspect
 import os
+import pickle
 import platform
 import shutil
 import sys
@@ -15,37 +17,38 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 import pytest_tvmir
 from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER
 from pytest_tvmir.modes.against.git import Repository
 from pytest_tvmir.modes.against.patch import Base
 from pytest_tvmir.modes.against.protocol import Answer
+from pytest_tvmir.session.options import OPTIONS
 
 _PACKAGES = ("apache-tvm-ffi", "ml_dtypes", "numpy", "onnx", "onnxruntime", "torch")
 _BASES_TO_KEEP = 4
-# gzip has a checksum, so a file that is cut short or damaged raises one of these.
-_UNREADABLE = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError)
 
 
 class Cache:
-    def __init__(self, root: Path | None, base: Base, lowers: bool) -> None:
+    def __init__(self, root: Path | None, base: Base) -> None:
         """With no `root`, nothing is kept."""
-        self._folder = root and root / _digest([lowers, *_identity(base)])
+        self._folder = root and root / _digest(_identity(base))
 
     def read(self, key: str) -> Answer | None:
-        with suppress(*_UNREADABLE):
+        # gzip has a checksum, so a file that is cut short or damaged raises one of these.
+        with suppress(OSError, EOFError, zlib.error):
             if self._folder:
-                stored_key, answer = json.loads(gzip.decompress(self._path(key).read_bytes()))
-                return Answer.from_json(answer) if stored_key == key else None
+                answer: Answer = pickle.loads(gzip.decompress(self._path(key).read_bytes()))
+                return answer
         return None
 
     def write(self, key: str, answer: Answer) -> None:
         with suppress(OSError):
-            if self._folder:
-                self._folder.mkdir(exist_ok=True)
-                content = json.dumps([key, answer.as_json()]).encode()
-                self._path(key).write_bytes(gzip.compress(content, compresslevel=1))
+            if self._folder and answer.may_be_cached and not answer.failure:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                self._path(key).write_bytes(gzip.compress(pickle.dumps(answer), compresslevel=1))
 
     def forget_old_bases(self) -> None:
         with suppress(OSError):
@@ -58,7 +61,18 @@ class Cache:
 
     def _path(self, key: str) -> Path:
         assert self._folder is not None
-        return self._folder / f"{_digest([key])}.json.gz"
+        return self._folder / f"{_digest([key])}.gz"
+
+
+@functools.cache
+def circumstances(config: pytest.Config) -> str:
+    """Describe what a sweep's answers depend on. A conftest or a plugin may patch a frontend."""
+    modules = filter(inspect.ismodule, config.pluginmanager.get_plugins())
+    files = (Path(getattr(module, "__file__", None) or "") for module in modules)
+    # xdist's own modules differ between its workers and a run without it.
+    own = (file for file in files if "xdist" not in file.parts)
+    options, samples = config.stash[OPTIONS], config.getoption("tvm_sweep_samples")
+    return f"{options.settings} {options.timeout} {samples} {fingerprint(own)}"
 
 
 def fingerprint(files: Iterable[Path]) -> str:

@@ -2,58 +2,51 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import pytest
-
-from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.core.case import Case, Lowering, Settings
 from pytest_tvmir.core.decision import decide_change
 from pytest_tvmir.core.effects import Effect, Pair, gravest
+from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.core.variants import Variants
-from pytest_tvmir.isolation.forking import CAN_FORK
 from pytest_tvmir.modes.against.base import BaseSide
-from pytest_tvmir.modes.against.cache import fingerprint
-from pytest_tvmir.modes.against.nearness import Nearness
-from pytest_tvmir.modes.against.observing import (
-    as_the_test_expects,
-)
-from pytest_tvmir.modes.against.patch import Patch
+from pytest_tvmir.modes.against.cache import circumstances
+from pytest_tvmir.modes.against.observing import as_the_test_expects
 from pytest_tvmir.modes.against.protocol import Answer, Question, audit_key
 from pytest_tvmir.modes.against.reach import Reach
-from pytest_tvmir.modes.against.screening import Screener
+from pytest_tvmir.modes.against.screening import joined_trace
 from pytest_tvmir.modes.against.searching import OperatorSearch
 from pytest_tvmir.modes.against.sides import Sides, is_due_to_the_change
+from pytest_tvmir.modes.against.survey import Survey, Surveyed
 from pytest_tvmir.modes.against.tracing import Trace, Tracer
 from pytest_tvmir.reporting.against import closing_lines, with_effect
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import with_failures, with_findings
-from pytest_tvmir.session.attachments import saved_witness, with_saved_files
+from pytest_tvmir.session.attachments import with_saved_files
 from pytest_tvmir.session.comparison import Evaluate
-from pytest_tvmir.session.options import OPTIONS
+from pytest_tvmir.session.identity import GeneratedItem
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
 
 __tracebackhide__ = True
+
+_WITNESSES = 3  # So many are tried for one effect, and the run keeps the shortest.
 
 
 class Comparer:
     """The run's Comparison in the change's process."""
 
-    def __init__(
-        self, patch: Patch, reach: Reach, base: BaseSide, tracer: Tracer, nearness: Nearness
-    ) -> None:
-        self._nearness, self._lowers = nearness, not patch.is_in_frontends
-        self._reach, self._base, self._tracer = reach, base, tracer
+    def __init__(self, reach: Reach, base: BaseSide, tracer: Tracer, survey: Survey) -> None:
+        self._reach, self._base, self._tracer, self._survey = reach, base, tracer, survey
         self.while_collecting = Trace()
         self._latest: tuple[PendingTest, Answer] | None = None
+        self._attempts = Counter[str]()
 
     def of_a_check(self, test: PendingTest, name: str | None, case: Case) -> Outcome:
         from pytest_tvmir.check.evaluate import evaluate
@@ -73,57 +66,57 @@ class Comparer:
     ) -> None:
         self._in_a_test(test, record, audit_key(record), case, settings, evaluate)
 
-    def of_an_operator(
-        self,
-        test: PendingTest,
-        record: CheckRecord,
-        cases: Callable[[], Mapping[str, Case]],
-        settings: Settings,
-    ) -> None:
-        from pytest_tvmir.check.evaluate import evaluate
-
-        reach = self._reach
-        if reach.changes_nothing:
+    def of_an_operator(self, test: PendingTest, record: CheckRecord, settings: Settings) -> None:
+        item = test.item
+        assert isinstance(item, GeneratedItem)
+        if self._reach.changes_nothing:
             self._conclude(test, record, [], Answer())
             return
-        circumstances = _circumstances(test.item.config)
-        answer = self._base.ask(Question(test.item.nodeid), circumstances)
-        # Without a fork for each case, a function that caches its result runs for the first alone.
-        can_select = settings.isolate == "all" and CAN_FORK and answer.failure is None
-        if can_select and not reach.may_affect(answer.calls, self._base.calls_at_import):
-            pairs = [Pair(label, old, old) for label, old in answer.observations.items()]
-            self._conclude(test, record, pairs, answer)
+        surveyed = self._survey.of(item, settings)
+        if surveyed and surveyed.change is None:
+            pairs = [
+                Pair(label, old, old, is_near=False, is_affected=False)
+                for label, old in surveyed.base.observations.items()
+            ]
+            self._conclude(test, record, pairs, surveyed.base)
             return
-        pairs, sides = list[Pair](), {}
-        for label, case in cases().items():
-            old = answer.observations.get(label)
-            # If only frontends have changed, the same IR gives the same results.
-            known = old.text if old and not self._lowers else None
-            question = Question(test.item.nodeid, keys=[label])
-            sides[label] = Sides(self._base, question, circumstances, case, settings, evaluate)
-            is_first = all(pair.effect is not Effect.BROKEN for pair in pairs)
-            own = replace(sides[label], case=replace(case, verified_text=known))
-            pairs.append(own.thoroughly(old, self._lowers, diagnoses=is_first))
-        effect = gravest(pair.effect for pair in pairs)
-        typical = next((sides[pair.label] for pair in pairs if pair.effect is effect), None)
-        self._conclude(test, record, pairs, answer, self._tracer.take(), typical)
+        sides = self._sides_of(item, settings)
+        if surveyed and surveyed.change is not None:
+            pairs = [self._after_the_survey(item, each, surveyed) for each in sides.values()]
+            answer, trace = surveyed.base, joined_trace(surveyed.change.values())
+        else:
+            pairs = [each.run(self._reach.lowering) for each in sides.values()]
+            answer, trace = Answer(), Trace()
+        effect, typical = gravest(pair.effect for pair in pairs), None
+        if effect and effect is not Effect.NONE:
+            place = [pair.effect for pair in pairs].index(effect)
+            typical = sides[pairs[place].label]
+            pairs[place] = typical.explained(pairs[place])
+        self._conclude(test, record, pairs, answer, trace | self._tracer.take(), typical)
 
     def of_variants(
         self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
     ) -> None:
         """An operator that is not searched gets no record, since nothing of it was compared."""
-        circumstances = _circumstances(test.item.config)
-        screener = Screener(test, variants, settings, self._tracer)
-        if not (allotment := self._nearness.allotment(test.item, screener, circumstances)):
+        item, reach = test.item, self._reach
+        assert isinstance(item, GeneratedItem)
+        allotment = None if reach.changes_nothing else self._survey.allotment(item)
+        if allotment is None:
             return
-        edited = self._reach.old_functions
-        search = OperatorSearch(screener, self._base, circumstances, edited, self._lowers)
-        findings = list(search.findings(allotment))
-        trace, answer = screener.trace | self._tracer.take(), Answer(calls=search.base_trace.calls)
+        for variant in item.requested or ():
+            if not variants.exists(variant):
+                raise UsageError(f"{item.name} has no variant {variant.label!r}")
+
+        def is_near(trace: Trace) -> bool:
+            return reach.is_near(trace, self._survey.common_calls(item))
+
+        search = OperatorSearch(test, variants, settings, reach, self._base, self._tracer, is_near)
+        findings = list(search.findings(allotment, item.requested or ()))
+        trace, answer = search.trace | self._tracer.take(), Answer(trace=search.base_trace)
         counted = record.but(
             variants_tried=search.tried,
             variants_not_run=search.not_run,
-            reached=self._reach.reached_on_the_base(search.base_trace),
+            reached=reach.reached_on_the_base(search.base_trace),
         )
         for place, (pairs, simplest) in enumerate(findings):
             own = (record if place else counted).but(name=simplest and simplest.key)
@@ -131,6 +124,26 @@ class Comparer:
 
     def failed_on_the_base(self, test: PendingTest) -> bool:
         return bool(self._latest and self._latest[0] is test and self._latest[1].failure)
+
+    def _sides_of(self, item: GeneratedItem, settings: Settings) -> dict[str, Sides]:
+        from pytest_tvmir.check.evaluate import evaluate
+
+        found = {}
+        for label, case in item.cases().items():
+            question = Question(item.nodeid, keys=[label])
+            cached_for = circumstances(item.config)
+            found[label] = Sides(self._base, question, cached_for, case, settings, evaluate)
+        return found
+
+    def _after_the_survey(self, item: GeneratedItem, sides: Sides, surveyed: Surveyed) -> Pair:
+        assert surveyed.change is not None
+        change, trace, call = surveyed.change[sides.key]
+        pair = Pair(sides.key, surveyed.base.observations.get(sides.key), change, call=call)
+        if pair.effect is not Effect.NONE:
+            return sides.run_screened(pair)
+        if self._reach.is_near(trace, self._survey.common_calls(item)):
+            return sides.run_alike(pair)
+        return replace(pair, is_near=False)
 
     def _in_a_test(
         self,
@@ -142,13 +155,18 @@ class Comparer:
         evaluate: Evaluate,
     ) -> Outcome:
         """A test may depend on anything, so the base runs it in every run, and once."""
+        lowering = Lowering.NONE if self._reach.lowering is Lowering.NONE else Lowering.RESULT
         if self._latest is None or self._latest[0] is not test:
-            self._latest = test, self._base.ask(Question(test.item.nodeid))
+            self._latest = test, self._base.ask(Question(test.item.nodeid, lowering=lowering))
         answer = self._latest[1]
         question = Question(test.item.nodeid, keys=[key])
         sides = Sides(self._base, question, None, case, settings, evaluate)
-        pair = sides.thoroughly(answer.observations.get(key), self._lowers, diagnoses=True)
+        is_final = lowering is Lowering.NONE
+        pair = sides.against(answer.observations.get(key), lowering, diagnoses=is_final)
+        if not is_final:
+            pair = sides.explained(pair)
         assert pair.outcome is not None
+        self._tracer.note_operators(*pair.outcome.ops)
         if record.is_audit or pair.outcome.status.reason is not Reason.UNAVAILABLE:
             trace = self._tracer.take() | self.while_collecting
             self._conclude(test, record, [pair], answer, trace, sides)
@@ -158,7 +176,7 @@ class Comparer:
         self,
         test: PendingTest,
         record: CheckRecord,
-        pairs: list[Pair],
+        pairs: Sequence[Pair],
         answer: Answer,
         trace: Trace | None = None,
         typical: Sides | None = None,
@@ -172,27 +190,38 @@ class Comparer:
             record = with_findings(record, outcome)
         record = with_effect(record, pairs).but(verdict=verdict.state.value)
         differs = record.effect != Effect.NONE.value
-        record = record.but(
-            reached=[*record.reached, *self._reach.reached(trace, answer.calls, differs)]
-        )
+        reached = self._reach.reached(trace, answer.trace, differs)
+        record = record.but(reached=[*record.reached, *reached])
         if any(pair.base is None for pair in pairs):
             record = record.but(reason=answer.failure or "the base does not make this check")
+        suspects = tuple(self._reach.suspects(trace, answer.trace)) if differs else ()
         if typical and record.effect in (Effect.FIXED.value, Effect.BROKEN.value):
-            text = typical.witness(next(pair for pair in pairs if pair.label == typical.key))
-            record = record.but(witness=text and saved_witness(text, test, record.name))
-            self._tracer.take()  # The next check of the test has not run this.
+            pair = next(pair for pair in pairs if pair.label == typical.key)
+            record = self._with_a_witness(record, typical, pair, suspects)
         test.checks.append(check := PendingCheck(record, verdict))
         if not verdict.objection:
             return
-        suspects = tuple(self._reach.suspects(trace, answer.calls))
         first, *others = (pair for pair in pairs if pair.effect is Effect.BROKEN)
         assert first.outcome is not None
         failures = [_blamed(failure, first, suspects) for failure in first.outcome.status.failures]
         failures.sort(key=lambda failure: not is_due_to_the_change(failure, first.base))
         saved = with_saved_files(failures, test, test.identity.path(record.name).stem)
         check.record = with_failures(record, saved)
-        closing = closing_lines(record, others, terminal_style(test.item.config))
+        closing = closing_lines(record, first, others, terminal_style(test.item.config))
         check.error = saved[0].kind(message(saved, closing))
+
+    def _with_a_witness(
+        self, record: CheckRecord, sides: Sides, pair: Pair, suspects: Sequence[str]
+    ) -> CheckRecord:
+        """Cases count as one effect if they ran the same edits, and show the same symptoms."""
+        symptoms = [list(side.symptoms) for side in (pair.base, pair.change) if side]
+        group = ascii((record.effect, symptoms, suspects, sides.case.frontend))
+        test = None
+        if self._attempts[group] < _WITNESSES:
+            test = sides.witness(pair)
+            self._attempts[group] += 1
+            self._tracer.take()  # The next check of the test has not run this.
+        return record.but(group=group, witness_source=test)
 
 
 def _blamed(failure: Failure, pair: Pair, suspects: tuple[str, ...]) -> Failure:
@@ -200,12 +229,3 @@ def _blamed(failure: Failure, pair: Pair, suspects: tuple[str, ...]) -> Failure:
     if culprit and pair.base and pair.base.text == pair.change.text:
         culprit = replace(culprit, converter=None)  # It gives the same IR as when it was right.
     return replace(failure, culprit=culprit, changed_code=suspects, sweep_sample=pair.call)
-
-
-@cache
-def _circumstances(config: pytest.Config) -> str:
-    """A conftest or a plugin may add a frontend, or patch one."""
-    modules = filter(inspect.ismodule, config.pluginmanager.get_plugins())
-    files = (Path(getattr(module, "__file__", None) or "") for module in modules)
-    options, samples = config.stash[OPTIONS], config.getoption("tvm_sweep_samples")
-    return f"{options.settings} {options.timeout} {samples} {fingerprint(files)}"

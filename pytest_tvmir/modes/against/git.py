@@ -13,6 +13,8 @@ from pathlib import Path
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER, PACKAGE_FOLDER
 
+_SUBMODULE = "160000"  # This is its file mode.
+
 
 class Repository:
     def __init__(self, checkout: Path) -> None:
@@ -27,8 +29,39 @@ class Repository:
         options = "--short=10", "--verify", "--quiet", "--end-of-options"
         return self._answer("rev-parse", *options, f"{revision}^{{commit}}") or None
 
+    def require_access(self) -> None:
+        """Raise git's own message if there is a repository that it refuses."""
+        if (self.checkout / ".git").exists():
+            self._run("rev-parse", "--git-dir")
+
+    def is_shallow(self) -> bool:
+        return self._answer("rev-parse", "--is-shallow-repository") == "true"
+
     def merge_base(self, commit: str) -> str | None:
-        return self.commit(self._answer("merge-base", commit, "HEAD"))
+        if found := self._answer("merge-base", commit, "HEAD"):
+            return self.commit(found)
+        # A shallow clone hides HEAD's parents from git, but the commit itself still names them.
+        headers = self._answer("cat-file", "commit", "HEAD").partition("\n\n")[0]
+        return commit if f"\nparent {commit}" in headers else None
+
+    def branch(self, revision: str) -> str:
+        """Give the full name of the branch that a revision names, or else an empty one."""
+        options = "--symbolic-full-name", "--verify", "--quiet", "--end-of-options"
+        return "" if revision in ("HEAD", "@") else self._answer("rev-parse", *options, revision)
+
+    def is_on(self, branch: str) -> bool:
+        return self._answer("symbolic-ref", "--quiet", "HEAD") == branch
+
+    def has_local_changes(self) -> bool:
+        return bool(self.files_changed_since("HEAD"))
+
+    def remote_branches(self, name: str) -> list[str]:
+        """List the remotes' branches of one name, such as origin/main and upstream/main."""
+        known = self._answer("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes")
+        return [branch for branch in known.splitlines() if branch.partition("/")[2] == name]
+
+    def count_between(self, old: str, new: str) -> int:
+        return int(self._answer("rev-list", "--count", f"{old}..{new}", "--") or 0)
 
     def tree(self, commit: str) -> str:
         """Give an id that depends on TVM's Python at that commit, and on nothing else."""
@@ -39,11 +72,14 @@ class Repository:
             # `git diff` refreshes the index, so it gets a copy.
             index = self.checkout / self._answer("rev-parse", "--git-path", "index")
             copy = shutil.copy2(index, folder)
-            options = "--name-only", "--no-renames", "--relative", "-z"
-            return _names(self._run("diff", *options, commit, "--", GIT_INDEX_FILE=str(copy)))
-
-    def tracked_files(self) -> list[str]:
-        return _names(self._run("ls-files", "-z"))
+            diff = "diff", "--no-renames", "--relative", "-z", commit
+            # A submodule that was not updated after a pull is no part of the patch.
+            in_the_tree = "--name-only", "--ignore-submodules=all"
+            files = _names(self._run(*diff, *in_the_tree, "--", GIT_INDEX_FILE=str(copy)))
+            in_the_index = "--raw", "--cached", "--ignore-submodules=none"
+            staged = _names(self._run(*diff, *in_the_index, "--", GIT_INDEX_FILE=str(copy)))
+        entries = zip(staged[::2], staged[1::2], strict=True)
+        return files + [path for entry, path in entries if _SUBMODULE in entry[1:].split()[:2]]
 
     def untracked_files(self) -> list[str]:
         return _names(self._run("ls-files", "-z", "--others", "--exclude-standard"))
@@ -64,7 +100,7 @@ class Repository:
     def _run(self, *arguments: str, **environment: str) -> bytes:
         done = self._git(*arguments, **environment)
         if done.returncode:
-            cause = done.stderr.decode(errors="replace").partition("\n")[0]
+            cause = done.stderr.decode(errors="replace").strip()
             raise UsageError(f"git {arguments[0]} failed in {self.checkout}: {cause}")
         return done.stdout
 

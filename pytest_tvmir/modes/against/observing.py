@@ -9,7 +9,7 @@ from pytest_tvmir.core.case import Case, Extent, Lowering, Settings
 from pytest_tvmir.core.decision import SWEEP
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.known_bugs import AT_RUN_TIME, symptom
-from pytest_tvmir.core.observation import Observation, digest
+from pytest_tvmir.core.observation import WRONG_AT_RUN_TIME, Observation, digest
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.reporting.failure import message
@@ -38,12 +38,12 @@ def observation_of(outcome: Outcome, lowering: Lowering) -> Observation:
         right_on_own_inputs=[target.name for target in (*status.matched, *partly)],
         # A read outside a buffer is a crash in one run and a wrong value in the next.
         symptoms=[
-            "wrong at run time" if failure.kind in AT_RUN_TIME.values() else symptom(failure)
+            WRONG_AT_RUN_TIME if failure.kind in AT_RUN_TIME.values() else symptom(failure)
             for failure in status.failures
         ],
         is_wrong=bool(status.failures) and status.reason not in SWEEP.excused,
         lowered={target: digest(texts) for target, texts in outcome.lowered.items()},
-        passes=outcome.lowered if lowering is Lowering.EACH_PASS else {},
+        passes=outcome.lowered if lowering in (Lowering.EACH_PASS, Lowering.LEGALIZED) else {},
         is_lowered=any(texts and not texts[-1].has_failed for texts in outcome.lowered.values()),
         verdict=numeric_verdict([outcome]),
         detail=one_line_result(status),
@@ -55,13 +55,15 @@ def is_new(failure: Failure, matched: Sequence[str]) -> bool:
     return failure.target is None or failure.target.name in matched
 
 
-def written_test(
+def written_tests(
     case: Case, settings: Settings, evaluate: Evaluate, extent: Extent, right_on: Sequence[str]
-) -> str | None:
-    """Write a test that fails on this side."""
+) -> Sequence[str]:
+    """Write tests that fail on this side, the shortest first."""
     case = replace(case, witness=extent, is_expected=lambda failure: not is_new(failure, right_on))
-    failures = evaluate(case, settings).status.failures
-    return next((failure.repro.text for failure in failures if failure.repro), None)
+    for failure in evaluate(case, settings).status.failures:
+        if failure.repro:
+            return [failure.repro.text, *failure.repro.longer_forms]
+    return []
 
 
 def as_the_test_expects(test: PendingTest, outcome: Outcome) -> Outcome:

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER, PACKAGE_FOLDER, Overlay
+from pytest_tvmir.modes.against import revisions
 from pytest_tvmir.modes.against.git import Repository
 
 _CXX_FOLDERS = ("include", "src")
@@ -51,13 +52,15 @@ class Patch:
     """The source files that differ and cannot take part, each with the reason."""
     has_other_libraries: bool = False
 
-    @property
-    def is_in_frontends(self) -> bool:
-        return not self.has_other_libraries and all(map(is_frontend, self.python))
-
 
 def is_frontend(path: str) -> bool:
     return PurePosixPath(path).is_relative_to(FRONTENDS_FOLDER.as_posix())
+
+
+def frontend_of(path: str) -> str | None:
+    """Give None for a file that is in no frontend's own folder."""
+    parts = PurePosixPath(path).parts[len(FRONTENDS_FOLDER.parts) :]
+    return parts[0] if is_frontend(path) and len(parts) > 1 else None
 
 
 def checkout_around(folder: Path) -> Path | None:
@@ -72,8 +75,8 @@ def find_patch(argument: str, checkout: Path | None, here: Path) -> Patch:
         checkout = checkout_around(installed)
     repository = Repository(checkout) if checkout else None
     revision = argument.removesuffix("HEAD").removesuffix("...") if "..." in argument else argument
-    if repository and repository.exists() and (commit := repository.commit(revision)):
-        return _since_the_merge_base(repository, revision, commit, installed)
+    if repository and repository.exists() and repository.commit(revision):
+        return _since_the_merge_base(repository, revision, installed)
     folder = (here / Path(argument).expanduser()).resolve()
     for package in (folder / PACKAGE_FOLDER, folder / "tvm", folder):
         if argument and package.name == "tvm" and (package / "__init__.py").is_file():
@@ -84,26 +87,26 @@ def find_patch(argument: str, checkout: Path | None, here: Path) -> Patch:
             "checkout, or name one with --tvm-overlay"
         )
     if not repository.exists():
+        repository.require_access()
         raise UsageError(f"{checkout} is no git checkout, and there is no TVM in {folder}")
+    if remote := revisions.on_a_remote(repository, revision):
+        return _since_the_merge_base(repository, remote, installed)
     hint = ". The change is always the working tree" if ".." in argument else ""
+    if repository.is_shallow() and not hint:
+        hint = f". {revisions.FETCH_MORE}"
     raise UsageError(
         f"{checkout} has no revision {argument!r}, and there is no TVM in {folder}{hint}"
     )
 
 
-def _since_the_merge_base(
-    repository: Repository, revision: str, commit: str, installed: Path | None
-) -> Patch:
+def _since_the_merge_base(repository: Repository, revision: str, installed: Path | None) -> Patch:
     checkout, package = repository.checkout, repository.checkout / PACKAGE_FOLDER
-    if (base := repository.merge_base(commit)) is None:
-        raise UsageError(
-            f"{revision} and HEAD have no common ancestor. In a shallow clone, "
-            "`git fetch --unshallow` brings it"
-        )
-    name = base if commit.startswith(revision[:7]) else f"{revision} ({base})"
-    if base != commit:
-        name = f"{base}, the merge base of {revision} ({commit})"
+    base, name = revisions.base_for(repository, revision)
     files = _differing_files(repository, base)
+    if ahead := revisions.unpushed_commits(repository, revision):
+        if not files:
+            raise UsageError(ahead)
+        name += f". Only what is not committed is compared: {ahead}"
     python = {
         inside: (repository.read(base, path), _content(checkout / path))
         for path in files

@@ -10,26 +10,30 @@ from pathlib import Path
 
 import pytest
 
-from pytest_tvmir.check.running.installation import load_tvm
-from pytest_tvmir.check.running.quiet import one_collection, tamed_warnings
 from pytest_tvmir.core.decision import State, Update
+from pytest_tvmir.core.effects import Effect
 from pytest_tvmir.core.errors import Classified, UsageError
 from pytest_tvmir.core.records import Compared, RunRecord
 from pytest_tvmir.ir import overlay
 from pytest_tvmir.modes.against.base import BaseSide
 from pytest_tvmir.modes.against.cache import Cache
 from pytest_tvmir.modes.against.comparing import Comparer
-from pytest_tvmir.modes.against.nearness import Nearness
 from pytest_tvmir.modes.against.patch import checkout_around, find_patch
 from pytest_tvmir.modes.against.protocol import Start
 from pytest_tvmir.modes.against.reach import Reach
-from pytest_tvmir.modes.against.tracing import Tracer
-from pytest_tvmir.reporting.against import opening_lines
+from pytest_tvmir.modes.against.survey import Survey
+from pytest_tvmir.modes.against.tracing import Trace, Tracer
+from pytest_tvmir.modes.against.witness import with_witnesses
+from pytest_tvmir.reporting.against import opening_lines, summary_of
+from pytest_tvmir.session.attachments import saved_witnesses
+from pytest_tvmir.session.identity import EDITED_OPERATORS
 from pytest_tvmir.session.lifecycle import existing_test
 from pytest_tvmir.session.options import OPTIONS, overlay_flag
-from pytest_tvmir.session.run_end import AMENDMENTS, OBJECTIONS
+from pytest_tvmir.session.run_end import AMENDMENTS, OBJECTIONS, checks_in
 
 __tracebackhide__ = True
+
+_NO_COVERAGE = "--cov measures nothing under --tvm-against, which traces the tests itself"
 
 
 class Against:
@@ -48,20 +52,16 @@ class Against:
             overlay.install(patch.change)
         packages = [patch.package, *filter(None, [overlay.installed_package()])]
         self._tracer = Tracer(packages, by_line=self._reach.new_functions)
-        with tamed_warnings(), one_collection():
-            import torch  # noqa: F401  # It is not TVM's, and would be slow to trace.
-
-            with self._tracer.tracing():
-                load_tvm()
-                self._at_import = self._tracer.take()
+        self._is_traced_by_another = sys.gettrace() is not None
+        self._at_import = self._tracer.load_tvm()
 
     def start(self) -> None:
-        config, patch, options = self._config, self._patch, self._config.stash[OPTIONS]
+        config, options = self._config, self._config.stash[OPTIONS]
         if options.update is not Update.NONE or config.getoption("tvm_prune"):
             raise UsageError(
                 "it uses no snapshots, so --snapshot-update and --tvm-prune have no use"
             )
-        has_paths = config.args_source is pytest.Config.ArgsSource.ARGS
+        has_paths = config.args_source is pytest.Config.ArgsSource.ARGS and bool(config.args)
         audits = config.getoption("tvm_audit") or config.getoption("tvm_audit_passes")
         self._only_sweeps = self._is_in_a_checkout and not (has_paths or audits)
         if self._only_sweeps:
@@ -69,12 +69,17 @@ class Against:
             config.option.tvm_sweep = config.getoption("tvm_sweep") or _with_variants(
                 self._reach.sweeps()
             )
+        self._reach.add_at_import(self._at_import)
+        config.stash[EDITED_OPERATORS] = self._reach.edited_operators()
         self._base = self._base_side()
         config.add_cleanup(self._base.stop)
         if not (self._reach.changes_nothing and self._only_sweeps):
-            _ = self._base.calls_at_import  # A base that does not fit is one error, and not many.
-        nearness = Nearness(self._reach, self._base, self._origin_sweeps())
-        self._comparer = Comparer(patch, self._reach, self._base, self._tracer, nearness)
+            if not config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+                self._base.launch()  # It loads while this process collects the tests.
+            # A base that does not fit is one error, and not many.
+            self._reach.add_at_import(self._base.at_import)
+        survey = Survey(config, self._reach, self._base, self._tracer, self._origin_sweeps())
+        self._comparer = Comparer(self._reach, self._base, self._tracer, survey)
         options.comparison = self._comparer
         config.pluginmanager.register(self, "tvmir-against")
         config.stash.setdefault(AMENDMENTS, []).append(self._with_the_patch)
@@ -89,18 +94,16 @@ class Against:
         config, base = self._config, self._patch.base
         has_xdist = config.pluginmanager.has_plugin("xdist")
         start = Start(
-            str(base.folder),
-            base.commit,
-            str(base.built) if base.built else None,
-            lowers=not self._patch.is_in_frontends,
+            base,
             arguments=[*map(str, config.invocation_params.args), *["-n0"] * has_xdist],
             sweeps=[*config.getoption("tvm_sweep"), *self._origin_sweeps()],
-            collects_files=not self._only_sweeps,
+            edited_operators=config.stash[EDITED_OPERATORS],
+            collects_files=bool(config.args),
         )
-        cache = Cache(_cache_folder(config), base, start.lowers)
+        cache = Cache(_cache_folder(config), base)
         if not hasattr(config, "workerinput"):
             cache.forget_old_bases()
-        return BaseSide(base.name, start, self._environment, config.invocation_params.dir, cache)
+        return BaseSide(start, self._environment, config.invocation_params.dir, cache)
 
     @pytest.hookimpl(trylast=True)  # Unlike a report header, this shows under -q too.
     def pytest_sessionstart(self) -> None:
@@ -144,19 +147,37 @@ class Against:
                     pytest.xfail("it uses the result of a check that is wrong on both sides")
             raise
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+    def pytest_collectreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         if report.failed:
             self._failed.append(report.nodeid)
 
-    pytest_collectreport = pytest_runtest_logreport
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Print each break at once, since the run may go on for minutes."""
+        self.pytest_collectreport(report)
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal is None or hasattr(self._config, "workerinput"):
+            return
+        for check in checks_in(report):
+            if check.effect == Effect.BROKEN.value:
+                terminal.write("\n")
+                terminal.write_line(f"found broken: {summary_of(check)}", red=True)
 
     def _compared(self) -> Compared:
         patch = self._patch
-        return Compared(patch.base.name, patch.change_name, patch.files, patch.has_other_libraries)
+        is_covering = self._is_traced_by_another or self._config.getoption("cov_source", None)
+        return Compared(
+            patch.base.name,
+            patch.change_name,
+            patch.files,
+            patch.has_other_libraries,
+            edits=len({edit.label for edit in self._reach.edits}),
+            notes=[_NO_COVERAGE] if is_covering else [],
+        )
 
     def _with_the_patch(self, run: RunRecord) -> RunRecord:
         reached = {label for check in run.checks for label in check.reached}
-        reached.update(self._reach.reached(self._at_import, (), differs=False))
+        reached.update(self._reach.reached(self._at_import, Trace(), differs=False))
         unreached, lines = self._reach.gaps(reached)
         explained = {check.test for check in run.checks if check.error}
         compared = replace(
@@ -167,7 +188,9 @@ class Against:
             not_compared=self._reach.not_compared(reached),
             failed_tests=sorted(set(self._failed) - explained),
         )
-        return replace(run, against=compared, versions=self._config.stash[OPTIONS].versions)
+        checks = with_witnesses(run.checks, lambda text: saved_witnesses(text, self._config))
+        versions = self._config.stash[OPTIONS].versions
+        return replace(run, checks=checks, against=compared, versions=versions)
 
     def _objections(self, run: RunRecord) -> Iterator[str]:
         assert run.against is not None

@@ -1,18 +1,17 @@
-"""What the change asks of the base's process, and what it gets back. Both cross as JSON."""
+"""What the change asks of the base's process, and what it gets back. Both cross as pickles."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from enum import Enum
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from pytest_tvmir.core.case import Extent
+from pytest_tvmir.core.case import Extent, Lowering
 from pytest_tvmir.core.observation import Observation
-from pytest_tvmir.core.outcome import LoweredBy
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.core.variants import Variant
-from pytest_tvmir.modes.against.changed_code import Call
+from pytest_tvmir.modes.against.patch import Base
+from pytest_tvmir.modes.against.tracing import Call, Trace
 
 
 def audit_key(record: CheckRecord) -> str:
@@ -22,33 +21,25 @@ def audit_key(record: CheckRecord) -> str:
 
 @dataclass(frozen=True)
 class Start:
-    """The first message. The answer has the functions that run while TVM is imported."""
+    """The first message. The answer has what runs while TVM is loaded."""
 
-    folder: str
-    commit: str | None
-    built: str | None
-    """These three are those of `patch.Base`."""
-    lowers: bool
+    base: Base
     arguments: Sequence[str]
     """pytest's command line."""
     sweeps: Sequence[str]
+    edited_operators: Sequence[str]
     collects_files: bool
 
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
 
-
-class Task(str, Enum):
-    OBSERVE = "observe"
+class Task(Enum):
+    OBSERVE = auto()
     """Evaluate the cases, and say what came of each."""
-    FOLLOW = "follow"
-    """Do the same, and give the IR after each pass of the build."""
-    SCREEN = "screen"
-    """Import and lower some variants without running them."""
-    SCOUT = "scout"
-    """Only import an operator's scouts, to see which code they reach."""
-    WRITE_A_TEST = "write a test"
-    RUN_A_TEST = "run a test"
+    SURVEY = auto()
+    """Import the cases of the sweep's tests that `keys` names, and run none."""
+    SCREEN = auto()
+    """Import some variants, and run none."""
+    WRITE_TESTS = auto()
+    RUN_A_TEST = auto()
 
 
 @dataclass(frozen=True)
@@ -59,6 +50,7 @@ class Question:
     """If given, only the cases with these keys are wanted."""
     variants: Sequence[Variant] = ()
     """These are the cases of a test that has variants."""
+    lowering: Lowering = Lowering.NONE
     on_a_gpu: bool = False
     lines_in: Sequence[Call] = ()
     """The functions in which to note each line that a screened variant runs."""
@@ -68,44 +60,18 @@ class Question:
     source: str = ""
     """The test to run."""
 
-    def as_json(self) -> dict[str, Any]:
-        return {**vars(self), "extent": self.extent and self.extent.value}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Question:
-        typed = {
-            "task": Task(data["task"]),
-            "variants": [Variant(origin, tuple(names)) for origin, names in data["variants"]],
-            "lines_in": [Call(*call) for call in data["lines_in"]],
-            "extent": data["extent"] and Extent(data["extent"]),
-        }
-        return cls(**{**data, **typed})
-
 
 @dataclass
 class Answer:
     observations: dict[str, Observation] = field(default_factory=dict)
     """By the name of a check, or the label of a sweep's sample."""
-    calls: set[Call] = field(default_factory=set)
+    trace: Trace = field(default_factory=Trace)
     error: str | None = None
     """Why the base cannot serve at all."""
     failure: str | None = None
     """Why the test stopped early there."""
     may_be_cached: bool = True
-    source: str | None = None
-    """The test that it has written."""
-
-    def as_json(self) -> dict[str, Any]:
-        observations = {key: asdict(each) for key, each in self.observations.items()}
-        return {**vars(self), "observations": observations, "calls": sorted(self.calls)}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Answer:
-        def observation(fields: dict[str, Any]) -> Observation:
-            passes = {t: [LoweredBy(*p) for p in texts] for t, texts in fields["passes"].items()}
-            lines = list(map(tuple, fields["lines"]))
-            return Observation(**{**fields, "passes": passes, "lines": lines})
-
-        observations = {key: observation(each) for key, each in data["observations"].items()}
-        calls = {Call(*call) for call in data["calls"]}
-        return cls(**{**data, "observations": observations, "calls": calls})
+    sources: Sequence[str] = ()
+    """The tests that it has written, the shortest first."""
+    surveyed: dict[str, Answer] = field(default_factory=dict)
+    """For a survey, there is an answer for each test."""

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER, PACKAGE_FOLDER
-from pytest_tvmir.modes.against.changed_code import Call, Edit, edits_between
-from pytest_tvmir.modes.against.patch import Patch, is_frontend
-from pytest_tvmir.modes.against.tracing import Trace
+from pytest_tvmir.core.case import Lowering
+from pytest_tvmir.core.variants import in_turns
+from pytest_tvmir.ir.overlay import PACKAGE_FOLDER
+from pytest_tvmir.modes.against.edits import Edit, edits_between
+from pytest_tvmir.modes.against.patch import Patch, frontend_of, is_frontend
+from pytest_tvmir.modes.against.pieces import Piece, pieces_of
+from pytest_tvmir.modes.against.tracing import Call, Trace
+from pytest_tvmir.modes.against.users import Sources, Users, users_of
 
 Key = TypeVar("Key")
 
@@ -18,23 +23,60 @@ _OTHER_TORCH_FILES = {
     "opinfo": ("fx_translator.py", "dynamo.py"),
     "opinfo-fx": ("exported_program_translator.py", "dynamo.py"),
 }
+# An edit in these folders shows in the IR after legalizing, or else in the IR of a whole build.
+_LEGALIZERS, _GPU_LEGALIZERS = ("relax/transform/legalize_ops/", "topi/"), "topi/gpu/"
+_COMPILER = (
+    *("relax/analysis/", "relax/backend/", "relax/dpl/", "relax/op/", "relax/transform/"),
+    *("relax/block_builder.py", "relax/pipeline.py", "s_tir/", "te/", "tir/", "topi/", "dlight/"),
+    *("tirx/analysis/", "tirx/transform/", "tirx/op.py", "tirx/compilation_pipeline.py"),
+)
 
 
 class Reach:
     def __init__(self, patch: Patch) -> None:
         self._patch = patch
         self.edits: list[Edit] = []
+        self.at_import: set[Call] = set()
+        """The functions that run while either side is loaded."""
         self._unreadable: dict[str, str] = {}
-        for file, (old, new) in patch.python.items():
+        self._users: dict[Edit, Users] = {}
+        changed: dict[str, list[Piece]] = {}
+        for file, sources in patch.python.items():
             try:
-                self.edits += edits_between(file, old, new)
+                before, after = (pieces_of(file, source) for source in sources)
             except (SyntaxError, ValueError) as error:
                 self._unreadable[file] = f"it is not valid Python: {error}. Mend it or remove it"
+            else:
+                self.edits += edits_between(before, after)
+                changed[file] = before + after
+        self._sources = Sources(patch.package, changed)
         self._files = {edit.file for edit in self.edits}
+        self._past_the_importer = [file for file in self._files if not is_frontend(file)]
+
+    def add_at_import(self, trace: Trace) -> None:
+        self.at_import |= trace.calls
+        self._users.clear()
 
     @property
     def changes_nothing(self) -> bool:
         return not (self.edits or self._patch.has_other_libraries)
+
+    @property
+    def shows_in_ir(self) -> bool:
+        """Whether two cases with the same IR, lowered as `lowering` says, have the same result."""
+        is_in_the_compiler = all(file.startswith(_COMPILER) for file in self._past_the_importer)
+        return is_in_the_compiler and not self._patch.has_other_libraries
+
+    @property
+    def lowering(self) -> Lowering:
+        """How far a case must be lowered to get to all the edits."""
+        files = self._past_the_importer
+        if not self.shows_in_ir or any(file.startswith(_GPU_LEGALIZERS) for file in files):
+            return Lowering.RESULT
+        if not files:
+            return Lowering.NONE
+        is_in_legalizers = all(file.startswith(_LEGALIZERS) for file in files)
+        return Lowering.LEGALIZED if is_in_legalizers else Lowering.RESULT
 
     @property
     def new_functions(self) -> list[Call]:
@@ -46,44 +88,50 @@ class Reach:
 
     def sweeps(self) -> list[str]:
         """Name the plain sweeps that can reach the patch."""
-        if self._patch.has_other_libraries or not all(map(_frontend_of, self._files)):
+        if self._patch.has_other_libraries or not all(map(frontend_of, self._files)):
             return list(dict.fromkeys(["opinfo", *self._torch_sweeps(), "onnx"]))
-        has_onnx = any(_frontend_of(file) == "onnx" for file in self._files)
+        has_onnx = any(frontend_of(file) == "onnx" for file in self._files)
         return [*self._torch_sweeps(), *["onnx"] * has_onnx]
 
-    def calls_an_edit(self, base_calls: Collection[Call]) -> bool:
-        return any(edit.old in base_calls for edit in self.edits)
+    def edited_operators(self) -> list[str]:
+        """Name the entries of the importers' tables that lead to an edit."""
+        edits = (edit for edit in self.edits if frontend_of(edit.file))
+        if self._patch.has_other_libraries:  # Two releases differ in thousands of places.
+            return []
+        return sorted({name for edit in edits for name in self._users_of(edit).operators})
 
-    def nearest(self, base_calls: Mapping[Key, Collection[Call]]) -> set[Key]:
-        """Choose the operators whose variants may reach an edit, given the calls of each."""
-        if self._patch.has_other_libraries:
-            return set(base_calls)
-        chosen = set()
-        for edit in self.edits:
-            callers = {name for name, calls in base_calls.items() if edit.old in calls}
-            chosen |= callers or {n for n, calls in base_calls.items() if edit.is_used_by(calls)}
-        return chosen
-
-    def may_affect(self, base_calls: Collection[Call], at_import: Collection[Call]) -> bool:
+    def may_affect(self, on_the_base: Trace) -> bool:
         """Say whether a case can differ, given what it ran on the base. In doubt, it can."""
-        if self._patch.has_other_libraries or self.calls_an_edit(base_calls):
-            return True
-        # Nothing shows who uses these. But a frontend's code serves that frontend alone.
-        untraced = (e for e in self.edits if not e.is_traceable or e.old in at_import)
-        owners = {_frontend_of(edit.file) for edit in untraced}
-        return None in owners or any(_frontend_of(call.file) in owners for call in base_calls)
+        return any(self._may_affect(edit, on_the_base) for edit in self.edits)
 
-    def reached(self, trace: Trace, base_calls: Collection[Call], differs: bool) -> list[str]:
+    def is_near(self, on_the_change: Trace, common: Collection[Call]) -> bool:
+        """Say whether a case ran an edit, other than one that most cases run."""
+        for edit in self.edits:
+            if edit.piece.operator in on_the_change.operators:
+                return True
+            is_common = edit.old in common or edit.new in self.at_import
+            if edit.new in on_the_change.calls and not is_common:
+                return True
+        return False
+
+    def nearest(self, on_the_base: Mapping[Key, Trace]) -> list[Key]:
+        """Rank the operators whose variants may reach an edit. The edits take turns."""
+        if not self.shows_in_ir:
+            return list(_simplest_first(on_the_base))
+        rankings = (_simplest_first(self._nearest_to(edit, on_the_base)) for edit in self.edits)
+        return list(dict.fromkeys(in_turns(rankings)))
+
+    def reached(self, trace: Trace, on_the_base: Trace, differs: bool) -> list[str]:
         """Name the files, edits and new lines that a case reached. It `differs` from the base."""
-        files = {call.file for call in (*trace.calls, *base_calls)} & self._files
-        edits = self._involved(trace, base_calls, with_declarations=differs)
+        files = {call.file for call in (*trace.calls, *on_the_base.calls)} & self._files
+        edits = self._involved(trace, on_the_base, with_declarations=differs)
         lines = (
             label
             for edit in edits
             for numbers, label in edit.new_lines
             if any((edit.file, number) in trace.lines for number in numbers)
         )
-        return sorted({*files, *(edit.label for edit in edits), *lines})
+        return sorted({*files, *(edit.file for edit in edits), *(e.label for e in edits), *lines})
 
     def reached_on_the_base(self, trace: Trace) -> list[str]:
         """Name the deleted lines that some variants ran. Only for variants are they traced."""
@@ -100,9 +148,9 @@ class Reach:
         missed = ([label for _, label in e.old_lines if label not in reached] for e in searched)
         return [labels[0] for labels in missed if labels]
 
-    def suspects(self, trace: Trace, base_calls: Collection[Call]) -> list[str]:
-        """Name the edits that may have broken a case."""
-        edits = self._involved(trace, base_calls, with_declarations=True)
+    def suspects(self, trace: Trace, on_the_base: Trace) -> list[str]:
+        """Name the edits that may have changed a case."""
+        edits = self._involved(trace, on_the_base, with_declarations=True)
         return list(dict.fromkeys(edit.label for edit in edits))
 
     def gaps(self, reached: Collection[str]) -> tuple[list[str], list[str]]:
@@ -124,26 +172,62 @@ class Reach:
         prefix = PACKAGE_FOLDER.as_posix()
         return {**self._patch.not_compared, **{f"{prefix}/{f}": why for f, why in python.items()}}
 
-    def _involved(
-        self, trace: Trace, base_calls: Collection[Call], with_declarations: bool
-    ) -> list[Edit]:
+    def _users_of(self, edit: Edit) -> Users:
+        if self._patch.has_other_libraries:
+            return Users(may_be_anyone=True)
+        if edit not in self._users:
+            pieces = filter(None, (edit.was, edit.now))
+            self._users[edit] = users_of(pieces, self._sources, self.at_import)
+        return self._users[edit]
+
+    def _is_traceable(self, edit: Edit) -> bool:
+        return edit.is_traceable and edit.old not in self.at_import
+
+    def _may_affect(self, edit: Edit, trace: Trace) -> bool:
+        if self._is_traceable(edit):
+            return edit.old in trace.calls
+        users, frontend = self._users_of(edit), frontend_of(edit.file)
+        if not users.may_be_anyone:
+            return users.are_in(trace)
+        return frontend is None or any(frontend_of(call.file) == frontend for call in trace.calls)
+
+    def _nearest_to(self, edit: Edit, traces: Mapping[Key, Trace]) -> dict[Key, Trace]:
+        """Take the operators that call it, or else those it is for, or else its other users."""
+        found = {}
+        if self._is_traceable(edit):
+            found = {key: trace for key, trace in traces.items() if edit.old in trace.calls}
+        if not found:
+            users = self._users_of(edit)
+            found = {k: trace for k, trace in traces.items() if users.operators & trace.operators}
+            found = found or {key: trace for key, trace in traces.items() if users.are_in(trace)}
+        return found or {k: trace for k, trace in traces.items() if self._may_affect(edit, trace)}
+
+    def _involved(self, trace: Trace, on_the_base: Trace, with_declarations: bool) -> list[Edit]:
         def is_involved(edit: Edit) -> bool:
-            if edit.is_declaration:
-                return with_declarations and edit.is_used_by([*trace.calls, *base_calls])
-            return edit.new in trace.calls if edit.new else edit.old in base_calls
+            if not edit.is_declaration:
+                return edit.new in trace.calls if edit.new else edit.old in on_the_base.calls
+            if edit.piece.operator:
+                return edit.piece.operator in trace.operators
+            if not with_declarations:
+                return False
+            if edit.new or edit.old:
+                return edit.new in trace.calls or edit.old in on_the_base.calls
+            return self._may_affect(edit, trace) or self._may_affect(edit, on_the_base)
 
         return list(filter(is_involved, self.edits))
 
     def _torch_sweeps(self) -> Iterator[str]:
-        names = {PurePosixPath(file).name for file in self._files if _frontend_of(file) == "torch"}
+        names = {PurePosixPath(file).name for file in self._files if frontend_of(file) == "torch"}
         return (sweep for sweep, others in _OTHER_TORCH_FILES.items() if names - set(others))
+
+
+def _simplest_first(traces: Mapping[Key, Trace]) -> Iterator[Key]:
+    """An operator that uses few others shows an edit best. A near repeat comes late."""
+    alike = defaultdict(list)
+    for key, trace in sorted(traces.items(), key=lambda pair: len(pair[1].operators)):
+        alike[frozenset(trace.operators)].append(key)
+    return in_turns(alike.values())
 
 
 def _searched(edit: Edit) -> str:
     return f"searched {edit.label}"
-
-
-def _frontend_of(file: str) -> str | None:
-    """Give None for a file that is in no frontend's own folder."""
-    parts = PurePosixPath(file).parts[len(FRONTENDS_FOLDER.parts) :]
-    return parts[0] if is_frontend(file) and len(parts) > 1 else None

@@ -1,62 +1,70 @@
-"""Import many variants without running them. Both sides do this in the same way."""
+"""Import many cases without running them. Both sides do this in the same way."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+import operator
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 from pytest_tvmir.core.case import Case, Lowering, Settings
 from pytest_tvmir.core.errors import CrashError
 from pytest_tvmir.core.observation import Observation
-from pytest_tvmir.core.variants import Variant, Variants
 from pytest_tvmir.modes.against.observing import observation_of
 from pytest_tvmir.modes.against.tracing import Trace, Tracer
-from pytest_tvmir.session.pending import PendingTest
 
-_CRASHED = Observation(symptoms=[CrashError.__name__], is_wrong=True, verdict=CrashError.__name__)
+Key = TypeVar("Key")
+
+_CRASHED = Observation(
+    symptoms=[CrashError.__name__],
+    is_wrong=True,
+    verdict=CrashError.__name__,
+    detail="it crashed, or did not end",
+)
 _warm: set[tuple[type, str | None]] = set()
 
 
-class Screener:
-    def __init__(
-        self, test: PendingTest, variants: Variants[Any], settings: Settings, tracer: Tracer
-    ) -> None:
-        self.test, self.variants, self.settings, self._tracer = test, variants, settings, tracer
-        self.trace = Trace()
-        """What all the variants have run."""
+class Screened(NamedTuple):
+    observation: Observation
+    trace: Trace
+    call: str | None
 
-    def valid(self, candidates: Iterable[Variant]) -> list[Variant]:
-        from pytest_tvmir.check.validity import valid_among
 
-        return list(valid_among(candidates, self.variants, self.settings.timeout))
+def screen(
+    cases: Mapping[Key, Case], settings: Settings, lowering: Lowering, tracer: Tracer
+) -> dict[Key, Screened]:
+    from pytest_tvmir.check.evaluate import evaluate
+    from pytest_tvmir.check.running.batches import guarded_map
 
-    def screen(self, batch: Sequence[Variant], lowers: bool) -> dict[str, Observation]:
-        """Give an observation for each variant, by its label."""
-        from pytest_tvmir.check.evaluate import evaluate
-        from pytest_tvmir.check.running.batches import guarded_map
+    in_the_child = replace(settings, isolate="none", lowering=lowering)
 
-        lowering = Lowering.RESULT if lowers else Lowering.NONE
-        in_the_child = replace(self.settings, isolate="none", lowering=lowering)
+    def screened(case: Case) -> Screened:
+        outcome = evaluate(case, in_the_child)
+        tracer.note_operators(*outcome.ops)
+        trace = tracer.take()
+        observation = replace(observation_of(outcome, lowering), lines=sorted(trace.lines))
+        return Screened(observation, trace, case.call)
 
-        def screened(variant: Variant) -> tuple[Observation, Trace]:
-            self._tracer.take()
-            observation = observation_of(evaluate(self._case(variant), in_the_child), lowering)
-            trace = self._tracer.take()
-            return replace(observation, lines=sorted(trace.lines)), trace
+    batch = [
+        replace(case, unverified="only imported", is_expected=lambda failure: True)
+        for case in cases.values()
+    ]
+    for case in batch:
+        # What a frontend loads on its first use must outlast the child.
+        if (kind := (type(case.model), case.frontend)) not in _warm:
+            _warm.add(kind)
+            evaluate(case, settings)
+    tracer.take()
+    results = guarded_map(screened, batch, settings.timeout)
+    if None in results:
+        # What a case ran before it crashed has gone to the next one, or is still in the log.
+        whole = joined_trace(filter(None, results)) | tracer.take()
+        results = [
+            r or Screened(_CRASHED, whole, c.call) for r, c in zip(results, batch, strict=True)
+        ]
+    return dict(zip(cases, filter(None, results), strict=True))
 
-        for variant in {variant.origin: variant for variant in batch}.values():
-            # What a frontend loads on its first use must outlast the child.
-            case = self._case(variant)
-            if (kind := (type(self.variants), case.frontend)) not in _warm:
-                _warm.add(kind)
-                evaluate(case, self.settings)
-        results = guarded_map(screened, batch, self.settings.timeout)
-        for _, trace in filter(None, results):
-            self.trace |= trace
-        pairs = zip(batch, results, strict=True)
-        return {variant.label: found[0] if found else _CRASHED for variant, found in pairs}
 
-    def _case(self, variant: Variant) -> Case:
-        case = self.test.automatic(self.variants.case(variant), variant.label)
-        return replace(case, unverified="only imported", is_expected=lambda failure: True)
+def joined_trace(results: Iterable[Screened]) -> Trace:
+    return functools.reduce(operator.or_, (each.trace for each in results), Trace())

@@ -53,11 +53,21 @@ def screened_variants(
     return found
 
 
-def worth_a_build(screened: Mapping[Variant, Pair]) -> Iterator[Variant]:
-    """Yield the variants whose IR differs, the most promising first."""
+def worth_a_build(screened: Mapping[Variant, Pair], shows_in_ir: bool = True) -> Iterator[Variant]:
+    """Yield the variants that may have another result, the most promising first."""
     by_path = defaultdict(list)
     for variant, pair in screened.items():
-        if pair.base and pair.effect is not Effect.NONE and (pair.base.text or pair.change.text):
+        may_differ = pair.effect is not Effect.NONE or not shows_in_ir
+        if pair.base and may_differ and (pair.base.text or pair.change.text):
+            by_path[_path(pair)].append(variant)
+    return in_turns(by_path.values())
+
+
+def alike_and_near(screened: Mapping[Variant, Pair]) -> Iterator[Variant]:
+    """Yield the variants that ran an edit and kept their IR. A fix may have left them out."""
+    by_path = defaultdict(list)
+    for variant, pair in screened.items():
+        if pair.is_near and pair.effect is Effect.NONE and pair.change.text and not pair.outcome:
             by_path[_path(pair)].append(variant)
     return in_turns(by_path.values())
 
@@ -65,7 +75,7 @@ def worth_a_build(screened: Mapping[Variant, Pair]) -> Iterator[Variant]:
 def distinct_effect(pair: Pair) -> Hashable:
     """Variants for which this is equal probably show the same thing."""
     if pair.base is None or pair.effect in (Effect.CHANGED, Effect.NONE):
-        return (pair.effect, *pair.change.symptoms) if pair.is_newly_wrong else pair.effect
+        return pair.effect
     return pair.effect, tuple(pair.base.symptoms), tuple(pair.change.symptoms)
 
 

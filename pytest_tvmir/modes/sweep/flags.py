@@ -9,8 +9,12 @@ import pytest
 
 from pytest_tvmir.core.decision import State
 from pytest_tvmir.core.records import RunRecord
+from pytest_tvmir.session.identity import sweep_id
 from pytest_tvmir.session.options import OPTIONS, blaming
 from pytest_tvmir.session.run_end import OBJECTIONS
+
+SWEEPS = ("opinfo", "opinfo-fx", "opinfo-dtypes", "opinfo-variants", "onnx", "onnx-variants")
+_NAMED = pytest.StashKey[dict[str, list[str]]]()
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -19,14 +23,7 @@ def add_options(parser: pytest.Parser) -> None:
         "--tvm-sweep",
         action="append",
         default=[],
-        choices=(
-            "opinfo",
-            "opinfo-fx",
-            "opinfo-dtypes",
-            "opinfo-variants",
-            "onnx",
-            "onnx-variants",
-        ),
+        choices=SWEEPS,
         help="Add a test for each operator of torch's OpInfo: through export, through fx, or in "
         "float16, int64 and bool. Or add one for each of ONNX's node cases. The variants are "
         "derived from those cases, with other dtypes, shapes, constants and the like.",
@@ -41,13 +38,28 @@ def add_options(parser: pytest.Parser) -> None:
     )
 
 
+def take_ids(config: pytest.Config) -> None:
+    """Take the ids of sweeps' tests out of the arguments, where pytest would look for files."""
+    named = config.stash[_NAMED] = {}
+    suites = {sweep_id(suite): suite for suite in SWEEPS}
+    for argument in list(config.args):
+        # A run prints the name of a check, or the label of a variant, after its test's id.
+        nodeid, _, label = argument.partition(" +")
+        if suite := suites.get(nodeid.partition("::")[0]):
+            config.args.remove(argument)
+            config.option.tvm_sweep = list(dict.fromkeys([*config.option.tvm_sweep, suite]))
+            named.setdefault(nodeid, []).extend([label] if label else [])
+        elif label and "::" in nodeid and nodeid.count("[") == nodeid.count("]"):
+            config.args[config.args.index(argument)] = nodeid
+
+
 def register(config: pytest.Config) -> None:
     if suites := config.getoption("tvm_sweep"):
         from pytest_tvmir.modes.sweep.plugin import Sweeps
 
         with blaming("--tvm-sweep"):
             _ = config.stash[OPTIONS].settings
-        config.pluginmanager.register(Sweeps(suites), "tvmir-sweeps")
+        config.pluginmanager.register(Sweeps(suites, config.stash[_NAMED]), "tvmir-sweeps")
         config.stash.setdefault(OBJECTIONS, []).append(_judged_nothing)
 
 

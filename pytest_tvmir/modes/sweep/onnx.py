@@ -24,6 +24,12 @@ def operators(suite: str) -> dict[str, Any]:
         return {case.name.removeprefix("test_"): case for case in collect_testcases(None)}
 
 
+def keywords(test: Any) -> list[str]:
+    """`-k` finds a case of one node by the type of its operator too."""
+    nodes = test.model.graph.node
+    return [nodes[0].op_type] if len(nodes) == 1 else []
+
+
 def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SuiteSample]:
     for index, pair in enumerate(test.data_sets[:most]):
         inputs, outputs = ([as_array(value) for value in values] for values in pair)

@@ -6,7 +6,7 @@ import copy
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +14,19 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from pytest_tvmir.check.running.batches import guarded_map
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.variants import Variant, Variants, Variation, in_turns
+from pytest_tvmir.core.variants import Variants, Variation, in_turns
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
 from pytest_tvmir.modes.sweep import onnx as suite
+from pytest_tvmir.modes.sweep import onnx_schemas as schemas
 from pytest_tvmir.modes.sweep import onnx_variations as vary
 from pytest_tvmir.modes.sweep.onnx_nodes import Graph, Node, Operand, Source
 from pytest_tvmir.tensors.variations import MOST_ELEMENTS
 
 _MOST_ORIGINS = 12
 _CONSTANTS = {Source.INITIALIZER: "constant", Source.CONSTANT_NODE: "from Constant"}
-_SCOUTED_KINDS = ("opset", "constants")
 
 
 def operators(name: str) -> dict[str, OnnxVariants]:
@@ -40,10 +41,21 @@ def operators(name: str) -> dict[str, OnnxVariants]:
     return {operator: OnnxVariants(operator, own, words) for operator, own in tests.items()}
 
 
+def keywords(variants: OnnxVariants) -> list[str]:
+    return []
+
+
+def from_schemas(
+    edited: Collection[str], known: Mapping[str, OnnxVariants]
+) -> dict[str, OnnxVariants]:
+    """Give variants for the edited operators that have no case that could be varied."""
+    lacking = (name for name in edited if name not in known or not known[name].origins)
+    return {name: _FromSchema(name) for name in lacking if onnx.defs.has(name)}
+
+
 class OnnxVariants(Variants[Node]):
-    swept, searched, lowering_cost = 8, 160, 8
+    swept, searched, built, lowering_cost = 8, 160, 40, 8
     kinds_in_a_call = ("constants", "shape", "dtype", "opset", "optional", "attribute")
-    has_scouts = True
 
     def __init__(
         self, operator: str, tests: Mapping[str, Any], words: Mapping[str, set[bytes]]
@@ -71,15 +83,6 @@ class OnnxVariants(Variants[Node]):
                 origins[f"{name} with constants"] = with_constants
             origins |= {name: node} if name in chosen else {}
         return origins
-
-    def scouts(self) -> list[Variant]:
-        """An importer has other code for other opsets, and for constants."""
-        return [
-            origin.then(name)
-            for origin in map(Variant, list(self.origins)[:1])
-            for name, variation in self._variations(origin).items()
-            if variation.kind in _SCOUTED_KINDS
-        ]
 
     def _vary(self, draft: Node) -> Iterator[Variation[Node]]:
         others = list(self._nodes.values())
@@ -123,6 +126,23 @@ class OnnxVariants(Variants[Node]):
             return False
         outputs = reference.run(Graph(draft).feeds)
         return all(map(_is_as_declared, outputs, model.graph.output))
+
+
+class _FromSchema(OnnxVariants):
+    def __init__(self, operator: str) -> None:
+        super().__init__(operator, {}, {})
+        self.plain_tests = [("onnx", "")]
+
+    @functools.cached_property
+    def _nodes(self) -> dict[str, Node]:
+        def is_valid(node: Node) -> bool:
+            with Attempt():
+                return self._is_valid(node)
+            return False
+
+        nodes = dict(schemas.onnx_nodes(self.operator, _newest_opset()))
+        are_valid = guarded_map(is_valid, list(nodes.values()), timeout=schemas.SECONDS)
+        return dict(itertools.compress(nodes.items(), are_valid))
 
 
 def _is_as_declared(output: Any, value: Any) -> bool:

@@ -37,14 +37,14 @@ def check_operator(
     settings = test.options.for_automatic_cases(timeout)
     if comparison := test.options.comparison:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
-        comparison.of_an_operator(test, record, lambda: _cases(test, samples()), settings)
+        comparison.of_an_operator(test, record, settings)
         return
     check = SnapshotCheck(test)
     file, entries = check.slot.stored, samples_in(check.slot.text or "")
     takes_extras = not entries or test.options.update is Update.ALL
     taken = [s for s in samples() if takes_extras or not s.is_extra or one_line(s.label) in entries]
     verdicts, by_effect, version = {}, defaultdict(list), None
-    for label, case in _cases(test, taken).items():
+    for label, case in labelled(test, taken).items():
         stored = replace(file, entry=entries.get(label))
         outcome = _evaluate(test, case, stored, settings)
         verdicts[label] = decide(outcome, stored, (), SWEEP)
@@ -69,7 +69,7 @@ def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most:
     check_operator(test, suite, lambda: samples, _VARIANT_TIMEOUT)
 
 
-def _cases(test: PendingTest, samples: Sequence[SuiteSample]) -> dict[str, Case]:
+def labelled(test: PendingTest, samples: Sequence[SuiteSample]) -> dict[str, Case]:
     cases = {one_line(sample.label): sample.case for sample in samples}
     return {label: test.automatic(case, label) for label, case in cases.items()}
 

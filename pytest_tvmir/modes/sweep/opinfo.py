@@ -46,6 +46,11 @@ def operators(suite: str) -> dict[str, Operator]:
     return {op.full_name: Operator(op, dtypes[0], frontend) for op, dtypes in usual if dtypes}
 
 
+def keywords(operator: Operator) -> list[str]:
+    """`-k` finds an operator by its name in ATen too."""
+    return [operator.op.aten_name] if operator.op.aten_name else []
+
+
 def offered_samples(operator: Operator) -> list[Any]:
     offered = list(itertools.islice(operator.op.sample_inputs("cpu", operator.dtype), _CONSIDERED))
     # torch draws this keyword from a set of strings, whose order changes with each process.

@@ -16,6 +16,7 @@ from pytest_tvmir.core.variants import Variants, Variation
 from pytest_tvmir.frontends import values
 from pytest_tvmir.modes.sweep import opinfo as suite
 from pytest_tvmir.modes.sweep import opinfo_variations as vary
+from pytest_tvmir.modes.sweep.aten_schemas import AtenOperator
 from pytest_tvmir.modes.sweep.opinfo_variations import Call
 from pytest_tvmir.tensors.seeding import seeded
 from pytest_tvmir.tensors.variations import DTYPES, MOST_ELEMENTS
@@ -28,17 +29,31 @@ def operators(name: str) -> dict[str, OpInfoVariants]:
     return {key: OpInfoVariants(key, each) for key, each in suite.operators("opinfo").items()}
 
 
+def keywords(variants: OpInfoVariants) -> list[str]:
+    return suite.keywords(variants.entry)
+
+
+def from_schemas(edited: Collection[str], known: Collection[str]) -> dict[str, OpInfoVariants]:
+    """Give variants for the edited operators. They are searched only if no OpInfo leads to them."""
+    found = {}
+    for key in edited:
+        if key not in known and (op := AtenOperator.of(key)):
+            found[key] = OpInfoVariants(key, suite.Operator(op, torch.float32))
+            found[key].plain_tests = [("opinfo" if "." in key else "opinfo-fx", "")]
+    return found
+
+
 class OpInfoVariants(Variants[Call]):
-    swept, searched, lowering_cost = 3, 30, 2
+    swept, searched, built, lowering_cost = 3, 50, 16, 2
     kinds_in_a_call = ("dtype", "shape", "scalar", "argument")
 
     def __init__(self, name: str, entry: suite.Operator) -> None:
         super().__init__(name, [(sweep, name) for sweep in _SWEEPS.values()])
-        self._operator, self._op = entry, entry.op
+        self.entry, self._op = entry, entry.op
 
     def _find_origins(self) -> dict[str, Call]:
         with seeded(self.operator):
-            offered = suite.offered_samples(self._operator)
+            offered = suite.offered_samples(self.entry)
         calls = {n: Call((s.input, *s.args), s.kwargs, "export") for n, s in enumerate(offered)}
         usable = [n for n, call in calls.items() if all(map(_is_plain, call.tensors.values()))]
         chosen = [usable[n] for n in suite.chosen([offered[n] for n in usable], _MOST_SAMPLES)]

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 from types import ModuleType
 from typing import Any
 
 import pytest
 
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import CheckError, UsageError
-from pytest_tvmir.core.variants import Variants
-from pytest_tvmir.session.identity import GeneratedItem, sweep_id
+from pytest_tvmir.core.variants import Variant, Variants
+from pytest_tvmir.modes.sweep.samples import SuiteSample
+from pytest_tvmir.session.identity import EDITED_OPERATORS, GeneratedItem, sweep_id
 from pytest_tvmir.session.lifecycle import pending_test
+from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.snapshots.paths import SWEEPS
 
 
@@ -31,6 +35,8 @@ def load_suite(name: str) -> ModuleType:
 
 
 class Suite(pytest.Collector):
+    operators: dict[str, Any]
+
     @property
     def snapshot_folder(self) -> tuple[str, str]:
         return SWEEPS, self.name.removeprefix("sweep-")
@@ -40,8 +46,12 @@ class Suite(pytest.Collector):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             operators = load_suite(suite).operators(suite)
-        for name in sorted(operators):
-            yield Operator.from_parent(self, name=name, suite=suite, operator=operators[name])
+            edited = self.config.stash.get(EDITED_OPERATORS, None)
+            if edited and suite.endswith("-variants"):
+                operators = operators | load_suite(suite).from_schemas(edited, operators)
+        self.operators = dict(sorted(operators.items()))
+        for name, operator in self.operators.items():
+            yield Operator.from_parent(self, name=name, suite=suite, operator=operator)
 
 
 class Operator(GeneratedItem):
@@ -53,21 +63,42 @@ class Operator(GeneratedItem):
         if isinstance(operator, Variants):
             self.variants = operator
             # `-k` then finds the variants by the names of their origins too.
-            self.extra_keyword_matches.update(name for _, name in operator.plain_tests)
+            self.extra_keyword_matches.update(name for _, name in operator.plain_tests if name)
+        self.extra_keyword_matches.update(load_suite(suite).keywords(operator))
+
+    def cases(self) -> dict[str, Case]:
+        from pytest_tvmir.modes.sweep.operators import labelled
+        from pytest_tvmir.session.pending import PendingTest
+        from pytest_tvmir.tensors.seeding import seeded
+
+        test = PendingTest(self)
+        with seeded(test.seed("setup")), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return labelled(test, self._samples())
+
+    def plain_neighbours(self, sweeps: Collection[str]) -> list[str]:
+        assert isinstance(self.parent, Suite)
+        if self.variants is None:
+            return [sweep_id(self.suite, name) for name in self.parent.operators]
+        tests = (test for each in self.parent.operators.values() for test in each.plain_tests)
+        return sorted(sweep_id(sweep, name) for sweep, name in tests if name and sweep in sweeps)
+
+    def _samples(self) -> list[SuiteSample]:
+        is_probing = self.config.stash[OPTIONS].settings.probe is not None
+        most = self.config.getoption("tvm_sweep_samples")
+        return list(load_suite(self.suite).samples_of(self._operator, most, is_probing))
 
     def runtest(self) -> None:
         from pytest_tvmir.modes.sweep.operators import check_operator, check_variants
 
         test, most = pending_test(self), self.config.getoption("tvm_sweep_samples")
         test.require_targets()
-        is_probing = test.options.settings.probe is not None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The suite's own operators warn by the hundred.
             if self.variants:
                 check_variants(test, self.suite, self.variants, most)
             else:
-                samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
-                check_operator(test, self.suite, lambda: list(samples))
+                check_operator(test, self.suite, self._samples)
 
     def teardown(self) -> None:
         if self.variants:
@@ -83,8 +114,9 @@ class Operator(GeneratedItem):
 
 
 class Sweeps:
-    def __init__(self, suites: list[str]) -> None:
-        self._suites = list(dict.fromkeys(suites))
+    def __init__(self, suites: list[str], named: Mapping[str, list[str]]) -> None:
+        """`named` has the ids that the command line gives, each with the labels of variants."""
+        self._suites, self._named = list(dict.fromkeys(suites)), named
 
     def pytest_sessionstart(self) -> None:
         for suite in self._suites:
@@ -96,4 +128,18 @@ class Sweeps:
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
         for name in map(sweep_id, self._suites):
-            items += session.genitems(Suite.from_parent(session, name=name, nodeid=name))
+            tests = list(session.genitems(Suite.from_parent(session, name=name, nodeid=name)))
+            items += self._named_among(tests, name) or tests
+
+    def _named_among(self, tests: list[pytest.Item], sweep: str) -> list[pytest.Item]:
+        by_id, named = {test.nodeid: test for test in tests}, list[pytest.Item]()
+        for nodeid, labels in self._named.items():
+            if not nodeid.startswith(f"{sweep}::"):
+                continue
+            test = by_id.get(nodeid)
+            if not isinstance(test, Operator):
+                near = "".join(f". Did you mean {n}?" for n in get_close_matches(nodeid, by_id, 1))
+                raise pytest.UsageError(f"not found: {nodeid}{near}")
+            test.requested = list(map(Variant.labelled, labels))
+            named.append(test)
+        return named

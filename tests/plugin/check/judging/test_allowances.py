@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from building import parse, Tensor
+from building import Tensor, parse
 from checks import onnx_model, plant
 from pass_modules import graph, replacing
 from tvm import relax

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-
 from pytest_tvmir.modes.against.changed_code import Call, edits_between
+
 from pytest_tvmir.modes.against.patch import Base, Patch
 from pytest_tvmir.modes.against.reach import Reach
 from pytest_tvmir.modes.against.tracing import Trace
