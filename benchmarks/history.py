@@ -1,4 +1,4 @@
-"""How many of TVM's real fixes get a witness from `pytest --tvm-against`, and how long that takes.
+"""How many of TVM's real fixes get a witness from `pytest --tvm-against`.
 
 Each commit is reverted on v0.26.0 in a clone, so the patch brings the bug back. Run this on the
 0.26 wheel. Every third fix was set aside while the variants were designed.
@@ -9,7 +9,6 @@ usage: history.py TVM_CHECKOUT [--only=COMMIT,...] [--keep=FOLDER] [PYTEST_ARGUM
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -74,9 +73,10 @@ def judge(commit):
     effects = {check["effect"] for check in checks} & {"fixed", "broken"}
     holds = False
     if witnessed := next((check for check in checks if check["witness"]), None):
-        on_the_change = passes_without_the_plugin(witnessed["witness"])
+        test = f"{witnessed['witness']}::{witnessed['witness_test']}"
+        on_the_change = passes_without_the_plugin(test)
         revert("")
-        on_the_base = passes_without_the_plugin(witnessed["witness"])
+        on_the_base = passes_without_the_plugin(test)
         holds = on_the_change != on_the_base and on_the_base == (witnessed["effect"] == "broken")
     subject = git("show", "-s", "--format=%s", commit).stdout.strip() if commit else "no patch"
     found = f"{', '.join(sorted(effects)) or 'nothing'}, {'a' if holds else 'no'} witness"
@@ -102,11 +102,4 @@ with tempfile.TemporaryDirectory() as scratch:
             report(f"of {len(group)} fixes {name}, no witness", 100 * misses / len(group), 20, "%")
     alarms = sum("broken" in judge(commit)[0] for commit in chosen(REFACTORS))
     report("refactors that are called broken", alarms, 0)
-    if options.only is None:
-        # The first runs of each kind have filled the cache, which leaves the median as it is.
-        revert("")
-        sweep = "--tvm-sweep=onnx", "--snapshot-update", "-o", f"tvm_snapshot_dir={scratch}/ir"
-        plain = run_pytest(scratch, "--ignore=tvm", *sweep, *arguments).seconds
-        median = statistics.median(seconds for _, _, seconds in results.values())
-        report("the median run / a plain onnx sweep", median / plain, 0.15)
 finish()

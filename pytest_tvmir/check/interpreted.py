@@ -92,9 +92,9 @@ def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
     if history.stops_in_the_middle_of_lowering:
         # A GPU's lowering moves buffers into their kernels, which works only in its own order.
         is_on_a_gpu = failure.target is not None and failure.target.kind == "cuda"
-        if failure.kind is BuildError or (is_on_a_gpu and subject.case.is_automatic):
-            return f"It did not run: {Reason.OUT_OF_ORDER.value}"
-        if is_on_a_gpu and _runs_before(harness, failure):
+        is_automatic = subject.case.is_automatic
+        is_misplaced = is_on_a_gpu and (is_automatic or _runs_before(harness, failure))
+        if failure.kind is BuildError or is_misplaced:
             return f"It did not run: {Reason.OUT_OF_ORDER.value}"
     if failure.kind is not BuildError or not subject.case.is_automatic:
         return None

@@ -127,8 +127,9 @@ def _bits(value: Any) -> Any:
     return (np.asarray(value).astype("uint64")[..., None] >> shifts) & np.uint64(1)
 
 
-def _leading_zeros(value: Any) -> Any:
-    return (np.cumsum(_bits(value), axis=-1) == 0).sum(axis=-1)
+def _leading_zeros(lanes: Lanes, node: Tir, value: Any) -> Any:
+    count = (np.cumsum(_bits(value), axis=-1) == 0).sum(axis=-1).astype(node.dtype)
+    return lanes.open_result(Kind.OPEN, node, value == 0, count, lambda _: "takes T.clz of 0")
 
 
 def _reinterpret(lanes: Lanes, node: Tir, value: Any) -> Any:
@@ -207,7 +208,7 @@ INTRINSICS: dict[str, Operation] = {
     "isfinite": _plain(np.isfinite),
     "nextafter": _plain(np.nextafter),
     "popcount": _plain(lambda value: _bits(value).sum(axis=-1)),
-    "clz": _plain(_leading_zeros),
+    "clz": _leading_zeros,
     "reinterpret": _reinterpret,
     "large_uint_imm": _plain(_large_unsigned),
     "likely": _plain(lambda value: value),

@@ -141,6 +141,12 @@ class Tir:
         return tag if tag and not tag.startswith(("vthread", "cthread")) else None
 
     @cached_property
+    def has_a_loop_of_its_tag(self) -> bool:
+        """Lowering gives two such loops one variable."""
+        inner = (node.thread_binding for node in self.body.walk() if node.kind == "For")
+        return any(binding and binding.tag == self.thread_binding.tag for binding in inner)
+
+    @cached_property
     def reduction_axes(self) -> list[Tir]:
         return [axis for axis in self.iter_vars if axis.iter_type == _REDUCTION_AXIS]
 

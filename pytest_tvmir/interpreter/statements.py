@@ -125,6 +125,8 @@ def _for(node: Tir, lanes: Lanes) -> None:
     if node.thread_tag:
         _in_threads(node, lanes)
         return
+    if node.thread_binding is not None and node.has_a_loop_of_its_tag:
+        raise CannotInterpret("the interpreter does not know a virtual thread inside itself")
     lanes.begin(node.extent)
     start, extent = evaluate_indices([node.min, node.extent], lanes)
     step = np.int64(1) if node.step is None else evaluate(node.step, lanes)

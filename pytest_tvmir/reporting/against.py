@@ -159,7 +159,8 @@ def totals(run: RunRecord) -> list[str]:
 def _verdict_line(run: RunRecord, compared: Compared) -> str:
     counts = Counter(check.effect for check in run.checks)
     line = (
-        f"{counts['fixed']} fixed, {counts['broken']} broken, {len(_still_wrong(run))} still wrong, "
+        f"{counts['fixed']} fixed, {counts['broken']} broken, "
+        f"{len(_still_wrong(run))} still wrong, "
         f"{counts['changed']} changed, {counts['none']} with no effect"
     )
     if compared.edits and not compared.has_other_libraries:

@@ -17,7 +17,16 @@ from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.check.subjects.pairing import allowing_for_dropped_inputs
 from pytest_tvmir.check.subjects.steps import Applied, inner_label
 from pytest_tvmir.core.errors import BuildError, ConversionError, SourceError
-from pytest_tvmir.core.failure import Blame, CannotJudge, Culprit, Death, Failed, Failure, Stage
+from pytest_tvmir.core.failure import (
+    BadKernel,
+    Blame,
+    CannotJudge,
+    Culprit,
+    Death,
+    Failed,
+    Failure,
+    Stage,
+)
 from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.ir import passes
@@ -73,6 +82,8 @@ def _is_only_slow(harness: Harness, found: Counterexample) -> bool:
     cause = found.failure.cause
     if not (isinstance(cause, Death) and cause.exit_code is None and found.failure.target):
         return False
+    if isinstance(harness.subject.case.passes, Applied):  # An audit's limit is short.
+        return True
     arguments = harness.subject.frontend.arguments(found.sample)
     return harness.dictionary.work(arguments) > _LARGE
 
@@ -93,7 +104,10 @@ def _fault_of_the_input(history: History) -> Failure | None:
 def _excuse(harness: Harness, history: History, found: Counterexample) -> Failure | None:
     """These are for a module that could not be interpreted, or that was meant to change."""
     failure = found.failure
-    if failure.kind is BuildError and history.stops_in_the_middle_of_lowering:
+    # A test that an audit watches may also leave a module that builds, and cannot run here.
+    cannot_run = failure.stage is Stage.LOAD or isinstance(failure.cause, BadKernel)
+    is_unusable = failure.kind is BuildError or (cannot_run and harness.subject.case.is_automatic)
+    if is_unusable and history.stops_in_the_middle_of_lowering:
         return CannotJudge(
             Reason.OUT_OF_ORDER,
             f"the module after fails. TVM runs {', '.join(sorted(history.under_test))} in the "
@@ -196,6 +210,9 @@ class _Search:
             return replace(failure, culprit=Culprit(Blame.NO_PASS))
         is_meant_to_differ = history.under_test & passes.MEANT_TO_DIFFER and not failure.finding
         if not is_meant_to_differ and is_right(history.before.module) is False:
+            if failure.is_interpreted and not failure.finding and self._harness.oracle.is_a_module:
+                # The reference was built without the passes, and that has made it wrong.
+                return CannotJudge(Reason.NEEDS_THE_PASSES, because=failure).failure
             return replace(failure, culprit=Culprit(Blame.MODULE_BEFORE))
         modules = [history.before.module, *(applied.after for applied in history.changes)]
         *others, applied = (history.changes[place - 1] for place in first_wrong(modules, is_right))

@@ -36,7 +36,7 @@ from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_sty
 
 __tracebackhide__ = True
 
-_WITNESSES = 3  # So many are tried for one effect, and the run keeps the shortest.
+_ATTEMPTS = 3  # So many cases of one effect are tried, until one of them gives a witness.
 
 
 class Comparer:
@@ -217,9 +217,9 @@ class Comparer:
         symptoms = [list(side.symptoms) for side in (pair.base, pair.change) if side]
         group = ascii((record.effect, symptoms, suspects, sides.case.frontend))
         test = None
-        if self._attempts[group] < _WITNESSES:
+        if self._attempts[group] < _ATTEMPTS:
             test = sides.witness(pair)
-            self._attempts[group] += 1
+            self._attempts[group] += _ATTEMPTS if test else 1
             self._tracer.take()  # The next check of the test has not run this.
         return record.but(group=group, witness_source=test)
 

@@ -47,9 +47,13 @@ def screened_variants(
         for variant, pair in screen(batch).items():
             found[variant] = pair
             is_near = bool(pair.change.lines) or pair.effect is not Effect.NONE
-            if is_near and _path(pair) not in paths and len(variant.variations) < _MOST_VARIATIONS:
+            if (
+                is_near
+                and path_of(pair) not in paths
+                and len(variant.variations) < _MOST_VARIATIONS
+            ):
                 favoured.append(variants.children(variant))
-            paths.add(_path(pair))
+            paths.add(path_of(pair))
     return found
 
 
@@ -59,8 +63,18 @@ def worth_a_build(screened: Mapping[Variant, Pair], shows_in_ir: bool = True) ->
     for variant, pair in screened.items():
         may_differ = pair.effect is not Effect.NONE or not shows_in_ir
         if pair.base and may_differ and (pair.base.text or pair.change.text):
-            by_path[_path(pair)].append(variant)
-    return in_turns(by_path.values())
+            by_path[path_of(pair)].append(variant)
+    # Each run tries further inputs, so a variant that differs only in its values adds less.
+    programs, repeats = set(), []
+    for variant in in_turns(by_path.values()):
+        pair = screened[variant]
+        program = pair.base and pair.base.text, pair.change.text
+        if program in programs:
+            repeats.append(variant)
+        else:
+            programs.add(program)
+            yield variant
+    yield from repeats
 
 
 def alike_and_near(screened: Mapping[Variant, Pair]) -> Iterator[Variant]:
@@ -68,7 +82,7 @@ def alike_and_near(screened: Mapping[Variant, Pair]) -> Iterator[Variant]:
     by_path = defaultdict(list)
     for variant, pair in screened.items():
         if pair.is_near and pair.effect is Effect.NONE and pair.change.text and not pair.outcome:
-            by_path[_path(pair)].append(variant)
+            by_path[path_of(pair)].append(variant)
     return in_turns(by_path.values())
 
 
@@ -87,6 +101,6 @@ def shrunk(
     return variant
 
 
-def _path(pair: Pair) -> Hashable:
+def path_of(pair: Pair) -> Hashable:
     sides = filter(None, (pair.base, pair.change))
     return pair.effect, *((tuple(side.lines), tuple(side.symptoms)) for side in sides)

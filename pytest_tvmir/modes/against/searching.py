@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ __tracebackhide__ = True
 
 # However many operators share the budget, each gets at least this part of it.
 _MOST_SHARES = 12
+_MOST_BREAKS = 4  # On one path through the edit. More would show nothing new, and are slow.
 
 
 class Finding(NamedTuple):
@@ -69,12 +70,15 @@ class OperatorSearch:
             pairs = search.screened_variants(variants, origins, self._screen, max(imports, builds))
         self.tried = len(pairs)
         promising = list(search.worth_a_build(pairs, self._reach.shows_in_ir))
-        for variant in promising[:builds]:
+        breaks = Counter[Hashable]()
+        for variant in promising:
+            path = search.path_of(pairs.pop(variant))
+            if len(self._built) >= builds or breaks[path] >= _MOST_BREAKS:
+                self.not_run += 1
+                continue
             pairs[variant] = self._build(variant)
-        for variant in promising[builds:]:
-            del pairs[variant]
-            self.not_run += 1
-        for variant in itertools.islice(search.alike_and_near(pairs), builds // 2):
+            breaks[path] += pairs[variant].effect is Effect.BROKEN
+        for variant in itertools.islice(search.alike_and_near(pairs), builds // 3):
             pairs[variant] = self._sides(variant).run_alike(pairs[variant])
         groups: dict[Hashable, dict[Variant, Pair]] = defaultdict(dict)
         for variant, pair in pairs.items():

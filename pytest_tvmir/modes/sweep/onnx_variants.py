@@ -54,7 +54,7 @@ def from_schemas(
 
 
 class OnnxVariants(Variants[Node]):
-    swept, searched, built, lowering_cost = 8, 160, 40, 8
+    swept, searched, built, lowering_cost = 8, 160, 30, 8
     kinds_in_a_call = ("constants", "shape", "dtype", "opset", "optional", "attribute")
 
     def __init__(

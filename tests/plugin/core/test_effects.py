@@ -41,7 +41,7 @@ SIDES = {
         ("right", "right, lowered otherwise", "changed"),
         ("wrong", "wrong, other IR", "changed"),
         ("no import", "no import, other error", "changed"),
-        ("no import", "wrong", "changed"),
+        ("no import", "wrong", "broken"),
         ("not judged", "right", "changed"),
         ("absent", "right", "changed"),
         ("wrong", "right", "fixed"),

@@ -50,7 +50,10 @@ def test_labels_are_unique_and_name_the_same_case_every_time(suite, operators):
 
 def test_the_variations_of_every_onnx_operator_can_be_listed():
     operators = load_suite("onnx-variants").operators("onnx-variants").values()
-    assert sum(bool(variants.scouts()) for variants in operators) > len(operators) * 0.8
+    origins = (
+        variants.children(Variant(o)) for variants in operators for o in [*variants.origins][:1]
+    )
+    assert sum(any(children) for children in origins) > len(operators) * 0.8
 
 
 def test_an_item_that_crashes_or_hangs_costs_only_its_own_result():

@@ -48,9 +48,9 @@ def test_a_planted_fault_is_named(check, monkeypatch, frontend, name):
     place = rf"from \S*test_diagnosis.py:{line_of(f'torch.{name}(')}"
     pattern = rf"(aten\.)?{key}, {place}, converted by planted \(\S*checks.py:\d+\)"
     assert re.fullmatch(pattern, failure.first_wrong_op)
-    assert re.findall(r"= torch\.(?:ops\.aten\.)?(\w+)[.(]", check.repro.split("model =")[0]) == [
-        name
-    ]
+    assert re.findall(
+        r" torch\.(?!nn)(?:ops\.aten\.)?(\w+)[.(]", check.repro.split("model =")[0]
+    ) == [name]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_onnx(check, monkeypatch, name):
         monkeypatch.setattr(converter, version, fault)
     failure = check.failure(model, x)
     assert re.match(rf"{name}, from node \d.*test_diagnosis.py", failure.first_wrong_op)
-    assert re.findall(r"make_node\('(\w+)'", check.repro) == [name]
+    assert re.findall(r"= (\w+) \(", check.repro) == [name]
 
 
 def test_drift_is_told_from_a_fault(check):

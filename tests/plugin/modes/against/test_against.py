@@ -64,12 +64,13 @@ def test_each_check_gets_its_effect_and_only_broken_fails(project, checkout):
     project.write("snapshots/test_a/test_none.txt", "<<<<<<< never read\n")
     reports = "--tvm-report=r.json", "--tvm-report=r.md"
     run = project.run(*AGAINST, "--tvm-audit", *reports, fresh=True).expect(
-        "1 fixed, 4 broken, 2 changed, 4 with no effect",
+        "1 fixed, 4 broken, 2 still wrong, 2 changed, 4 with no effect; 7 of 8 edits ran",
+        "found broken: test_a.py::test_broken (right -> NumericsError)",
         "broken: test_a.py::test_broken (right -> NumericsError)",
         "first wrong op: aten.sin",
         "failed outside a check: test_a.py::test_own_error\n",
         "changed code that it ran: silu (python/tvm/relax/frontend/nn/op.py:",
-        "still wrong: test_a.py::test_still_wrong (NumericsError)",
+        "still wrong: test_a.py::test_still_wrong (NumericsError): 3 of 4 values differ",
         "reached by no case: _never_called (python/tvm/relax/frontend/torch/",
         "no case ran its new line: _edited (",
         passed=6,
@@ -87,8 +88,14 @@ def test_each_check_gets_its_effect_and_only_broken_fails(project, checkout):
         "test_fixed": "fixed",
     }
     markdown = project.read("r.md")
-    assert "| fixed | `test_a.py::test_fixed` | NumericsError | right |" in markdown
-    assert (markdown.count("R.maximum("), markdown.count("in 1 more check")) == (1, 1)
+    assert markdown.startswith("**1 fixed, 4 broken")
+    assert "`test_a.py::test_fixed`: NumericsError -> right" in markdown
+    assert markdown.count("R.maximum(") == 1
+    assert markdown.index("### Broken") < markdown.index("### Fixed") < markdown.index("_never")
+    witness = project.read(checks_in(project)["test_broken"]["witness"])
+    assert "def test_broken_matches_reference(" in witness
+    assert "def test_fixed_matches_reference(" in witness
+    assert witness.count("import torch") == 1
 
 
 @pytest.mark.slow
@@ -101,7 +108,7 @@ def test_nothing_is_left_out_in_silence(project, checkout):
     reports = [f"r.{suffix}" for suffix in ("json", "md", "html")]
     flags = (f"--tvm-report={name}" for name in reports)
     run = project.run(*AGAINST, "-k", "test_none", *flags, fresh=True).expect(
-        "these totals leave out 3 changed files",
+        "3 files not compared",
         "reached by no case: 'Sinh': Cosh (",
         "reached by no case: Sub.numpy_op = _np.add (",
         "not compared: src/relax/op/op.cc: both sides run on the same libraries",
@@ -137,9 +144,12 @@ def test_a_new_converter_that_is_half_right(project, checkout):
             tvmir.check(parse_model(f'<ir_version: 8, opset_import: ["" : 18]> g (float[2, 2] x) => (float{shape} y) {{ y = {op}(x) }}'))
     """)
     run = project.run(*AGAINST, fresh=True).expect(
-        "now imported but wrong: test_a.py::test_a[det]", "witness: ", passed=1, failed=1
+        "broken: test_a.py::test_a[det] (unsupported -> NumericsError)",
+        "The base refuses this model",
+        "witness: ",
+        failed=2,
     )
-    assert "changed code that it ran: class Det" not in run.output
+    assert run.output.count("changed code that it ran: class Det") == 1
 
 
 @pytest.mark.slow
