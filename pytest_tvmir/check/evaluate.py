@@ -13,8 +13,9 @@ from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.lowering import lowered
 from pytest_tvmir.check.running.quiet import no_trace_log, one_collection, tamed_warnings
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
+from pytest_tvmir.check.shrinking import with_a_shrunk_repro
 from pytest_tvmir.check.subjects.base import Subject
-from pytest_tvmir.check.subjects.models import HandBuiltIR, Model
+from pytest_tvmir.check.subjects.models import HandBuiltIR, Model, imported
 from pytest_tvmir.check.subjects.passes import PassResult
 from pytest_tvmir.check.verify import status_of
 from pytest_tvmir.core.case import Case, Lowering, Settings
@@ -28,6 +29,7 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.choosing import open_frontend
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.frontends.torch.internals import quick_decompositions
+from pytest_tvmir.ir.programs.modules import is_ir
 from pytest_tvmir.isolation.child import ChildDied
 from pytest_tvmir.isolation.forking import NoChild
 from pytest_tvmir.isolation.worker import WORKER
@@ -40,6 +42,11 @@ _under_way: list[Case] = []
 
 def evaluate(case: Case, settings: Settings) -> Outcome:
     """Raise UsageError for a mistake in the test, and PluginError for a bug of ours."""
+    outcome = _evaluate_once(case, settings)
+    return with_a_shrunk_repro(outcome, case, lambda smaller: _evaluate_once(smaller, settings))
+
+
+def _evaluate_once(case: Case, settings: Settings) -> Outcome:
     with _checking(case, settings), owning_up():
         supervisor = Supervisor(settings)
         try:
@@ -97,7 +104,7 @@ def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
 def _subject_of(case: Case, supervisor: Supervisor) -> Subject:
     """This is the only place that asks what kind of check a case is."""
     if case.passes is not None:
-        return PassResult(case, supervisor)
+        return PassResult(case if is_ir(case.model) else imported(case, supervisor), supervisor)
     frontend = open_frontend(case)
     return (HandBuiltIR if isinstance(frontend, HandBuilt) else Model)(frontend, supervisor)
 

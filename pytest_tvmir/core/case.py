@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -55,6 +55,8 @@ class Case:
     """Says which failures need no diagnosis."""
     witness: Extent | None = None
     """If given, a failure's repro is a test, which runs to its end once the fault is gone."""
+    simpler: Callable[[], Iterable[Case | None]] | None = None
+    """For a generated program, this gives smaller ones, from which its repro is chosen."""
     is_automatic: bool = False
     """Whether a sweep or an audit made it. Nobody chose it, so it may be random or huge."""
 

@@ -18,6 +18,7 @@ from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.interpreter.arithmetic import REAL_FUNCTIONS, is_float, truncating_division
 from pytest_tvmir.interpreter.errors import CannotInterpret
 from pytest_tvmir.interpreter.lanes import Lanes
+from pytest_tvmir.interpreter.layers import LAYERS
 from pytest_tvmir.interpreter.reading import parse_dtype
 from pytest_tvmir.interpreter.tensors import Tensor
 from pytest_tvmir.ir.releases import Node, dtype_name, identity, kind_of
@@ -167,6 +168,29 @@ def _take(attrs: Any, x: Any, indices: Any) -> Any:
     return np.take(x, indices, _axes(attrs.axis))
 
 
+def _gather_elements(attrs: Any, x: Any, indices: Any) -> Any:
+    if np.any(indices < 0):
+        raise ValueError("Relax does not say what a negative index means")
+    axis = int(attrs.axis) % x.ndim
+    kept = (slice(None if n == axis else size) for n, size in enumerate(indices.shape))
+    return np.take_along_axis(x[tuple(kept)], indices, axis)
+
+
+def _collapse_sum(x: Any, shape: Sequence[int]) -> Any:
+    x = x.sum(tuple(range(x.ndim - len(shape))))
+    return x.sum(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True)
+
+
+def _scan(function: Operator, identity: int) -> Operator:
+    def operator(attrs: Any, x: Any) -> Any:
+        x, axis = (x.ravel(), 0) if attrs.axis is None else (x, int(attrs.axis))
+        if attrs.exclusive:
+            x = np.delete(np.insert(x, 0, identity, axis), -1, axis)
+        return function(x, axis)
+
+    return operator
+
+
 _SAME_IN_NUMPY = (
     *("add", "subtract", "multiply", "floor_divide", "maximum", "minimum", "negative", "square"),
     *("abs", "sign", "floor", "ceil", "trunc", "isnan", "isinf", "isfinite", "clip", "where"),
@@ -218,4 +242,19 @@ OPERATORS: dict[str, Operator] = {
     "nn.log_softmax": _of_floats(_log_softmax),
     "nn.layer_norm": _of_floats(_layer_norm),
     "nn.rms_norm": _of_floats(_rms_norm),
+    "reshape": _plain(np.reshape),
+    "mod": _plain(np.fmod),
+    "atan2": _of_floats(_plain(np.arctan2)),
+    "log_add_exp": _of_floats(_plain(np.logaddexp)),
+    "outer": _plain(np.outer),
+    "size": _plain(np.size),
+    "eye_like": _plain(lambda x, diagonal: np.eye(len(x), x.shape[1], diagonal)),
+    "collapse_sum_to": _plain(_collapse_sum),
+    "collapse_sum_like": _plain(lambda x, target: _collapse_sum(x, target.shape)),
+    "gather_elements": _gather_elements,
+    "cumsum": _scan(np.cumsum, 0),
+    "cumprod": _scan(np.cumprod, 1),
+    **{f"grad.{n}": _plain(np.asarray) for n in ("no_grad", "start_checkpoint", "end_checkpoint")},
+    **{name: _of_floats(layer) for name, layer in LAYERS.items()},
+    **{name: LAYERS[name] for name in ("nn.pad", "nn.batch_flatten", "layout_transform")},
 }

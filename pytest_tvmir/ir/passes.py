@@ -197,30 +197,36 @@ class Recorder:
 def following(
     on_move: Callable[[list[str]], None] = lambda path: None,
 ) -> Iterator[list[tuple[list[str], Any]]]:
-    """Gather the path and the result of each innermost pass that changes its module.
+    """Gather each change that a pass makes to the module, with the path of that pass.
 
     `on_move` gets the names of the passes under way, the outermost first. It enters the ambient
     instruments again, so it is for a child process.
     """
     found: list[tuple[list[str], Any]] = []
-    stack: list[tuple[str, Any, int]] = []
+    stack: list[str] = []
+    latest: list[Any] = []
 
     def path() -> list[str]:
-        return [name for name, _, _ in stack if not is_wrapper(name)]
+        return [name for name in stack if not is_wrapper(name)]
+
+    def note(module: Any) -> None:
+        """What has changed since the last call is the work of the passes under way."""
+        if path() and latest and not releases.structural_equal(latest[0], module):
+            found.append((path(), module.clone()))
+        latest[:] = [module.clone()]
 
     @tvm.instrument.pass_instrument
     class Follow:
         def run_before_pass(self, module: Any, info: Any) -> None:
             if not _builds_under_way():
-                stack.append((str(info.name), module.clone(), len(found)))
+                note(module)
+                stack.append(str(info.name))
                 on_move(path())
 
         def run_after_pass(self, module: Any, info: Any) -> None:
             if not _builds_under_way():
-                names, (_, before, count) = path(), stack.pop()
-                is_alike = names and releases.structural_equal(before, module)
-                if names and count == len(found) and not is_alike:
-                    found.append((names, module.clone()))
+                note(module)
+                stack.pop()
                 on_move(path())
 
     with _context_with(Follow()):

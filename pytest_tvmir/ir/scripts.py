@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ _SHAPE_MODULE = releases.Shape.__module__.partition("._")[0]
 SHAPE_IMPORT = f"from {_SHAPE_MODULE} import {releases.Shape.__name__}" + (
     "" if releases.Shape.__name__ == "Shape" else " as Shape"
 )
+_MADE: dict[str, Any] = {}
 
 
 def script_of(module: Any) -> tuple[str, list[Array]]:
@@ -55,10 +57,22 @@ def parsed(text: str, constants: Sequence[Array]) -> Any:
     return script.from_source(text, {**names, "metadata": metadata, "TypeVar": TypeVar})
 
 
+def pass_from(source: str) -> Any:
+    """Make a pass of an expression that starts with `tvm.`, which `applying` can then write."""
+    if source not in _MADE:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Some passes are deprecated.
+            _MADE[source] = eval(source, {"tvm": tvm})
+    return _MADE[source]
+
+
 def applying(application: Application) -> str:
     """Raise ValueError for a pass that is not one of TVM's. A pass does not tell its arguments."""
     if isinstance(application.apply, Scheduling):
         return application.apply.source(application.before)
+    for source, made in _MADE.items():
+        if made is application.apply:
+            return f"mod = {source}(mod)\n"
     name = application.name.rpartition(".")[2]
     for owner in ("tvm.relax", _TIR, _S_TIR):
         with suppress(AttributeError, TypeError):

@@ -68,6 +68,8 @@ def _sweep_lines(suite: str, records: Sequence[CheckRecord], verbose: bool) -> I
     yield f"{suite + ' sweep':<18}{'operators':>10}{'samples':>9}"
     for verdict in sorted(samples | operators, key=sweep_rank):
         yield f"  {verdict:<16}{operators[verdict]:>10}{samples[verdict]:>9}"
+    if idle := sorted(operator_name(record) for record in records if not record.samples):
+        yield f"{'never fired' if suite in ('passes', 'tir') else 'no samples'}: {', '.join(idle)}"
     changed = sorted(operator_name(r) for r in records if r.diff and not r.is_new)
     yield from listed("changed:", changed, verbose=True)
 

@@ -101,6 +101,9 @@ class Checker:
         module: Any,
         passes: Any,
         *inputs: Any,
+        frontend: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        dynamic_shapes: Any = None,
         more_inputs: Iterable[Any] = (),
         further_inputs: bool | Callable[..., Any] = True,
         reference: Any = None,
@@ -114,7 +117,8 @@ class Checker:
         """Apply passes, run the result against the module before, and snapshot both.
 
         Args:
-            module: Relax, Relay or TIR: a module, a function or an expression.
+            module: Relax, Relay or TIR: a module, a function or an expression. Or a model, which
+                is imported first.
             passes: A pass, a Schedule, a Trace, a dlight rule, a callable from a module to a
                 module or a Schedule, or a list of those.
             inputs: By default they are made from the function's signature.
@@ -125,6 +129,9 @@ class Checker:
             module,
             inputs,
             passes=() if passes is None else passes,
+            frontend=frontend,
+            options=_mapping("options", options),
+            dynamic_shapes=dynamic_shapes,
             more_inputs=_input_tuples(more_inputs),
             further_inputs=further_inputs,
             reference=reference,

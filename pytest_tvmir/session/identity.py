@@ -16,6 +16,7 @@ from pytest_tvmir.snapshots.paths import TestIdentity, module_folder
 _FOLDED_NAMES = pytest.StashKey[Counter[str]]()
 EDITED_OPERATORS = pytest.StashKey[Sequence[str]]()
 """Under --tvm-against, these get cases from their schemas if the suites have none."""
+GENERATED_SWEEPS = ("passes", "gradients", "tir")
 
 
 class GeneratedItem(pytest.Item):
@@ -29,8 +30,10 @@ class GeneratedItem(pytest.Item):
     requested: list[Variant] | None = None
     """It is set if the command line has the test's id, and holds the variants that it names."""
 
-    def cases(self) -> Mapping[str, Case]:
-        """Make the cases of a test that has no variants, by label."""
+    suite: str
+
+    def cases(self, labels: Collection[str] | None = None) -> Mapping[str, Case]:
+        """Make the cases of a test that has no variants: those it would choose, or else these."""
         raise NotImplementedError
 
     def plain_neighbours(self, sweeps: Collection[str]) -> list[str]:

@@ -22,7 +22,7 @@ _SHORT_AXIS, _SMALL = 3, 64
 def example(shape: Shape, dtype: str) -> Array:
     """Integers are 0 or 1, so that they may be indices."""
     count = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-    values = (count * 7 % 11 - 4.5) / 2 if np.dtype(dtype).kind == "f" else count % 2
+    values = ((count * 3 + 4) % 11 - 4) / 2 if np.dtype(dtype).kind == "f" else count % 2
     return np.asarray(values).astype(dtype)
 
 

@@ -37,7 +37,7 @@ def test_example(project, name):
 
 def test_links_lead_somewhere():
     for page, text in TEXTS.items():
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", text):
+        for path, anchor in re.findall(r"(?<!\")\]\((?!https:)([^)#]+)#?([^)]*)\)", text):
             target = (page.parent / path).resolve()
             assert target.exists()
             headings = re.findall(r"(?m)^#+ (.*)", TEXTS.get(target, ""))

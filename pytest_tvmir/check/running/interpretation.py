@@ -86,7 +86,8 @@ class Interpretation:
 
         is_tir = self.program.function_kind == "PrimFunc" and self.functions is None
         try:
-            if is_tir and not externals.has_packed_calls(self.program.module):
+            is_in_a_fork = self.supervisor.settings.isolate == "all"
+            if is_in_a_fork or (is_tir and not externals.has_packed_calls(self.program.module)):
                 return self.supervisor.run(work, Where.HERE)
             return self.supervisor.run_search(work)
         except Failed:

@@ -12,9 +12,11 @@ from pytest_tvmir.check.running.execution import require_well_formed
 from pytest_tvmir.check.running.kernels import scheduled_text
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.base import Subject, Text
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, UsageError
 from pytest_tvmir.core.failure import Failed, Stage, Step
 from pytest_tvmir.core.foreign_errors import failing_as
+from pytest_tvmir.frontends.choosing import open_frontend
 from pytest_tvmir.frontends.graph import Diagnosable, HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
@@ -75,3 +77,27 @@ class HandBuiltIR(Model):
 
     def oracle(self) -> Oracle:
         return python_oracle(self.frontend, self.supervisor)
+
+
+def imported(case: Case, supervisor: Supervisor) -> Case:
+    """Give a case of the IR that TVM imports from a model, with the inputs in the form it takes.
+
+    The module is then its own reference, so that a fault of the importer is not laid on a pass.
+    """
+    model = Model(open_frontend(replace(case, passes=None, reference=None)), supervisor)
+    model.capture()
+    model.convert()
+    frontend = model.frontend
+    samples = frontend.samples
+    if case.needs_made_inputs:
+        samples = (frontend.made_inputs() or samples)[:1]
+    first, *others = (tuple(frontend.arguments(sample)) for sample in samples)
+    return replace(
+        case,
+        model=model.program.module,
+        inputs=first,
+        more_inputs=tuple(others),
+        frontend=None,
+        options={},
+        dynamic_shapes=None,
+    )

@@ -41,7 +41,7 @@ from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends.handbuilt import HandBuilt
 from pytest_tvmir.ir import bindings
 from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.ir.programs.modules import is_ir, program_for
+from pytest_tvmir.ir.programs.modules import program_for
 from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.ir.releases import kind_of
 from pytest_tvmir.tensors.comparison import compare
@@ -63,8 +63,6 @@ class PassResult(Subject):
 
     def __init__(self, case: Case, supervisor: Supervisor, history: History | None = None) -> None:
         """Give `history` for one more function of a module that the passes have made already."""
-        if not is_ir(case.model):
-            raise UsageError(f"check_pass takes TVM IR, not a {type(case.model).__name__}")
         super().__init__(HandBuilt(case), supervisor)
         self.history = history or History(case, supervisor)
         self._is_converted = self._is_prepared = False

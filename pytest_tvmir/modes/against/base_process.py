@@ -151,9 +151,8 @@ class _Server:
             self._survey(settings)
             return
         assert isinstance(test.item, GeneratedItem)
-        for label, case in test.item.cases().items():
-            if label in self._question.keys:
-                self._observe(label, _undiagnosed(case), settings, evaluate)
+        for label, case in test.item.cases(self._question.keys).items():
+            self._observe(label, _undiagnosed(case), settings, evaluate)
 
     def of_variants(
         self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from pytest_tvmir.modes.against.observing import as_the_test_expects
 from pytest_tvmir.modes.against.protocol import Answer, Question, audit_key
 from pytest_tvmir.modes.against.reach import Reach
 from pytest_tvmir.modes.against.screening import joined_trace
-from pytest_tvmir.modes.against.searching import OperatorSearch
+from pytest_tvmir.modes.against.searching import MOST_BREAKS, OperatorSearch
 from pytest_tvmir.modes.against.sides import Sides, is_due_to_the_change
 from pytest_tvmir.modes.against.survey import Survey, Surveyed
 from pytest_tvmir.modes.against.tracing import Trace, Tracer
@@ -36,6 +36,7 @@ from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_sty
 
 __tracebackhide__ = True
 
+_BUILDS = 8  # A sweep's test gets so many, for each of --tvm-sweep-samples.
 _ATTEMPTS = 3  # So many cases of one effect are tried, until one of them gives a witness.
 
 
@@ -80,9 +81,10 @@ class Comparer:
             ]
             self._conclude(test, record, pairs, surveyed.base)
             return
-        sides = self._sides_of(item, settings)
+        sides = self._sides_of(item, surveyed.cases if surveyed else item.cases(), settings)
         if surveyed and surveyed.change is not None:
-            pairs = [self._after_the_survey(item, each, surveyed) for each in sides.values()]
+            pairs = self._after_the_survey(item, sides, surveyed)
+            record = record.but(variants_not_run=len(sides) - len(pairs))
             answer, trace = surveyed.base, joined_trace(surveyed.change.values())
         else:
             pairs = [each.run(self._reach.lowering) for each in sides.values()]
@@ -125,25 +127,42 @@ class Comparer:
     def failed_on_the_base(self, test: PendingTest) -> bool:
         return bool(self._latest and self._latest[0] is test and self._latest[1].failure)
 
-    def _sides_of(self, item: GeneratedItem, settings: Settings) -> dict[str, Sides]:
+    def _sides_of(
+        self, item: GeneratedItem, cases: Mapping[str, Case], settings: Settings
+    ) -> dict[str, Sides]:
         from pytest_tvmir.check.evaluate import evaluate
 
         found = {}
-        for label, case in item.cases().items():
+        for label, case in cases.items():
             question = Question(item.nodeid, keys=[label])
             cached_for = circumstances(item.config)
             found[label] = Sides(self._base, question, cached_for, case, settings, evaluate)
         return found
 
-    def _after_the_survey(self, item: GeneratedItem, sides: Sides, surveyed: Surveyed) -> Pair:
+    def _after_the_survey(
+        self, item: GeneratedItem, sides: Mapping[str, Sides], surveyed: Surveyed
+    ) -> list[Pair]:
+        """Run the cases whose IR differs. Leave out those that are beyond the budget."""
         assert surveyed.change is not None
-        change, trace, call = surveyed.change[sides.key]
-        pair = Pair(sides.key, surveyed.base.observations.get(sides.key), change, call=call)
-        if pair.effect is not Effect.NONE:
-            return sides.run_screened(pair)
-        if self._reach.is_near(trace, self._survey.common_calls(item)):
-            return sides.run_alike(pair)
-        return replace(pair, is_near=False)
+        samples = item.config.getoption("tvm_sweep_samples")
+        pairs, builds, breaks, looks = [], 0, 0, 0
+        for label, (change, trace, call) in surveyed.change.items():
+            pair = Pair(label, surveyed.base.observations.get(label), change, call=call)
+            if pair.effect is not Effect.NONE:
+                if builds >= _BUILDS * samples or breaks >= MOST_BREAKS:
+                    continue
+                pair = sides[label].run_screened(pair)
+                builds, breaks = builds + 1, breaks + (pair.effect is Effect.BROKEN)
+            elif looks > samples + 1:  # The frameworks' suites have no more cases than that.
+                pair = replace(pair, is_near=False)
+            elif not self._reach.shows_in_ir:
+                pair, looks = sides[label].run(Lowering.RESULT), looks + 1
+            elif self._reach.is_near(trace, self._survey.common_calls(item)):
+                pair, looks = sides[label].run_alike(pair), looks + 1
+            else:
+                pair = replace(pair, is_near=False)
+            pairs.append(pair)
+        return pairs
 
     def _in_a_test(
         self,

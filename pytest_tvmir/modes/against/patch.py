@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import re
 import runpy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _SOURCE_FOLDERS = (*_CXX_FOLDERS, "3rdparty", "CMakeLists.txt", "cmake", "jvm", 
 _NOT_SOURCE = (".md", ".pyi", ".rst", ".gitignore")
 # Of the files that git does not track, only these can be a part of the patch.
 _NEW_SOURCE = (".c", ".cc", ".cmake", ".cpp", ".cu", ".cuh", ".h", ".mm", ".py")
+_REGISTRATION = re.compile(rb'"(?:relax|tirx?|s_tir)\.transform\.(\w+)"')
 _BUILD_BOTH = (
     "both sides run on the same libraries. Build the change, and pass a build of the base as "
     "--tvm-against=FOLDER"
@@ -250,3 +252,10 @@ def _describe(package: Path) -> str:
     commit = Repository(root).commit("HEAD") if (root / ".git").exists() else None
     version = commit or _version_field(package, "version")
     return f"{root} ({version})" if version else str(root)
+
+
+def registered_passes(patch: Patch) -> set[str]:
+    """Name the passes that the changed C++ files make available to Python."""
+    root = Overlay(patch.package).checkout
+    sources = (_content(root / path) or b"" for path in patch.files if path.endswith(".cc"))
+    return {name.decode() for source in sources for name in _REGISTRATION.findall(source)}

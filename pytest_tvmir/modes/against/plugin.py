@@ -18,7 +18,7 @@ from pytest_tvmir.ir import overlay
 from pytest_tvmir.modes.against.base import BaseSide
 from pytest_tvmir.modes.against.cache import Cache
 from pytest_tvmir.modes.against.comparing import Comparer
-from pytest_tvmir.modes.against.patch import checkout_around, find_patch
+from pytest_tvmir.modes.against.patch import checkout_around, find_patch, registered_passes
 from pytest_tvmir.modes.against.protocol import Start
 from pytest_tvmir.modes.against.reach import Reach
 from pytest_tvmir.modes.against.survey import Survey
@@ -26,7 +26,7 @@ from pytest_tvmir.modes.against.tracing import Trace, Tracer
 from pytest_tvmir.modes.against.witness import with_witnesses
 from pytest_tvmir.reporting.against import opening_lines, summary_of
 from pytest_tvmir.session.attachments import saved_witnesses
-from pytest_tvmir.session.identity import EDITED_OPERATORS
+from pytest_tvmir.session.identity import EDITED_OPERATORS, GENERATED_SWEEPS
 from pytest_tvmir.session.lifecycle import existing_test
 from pytest_tvmir.session.options import OPTIONS, overlay_flag
 from pytest_tvmir.session.run_end import AMENDMENTS, OBJECTIONS, checks_in
@@ -127,6 +127,12 @@ class Against:
             self._comparer.while_collecting |= self._tracer.take()
         return report
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """C++ cannot be traced, but the passes that a changed file registers are suspects."""
+        if self._only_sweeps and (suspects := registered_passes(self._patch)):
+            items.sort(key=lambda item: item.name.rpartition(".")[2] not in suspects)
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         with self._tracer.tracing():
@@ -210,7 +216,11 @@ def _variants_of(sweep: str) -> str:
 
 
 def _with_variants(sweeps: list[str]) -> list[str]:
-    return list(dict.fromkeys([*sweeps, *map(_variants_of, sweeps)]))
+    """Each sweep's search follows it, so that a break shows before the next sweep starts."""
+    varied = [sweep for sweep in sweeps if sweep not in GENERATED_SWEEPS]
+    last = {_variants_of(sweep): sweep for sweep in varied}
+    order = ([sweep, *(v for v in last if last[v] == sweep)] for sweep in sweeps)
+    return [name for names in order for name in names]
 
 
 def _cache_folder(config: pytest.Config) -> Path | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
@@ -15,6 +16,7 @@ from pytest_tvmir.modes.against.patch import Patch, frontend_of, is_frontend
 from pytest_tvmir.modes.against.pieces import Piece, pieces_of
 from pytest_tvmir.modes.against.tracing import Call, Trace
 from pytest_tvmir.modes.against.users import Sources, Users, users_of
+from pytest_tvmir.session.identity import GENERATED_SWEEPS
 
 Key = TypeVar("Key")
 
@@ -25,6 +27,18 @@ _OTHER_TORCH_FILES = {
 }
 # An edit in these folders shows in the IR after legalizing, or else in the IR of a whole build.
 _LEGALIZERS, _GPU_LEGALIZERS = ("relax/transform/legalize_ops/", "topi/"), "topi/gpu/"
+_PASSES, _GRADIENTS = "relax/transform/", "relax/op/_op_gradient.py"
+_QUICKEST_FIRST = ("gradients", "passes", "tir", "onnx", "opinfo", "opinfo-fx")
+_MODELS = ["onnx", "opinfo"]
+# The first row that fits a file names the sweeps that can reach it.
+_SWEEPS: tuple[tuple[tuple[str, ...], list[str]], ...] = (
+    ((_GRADIENTS, "relax/training/"), ["gradients"]),
+    (("relax/transform/legalize_ops/grad.py", "relax/op/grad/"), ["gradients", "passes"]),
+    (("relax/frontend/", "s_tir/dlight/", "dlight/", "topi/gpu/"), _MODELS),
+    (("relax/", "topi/"), ["gradients", "passes", *_MODELS]),
+    (("s_tir/", "tirx/", "te/"), ["tir", *_MODELS]),
+    (("",), [*GENERATED_SWEEPS, *_MODELS]),
+)
 _COMPILER = (
     *("relax/analysis/", "relax/backend/", "relax/dpl/", "relax/op/", "relax/transform/"),
     *("relax/block_builder.py", "relax/pipeline.py", "s_tir/", "te/", "tir/", "topi/", "dlight/"),
@@ -51,6 +65,7 @@ class Reach:
                 changed[file] = before + after
         self._sources = Sources(patch.package, changed)
         self._files = {edit.file for edit in self.edits}
+        self._is_optional = functools.cache(self._has_only_optional_passes)
         self._past_the_importer = [file for file in self._files if not is_frontend(file)]
 
     def add_at_import(self, trace: Trace) -> None:
@@ -70,7 +85,10 @@ class Reach:
     @property
     def lowering(self) -> Lowering:
         """How far a case must be lowered to get to all the edits."""
-        files = self._past_the_importer
+        # The sweeps apply an optional pass and a gradient themselves, before any build.
+        files = [
+            f for f in self._past_the_importer if not (self._is_optional(f) or f == _GRADIENTS)
+        ]
         if not self.shows_in_ir or any(file.startswith(_GPU_LEGALIZERS) for file in files):
             return Lowering.RESULT
         if not files:
@@ -87,11 +105,23 @@ class Reach:
         return [edit.old for edit in self.edits if edit.old]
 
     def sweeps(self) -> list[str]:
-        """Name the plain sweeps that can reach the patch."""
-        if self._patch.has_other_libraries or not all(map(frontend_of, self._files)):
-            return list(dict.fromkeys(["opinfo", *self._torch_sweeps(), "onnx"]))
-        has_onnx = any(frontend_of(file) == "onnx" for file in self._files)
-        return [*self._torch_sweeps(), *["onnx"] * has_onnx]
+        """Name the plain sweeps that can reach the patch, the quickest first."""
+        if self._patch.has_other_libraries:
+            return [*GENERATED_SWEEPS, "onnx", "opinfo"]
+        chosen = {
+            name for file in self._files for name in sweeps_for(file, self._is_optional(file))
+        }
+        return [name for name in _QUICKEST_FIRST if name in chosen]
+
+    def _has_only_optional_passes(self, file: str) -> bool:
+        """Say whether a file of Relax's passes has none that other code of TVM applies."""
+        if not file.startswith(_PASSES) or file.startswith(_LEGALIZERS):
+            return False
+        for name in self._sources.public_names(file):
+            users = self._sources.mentioning(name, file)
+            if users is None or any(not user.file.startswith(_PASSES) for user in users):
+                return False
+        return True
 
     def edited_operators(self) -> list[str]:
         """Name the entries of the importers' tables that lead to an edit."""
@@ -100,8 +130,14 @@ class Reach:
             return []
         return sorted({name for edit in edits for name in self._users_of(edit).operators})
 
-    def may_affect(self, on_the_base: Trace) -> bool:
+    def may_affect(self, on_the_base: Trace, by_file: bool = False) -> bool:
         """Say whether a case can differ, given what it ran on the base. In doubt, it can."""
+        if not self.shows_in_ir:
+            return True
+        if by_file and any(
+            c.file in self._files and self._is_optional(c.file) for c in on_the_base.calls
+        ):
+            return True
         return any(self._may_affect(edit, on_the_base) for edit in self.edits)
 
     def is_near(self, on_the_change: Trace, common: Collection[Call]) -> bool:
@@ -216,9 +252,16 @@ class Reach:
 
         return list(filter(is_involved, self.edits))
 
-    def _torch_sweeps(self) -> Iterator[str]:
-        names = {PurePosixPath(file).name for file in self._files if frontend_of(file) == "torch"}
-        return (sweep for sweep, others in _OTHER_TORCH_FILES.items() if names - set(others))
+
+def sweeps_for(file: str, is_an_optional_pass: bool) -> list[str]:
+    frontend, name = frontend_of(file), PurePosixPath(file).name
+    if frontend == "torch":
+        return [sweep for sweep, others in _OTHER_TORCH_FILES.items() if name not in others]
+    if frontend:
+        return ["onnx"] * (frontend == "onnx")
+    if is_an_optional_pass:
+        return ["passes"]
+    return next(sweeps for prefixes, sweeps in _SWEEPS if file.startswith(prefixes))
 
 
 def _simplest_first(traces: Mapping[Key, Trace]) -> Iterator[Key]:

@@ -26,7 +26,7 @@ __tracebackhide__ = True
 
 # However many operators share the budget, each gets at least this part of it.
 _MOST_SHARES = 12
-_MOST_BREAKS = 4  # On one path through the edit. More would show nothing new, and are slow.
+MOST_BREAKS = 4  # On one path through the edit. More would show nothing new, and are slow.
 
 
 class Finding(NamedTuple):
@@ -73,7 +73,7 @@ class OperatorSearch:
         breaks = Counter[Hashable]()
         for variant in promising:
             path = search.path_of(pairs.pop(variant))
-            if len(self._built) >= builds or breaks[path] >= _MOST_BREAKS:
+            if len(self._built) >= builds or breaks[path] >= MOST_BREAKS:
                 self.not_run += 1
                 continue
             pairs[variant] = self._build(variant)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pytest
@@ -21,7 +21,7 @@ from pytest_tvmir.modes.against.protocol import Answer
 from pytest_tvmir.modes.against.reach import Reach
 from pytest_tvmir.modes.against.screening import Screened, screen
 from pytest_tvmir.modes.against.tracing import Call, Trace, Tracer
-from pytest_tvmir.session.identity import GeneratedItem, sweep_id
+from pytest_tvmir.session.identity import GENERATED_SWEEPS, GeneratedItem, sweep_id
 
 _BATCH = 40  # Tests. Ctrl-C loses one batch at most, and xdist's workers may overlap by one.
 _OPERATORS = 8  # So many are searched for each of --tvm-sweep-samples.
@@ -31,6 +31,7 @@ _SPREAD = 8  # So many tests of a sweep show which functions most of its cases c
 @dataclass(frozen=True)
 class Surveyed:
     base: Answer
+    cases: Mapping[str, Case] = field(default_factory=dict)
     change: Mapping[str, Screened] | None = None
     """It is None if the test cannot be affected."""
 
@@ -80,17 +81,21 @@ class Survey:
 
     def of(self, item: GeneratedItem, settings: Settings) -> Surveyed | None:
         """Give None if only a run can tell whether the test's cases differ."""
-        if not self._reach.shows_in_ir:
+        if not (self._reach.shows_in_ir or item.suite in GENERATED_SWEEPS):
             return None
         if item.nodeid not in self._ahead:
             items = item.session.items
             following = items[items.index(item) :][:_BATCH]
-            batch = [i for i in following if isinstance(i, GeneratedItem) and not i.variants]
-            self._survey(batch, settings)
+            if item.suite in GENERATED_SWEEPS:  # Each of these has many cases.
+                following = [item]
+            peers = (each for each in following if each.parent is item.parent)
+            self._survey([each for each in peers if isinstance(each, GeneratedItem)], settings)
         return self._ahead.pop(item.nodeid)
 
     def common_calls(self, item: GeneratedItem) -> set[Call]:
         """Give the functions that most cases of the item's sweep call, whatever their operator."""
+        if item.suite in GENERATED_SWEEPS:
+            return set()
         if item.parent not in self._common:
             tests = item.plain_neighbours(self._origin_sweeps)
             answers = self._on_the_base(tests[:: max(len(tests) // _SPREAD, 1)]).values()
@@ -119,13 +124,20 @@ class Survey:
             self._ahead[item.nodeid] = None
             if answer.failure:
                 continue
-            if self._reach.may_affect(answer.trace):
+            # A pass also runs on the programs where it does not fire, which are not traced.
+            if self._reach.may_affect(answer.trace, by_file=item.suite in GENERATED_SWEEPS):
                 affected.append(item)
             else:
                 self._ahead[item.nodeid] = Surveyed(answer)
         cases = cases_of(affected)
-        screened = by_test(screen(flattened(cases), settings, self._reach.lowering, self._tracer))
-        self._ahead |= {test: Surveyed(answers[test], screened[test]) for test in cases}
+        for item in affected:
+            # A pass may fire on other programs there, and both sides must see them all.
+            own = cases.get(item.nodeid)
+            if own is not None and (more := answers[item.nodeid].observations.keys() - own.keys()):
+                cases[item.nodeid] = {**own, **item.cases(sorted(more))}
+        lowering = self._lowering_for(items[0].nodeid)
+        screened = by_test(screen(flattened(cases), settings, lowering, self._tracer))
+        self._ahead |= {t: Surveyed(answers[t], cases[t], screened[t]) for t in cases}
 
     def _choose(self, item: GeneratedItem) -> dict[str, list[str]]:
         """Choose among the selected operators of a sweep, and say which origins to vary."""
@@ -163,5 +175,11 @@ class Survey:
         return functools.reduce(Trace.__or__, (answer.trace for answer in answers), Trace())
 
     def _on_the_base(self, tests: Sequence[str]) -> dict[str, Answer]:
-        lowering = self._reach.lowering if self._reach.shows_in_ir else Lowering.NONE
+        lowering = self._lowering_for(tests[0]) if tests else Lowering.NONE
         return self._base.survey(tests, lowering, circumstances(self._config))
+
+    def _lowering_for(self, test: str) -> Lowering:
+        """A pass's result and its reference are legalized alike, so no legalizer parts them."""
+        if test.startswith(sweep_id("passes", "")) or not self._reach.shows_in_ir:
+            return Lowering.NONE
+        return self._reach.lowering

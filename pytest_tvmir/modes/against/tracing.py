@@ -66,8 +66,10 @@ class Tracer:
     def load_tvm(self) -> Trace:
         """Import TVM and make its tables. Give what ran, which no single case has asked for."""
         with tamed_warnings(), one_collection():
-            import torch  # noqa: F401  # It is not TVM's, and would be slow to trace.
+            import torch  # It is not TVM's, and would be slow to trace.
 
+            _leave_untraced(torch.export, "export")
+            _leave_untraced(torch.export.ExportedProgram, "run_decompositions")
             with self.tracing():
                 load_tvm()
                 for owner, function in CONVERTER_TABLES.items():
@@ -145,6 +147,22 @@ class Tracer:
     def _write(self, *entry: object) -> None:
         if self._log:  # A thread that a test has started may outlive the trace.
             self._log.write(f"{json.dumps(entry)}\n".encode())
+
+
+def _leave_untraced(owner: Any, name: str) -> None:
+    """Tracing would double the time of such a function, which calls none of TVM's Python."""
+    function = getattr(owner, name)
+
+    @functools.wraps(function)
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            sys.settrace(tracer)
+
+    setattr(owner, name, untraced)
 
 
 class _WatchedTable(dict[Any, Any]):

@@ -55,6 +55,11 @@ class Sources:
             return None
         return [piece for file in near for piece in self._of(file) if name in piece.names]
 
+    def public_names(self, file: str) -> set[str]:
+        """Name the classes and functions that a changed file defines for others."""
+        own = (piece for piece in self._pieces[file] if piece.scope and "." not in piece.scope)
+        return {piece.scope for piece in own if piece.scope[0] != "_" and "[" not in piece.scope}
+
     @functools.cached_property
     def _texts(self) -> dict[str, bytes]:
         paths = self._package.rglob("*.py")

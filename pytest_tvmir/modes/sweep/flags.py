@@ -9,11 +9,19 @@ import pytest
 
 from pytest_tvmir.core.decision import State
 from pytest_tvmir.core.records import RunRecord
-from pytest_tvmir.session.identity import sweep_id
+from pytest_tvmir.session.identity import GENERATED_SWEEPS, sweep_id
 from pytest_tvmir.session.options import OPTIONS, blaming
 from pytest_tvmir.session.run_end import OBJECTIONS
 
-SWEEPS = ("opinfo", "opinfo-fx", "opinfo-dtypes", "opinfo-variants", "onnx", "onnx-variants")
+SWEEPS = (
+    "opinfo",
+    "opinfo-fx",
+    "opinfo-dtypes",
+    "opinfo-variants",
+    "onnx",
+    "onnx-variants",
+    *GENERATED_SWEEPS,
+)
 _NAMED = pytest.StashKey[dict[str, list[str]]]()
 
 
@@ -26,7 +34,8 @@ def add_options(parser: pytest.Parser) -> None:
         choices=SWEEPS,
         help="Add a test for each operator of torch's OpInfo: through export, through fx, or in "
         "float16, int64 and bool. Or add one for each of ONNX's node cases. The variants are "
-        "derived from those cases, with other dtypes, shapes, constants and the like.",
+        "derived from those cases, with other dtypes, shapes, constants and the like. "
+        "passes, gradients and tir check the compiler itself, on generated programs.",
     )
     group.addoption(
         "--tvm-sweep-samples",

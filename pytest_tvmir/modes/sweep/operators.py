@@ -11,15 +11,24 @@ from typing import Any
 from pytest_tvmir.check.evaluate import evaluate
 from pytest_tvmir.check.validity import valid_among
 from pytest_tvmir.core.case import Case, Settings
-from pytest_tvmir.core.decision import SWEEP, Update, decide, decide_samples, effect_on_a_snapshot
+from pytest_tvmir.core.decision import (
+    AUDIT,
+    SWEEP,
+    Update,
+    decide,
+    decide_samples,
+    effect_on_a_snapshot,
+)
 from pytest_tvmir.core.entries import Stored, one_line
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.core.variants import Variants
 from pytest_tvmir.modes.sweep.samples import SuiteSample
-from pytest_tvmir.reporting.verdicts import sweep_row, with_findings
-from pytest_tvmir.session.pending import PendingTest
+from pytest_tvmir.reporting.failure import message
+from pytest_tvmir.reporting.verdicts import numeric_verdict, sweep_row, with_failures, with_findings
+from pytest_tvmir.session.attachments import with_saved_files
+from pytest_tvmir.session.pending import PendingCheck, PendingTest
 from pytest_tvmir.session.snapshot_check import SnapshotCheck
 from pytest_tvmir.snapshots.sweep_text import samples_in, text_of_samples
 
@@ -67,6 +76,27 @@ def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most:
     chosen = itertools.islice(valid, most * variants.swept)
     samples = [SuiteSample(variant.label, variants.case(variant)) for variant in chosen]
     check_operator(test, suite, lambda: samples, _VARIANT_TIMEOUT)
+
+
+def show_samples(
+    test: PendingTest, suite: str, labels: Sequence[str], samples: Sequence[SuiteSample]
+) -> None:
+    """Check the samples that the command line names, with a diagnosis and with no snapshot."""
+    cases = labelled(test, samples)
+    if unknown := [label for label in labels if label not in cases]:
+        raise UsageError(f"{test.item.name} has no sample {unknown[0]!r}")
+    for label, case in cases.items():
+        outcome = evaluate(case, test.options.for_automatic_cases(_DEFAULT_TIMEOUT))
+        verdict = decide(outcome, Stored(), (), AUDIT)
+        record = CheckRecord(test.item.nodeid, "", verdict.state.value, label, sweep=suite)
+        row = numeric_verdict([outcome])
+        check = PendingCheck(with_findings(record, outcome).but(samples=[row]), verdict)
+        test.checks.append(check)
+        if verdict.objection:
+            failures = [replace(each, sweep_sample=case.call) for each in verdict.failures]
+            saved = with_saved_files(failures, test, test.identity.path(label).stem)
+            check.record = with_failures(check.record, saved)
+            check.error = saved[0].kind(message(saved, (outcome.text or "").splitlines()))
 
 
 def labelled(test: PendingTest, samples: Sequence[SuiteSample]) -> dict[str, Case]:

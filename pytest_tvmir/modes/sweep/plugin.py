@@ -12,18 +12,28 @@ from typing import Any
 import pytest
 
 from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.entries import one_line
 from pytest_tvmir.core.errors import CheckError, UsageError
 from pytest_tvmir.core.variants import Variant, Variants
 from pytest_tvmir.modes.sweep.samples import SuiteSample
-from pytest_tvmir.session.identity import EDITED_OPERATORS, GeneratedItem, sweep_id
+from pytest_tvmir.session.identity import (
+    EDITED_OPERATORS,
+    GENERATED_SWEEPS,
+    GeneratedItem,
+    sweep_id,
+)
 from pytest_tvmir.session.lifecycle import pending_test
-from pytest_tvmir.session.options import OPTIONS
+from pytest_tvmir.session.options import OPTIONS, blaming
 from pytest_tvmir.snapshots.paths import SWEEPS
+
+_DEEPER = 5
 
 
 def load_suite(name: str) -> ModuleType:
     extra, _, kind = name.partition("-")
     module = f"{extra}_{kind}" if kind == "variants" else extra
+    if name in GENERATED_SWEEPS:
+        module = f"generated.{name}"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -43,7 +53,7 @@ class Suite(pytest.Collector):
 
     def collect(self) -> Iterator[pytest.Item]:
         suite = self.snapshot_folder[1]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), blaming("--tvm-sweep"):
             warnings.simplefilter("ignore")
             operators = load_suite(suite).operators(suite)
             edited = self.config.stash.get(EDITED_OPERATORS, None)
@@ -64,9 +74,10 @@ class Operator(GeneratedItem):
             self.variants = operator
             # `-k` then finds the variants by the names of their origins too.
             self.extra_keyword_matches.update(name for _, name in operator.plain_tests if name)
-        self.extra_keyword_matches.update(load_suite(suite).keywords(operator))
+        if suite not in GENERATED_SWEEPS:
+            self.extra_keyword_matches.update(load_suite(suite).keywords(operator))
 
-    def cases(self) -> dict[str, Case]:
+    def cases(self, labels: Collection[str] | None = None) -> dict[str, Case]:
         from pytest_tvmir.modes.sweep.operators import labelled
         from pytest_tvmir.session.pending import PendingTest
         from pytest_tvmir.tensors.seeding import seeded
@@ -74,7 +85,7 @@ class Operator(GeneratedItem):
         test = PendingTest(self)
         with seeded(test.seed("setup")), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return labelled(test, self._samples())
+            return labelled(test, self._samples(labels))
 
     def plain_neighbours(self, sweeps: Collection[str]) -> list[str]:
         assert isinstance(self.parent, Suite)
@@ -83,19 +94,33 @@ class Operator(GeneratedItem):
         tests = (test for each in self.parent.operators.values() for test in each.plain_tests)
         return sorted(sweep_id(sweep, name) for sweep, name in tests if name and sweep in sweeps)
 
-    def _samples(self) -> list[SuiteSample]:
-        is_probing = self.config.stash[OPTIONS].settings.probe is not None
-        most = self.config.getoption("tvm_sweep_samples")
-        return list(load_suite(self.suite).samples_of(self._operator, most, is_probing))
+    def _samples(self, labels: Collection[str] | None = None) -> list[SuiteSample]:
+        options, most = self.config.stash[OPTIONS], self.config.getoption("tvm_sweep_samples")
+        if self.variants:
+            variants = filter(self.variants.exists, map(Variant.labelled, labels or ()))
+            return [SuiteSample(each.label, self.variants.case(each)) for each in variants]
+        if self.suite in GENERATED_SWEEPS:
+            # Against a base, only the programs whose IR differs are built, so more are affordable.
+            most *= _DEEPER if options.comparison else 1
+            chosen = self._operator.labels(most) if labels is None else labels
+            if options.comparison and not chosen:  # Its run shows which files the test reaches.
+                chosen = self._operator.if_idle
+            return list(self._operator.samples(chosen))
+        is_probing = options.settings.probe is not None
+        samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
+        return [each for each in samples if labels is None or one_line(each.label) in labels]
 
     def runtest(self) -> None:
-        from pytest_tvmir.modes.sweep.operators import check_operator, check_variants
+        from pytest_tvmir.modes.sweep.operators import check_operator, check_variants, show_samples
 
         test, most = pending_test(self), self.config.getoption("tvm_sweep_samples")
         test.require_targets()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The suite's own operators warn by the hundred.
-            if self.variants:
+            if self.requested and not test.options.comparison:
+                labels = [each.label for each in self.requested]
+                show_samples(test, self.suite, labels, self._samples(labels))
+            elif self.variants:
                 check_variants(test, self.suite, self.variants, most)
             else:
                 check_operator(test, self.suite, self._samples)

@@ -116,9 +116,13 @@ def test_comments_docstrings_and_layout_are_no_edit():
             Lowering.NONE,
         ),
         ("relax/frontend/tflite/tflite_frontend.py", [], Lowering.NONE),
-        ("relax/frontend/common.py", ["opinfo", "onnx"], Lowering.NONE),
-        ("topi/math.py", ["opinfo", "onnx"], Lowering.LEGALIZED),
-        ("s_tir/dlight/gpu/fallback.py", ["opinfo", "onnx"], Lowering.RESULT),
+        ("relax/frontend/common.py", ["onnx", "opinfo"], Lowering.NONE),
+        ("topi/math.py", ["gradients", "passes", "onnx", "opinfo"], Lowering.LEGALIZED),
+        ("relax/op/_op_gradient.py", ["gradients"], Lowering.NONE),
+        ("relax/transform/legalize_ops/grad.py", ["gradients", "passes"], Lowering.LEGALIZED),
+        ("relax/transform/an_optional_pass.py", ["passes"], Lowering.NONE),
+        ("s_tir/schedule/schedule.py", ["tir", "onnx", "opinfo"], Lowering.RESULT),
+        ("s_tir/dlight/gpu/fallback.py", ["onnx", "opinfo"], Lowering.RESULT),
     ],
 )
 def test_the_sweeps_that_a_file_can_reach(file, sweeps, lowering):
