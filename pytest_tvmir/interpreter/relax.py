@@ -128,7 +128,10 @@ def _constant(node: Node, lanes: Lanes) -> Any:
 def _call(node: Node, lanes: Lanes) -> Any:
     callee = node["op"]
     if kind_of(callee) != "Op":
-        return _value(callee, lanes)(*_operands(node, lanes))
+        function = _value(callee, lanes)
+        if not callable(function):
+            raise CannotInterpret("it calls an input that is no function")
+        return function(*_operands(node, lanes))
     name = str(callee.name).removeprefix("relax.")
     if name in _CALLS:
         return _CALLS[name](node, lanes, *_operands(node, lanes))

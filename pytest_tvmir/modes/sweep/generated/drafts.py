@@ -104,7 +104,7 @@ class Draft:
 
     def beside(self, value: Any) -> Any:
         """Give an operand that broadcasts with a value."""
-        if self.chance(0.5):
+        if self.chance(0.6):
             return self.like(value)
         shape = [1 if self.chance(0.3) else size for size in sizes(value)]
         shape = [
@@ -130,7 +130,7 @@ class Draft:
         value = self._one_tensor(self.emit(make(self, operand)))
 
         def twin() -> Any:
-            is_shared, now = self.chance(0.5), self.random.getstate()
+            is_shared, now = self.chance(0.6), self.random.getstate()
             source = operand if is_shared else self.parameter(sizes(operand), dtype_of(operand))
             self.random.setstate(state)
             result = self._one_tensor(self.emit(make(self, source)))

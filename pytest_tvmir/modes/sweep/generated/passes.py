@@ -13,6 +13,7 @@ from tvm import relax
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.interpreter import OPERATORS
 from pytest_tvmir.ir import releases, scripts
+from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.modes.sweep.generated.firing import Generator, passes_in, shuffled, where_it_fires
 from pytest_tvmir.modes.sweep.generated.relax_programs import (
     KINDS,
@@ -32,11 +33,16 @@ _LOWERING = (
     *("LowerAllocTensor", "KillAfterLastUse", "LowerRuntimeBuiltin", "ComputePrimValue"),
     *("VMShapeLower", "AttachGlobalSymbol"),
 )
+# These are documented to put every batch norm in their own mode, which changes those in the other.
+_OTHER_MODE = {
+    "DecomposeOpsForInference": "training=True",
+    "DecomposeOpsForTraining": "training=False",
+}
 _OTHER_NAMES = ("VMBuiltinLower",)
 # Every pass that rewrites by patterns also does what these do, which is not its own work.
 _TIDYING = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination")
 _PROGRAMS = 3  # So many are judged for a pass, for each of --tvm-sweep-samples.
-_FORMS = 8  # So many programs are tried for each pair of kinds.
+_FORMS = 16  # So many programs are tried for each pair of kinds.
 _LOWERED_PROGRAMS = 64  # Lowering them is slow, and the passes that need it fire on most.
 _MORE_FORMS = 20  # For each program that is still lacking, once the pairs that fire are known.
 
@@ -57,6 +63,8 @@ def _for_a_pass(name: str, sources: dict[str, str]) -> Generator:
     tidying = [scripts.pass_from(sources[each]) for each in _TIDYING if name not in _TIDYING]
 
     def fires(module: Any) -> bool:
+        if name in _OTHER_MODE and _OTHER_MODE[name] in normal_form(module).text:
+            return False
         with Attempt() as preparing:
             before = _applied(steps[:-1], module)
         if preparing.error:

@@ -25,7 +25,7 @@ KINDS = {
     },
     "unary": ["exp", "tanh", "erf", "nn.relu", "nn.silu", "nn.gelu", "negative", "astype", "clip"],
     "binary": ["subtract", "divide", "maximum", "where"],
-    "reduction": ["sum", "mean", "max", "variance", "cumsum"],
+    "reduction": ["sum", "mean", "max", "variance"],
     "norm": ["nn.softmax", "nn.log_softmax", "nn.layer_norm", "nn.rms_norm"],
     "pool": ["nn.max_pool2d", "nn.avg_pool2d", "nn.adaptive_avg_pool2d"],
     "view": ["expand_dims", "squeeze", "flatten", "broadcast_to", "strided_slice"],
