@@ -25,6 +25,8 @@ def bind_view(view: View, lanes: Lanes) -> None:
 def allocate(buffer: Tir, lanes: Lanes, block: Tir | None = None) -> None:
     shape = evaluate_indices(buffer.shape, lanes)
     strides = evaluate_indices(buffer.strides, lanes) or packed_strides(shape)
+    if len(strides) != len(shape):
+        raise CannotInterpret(f"the buffer {buffer.name} has {len(strides)} strides for its axes")
     if buffer.elem_offset.kind == "Var":
         lanes.variables.setdefault(buffer.elem_offset, buffer.elem_offset.dtype.type(0))
     count = evaluate(buffer.elem_offset, lanes) + np.int64(1)

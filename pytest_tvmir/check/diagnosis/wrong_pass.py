@@ -185,8 +185,10 @@ class _Search:
         return bool(BuildSearch(self._harness, found, referee).is_right_before_it(program))
 
     def _in_the_build(self, culprit: Culprit, referee: Referee) -> Failure:
-        before = self._called.transformed(self._history.before.module)
-        is_wrong_anyway = not self._history.changes or referee.built(before) is False
+        was_right = self._of_modules(referee.built)
+        is_wrong_anyway = (
+            not self._history.changes or was_right(self._history.before.module) is False
+        )
         return replace(
             self._failure, culprit=replace(culprit, is_without_the_passes=is_wrong_anyway)
         )

@@ -30,7 +30,10 @@ class Recipe(NamedTuple):
 
 
 def function_of(name: str) -> Any:
-    return operator.attrgetter(name)(op)
+    try:
+        return operator.attrgetter(name)(op)
+    except AttributeError:
+        raise Unfit from None
 
 
 def recipe_for(name: str) -> Recipe:

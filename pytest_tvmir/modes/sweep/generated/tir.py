@@ -12,10 +12,12 @@ from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.ir import releases, scripts
+from pytest_tvmir.ir.passes import SCHEDULE
 from pytest_tvmir.modes.sweep.generated import loop_programs, schedules
 from pytest_tvmir.modes.sweep.generated.firing import Generator, passes_in, shuffled, where_it_fires
 
 _ARGUMENTS = {"NarrowDataType": "16"}
+_ONLY_IN_THE_BUILD = ("StorageRewrite",)  # It says that it must come after VectorizeLoop.
 # So many are judged in a test, for each of --tvm-sweep-samples.
 _FOR_A_PASS, _FOR_THE_BUILD, _FOR_A_PRIMITIVE = 4, 30, 4
 _PROGRAMS, _SCHEDULES = 60, 100  # So many are tried, likewise.
@@ -27,7 +29,8 @@ def operators(suite: str) -> dict[str, Generator]:
     found = {"build": Generator(_for_the_build, functools.partial(_loop_case, _no_pass))}
     for package in (releases.tir, releases.s_tir):
         for name, source in passes_in(package.transform, _ARGUMENTS).items():
-            found[f"{package.__name__.removeprefix('tvm.')}.{name}"] = _for_a_pass(name, source)
+            if name not in _ONLY_IN_THE_BUILD:
+                found[f"{package.__name__.removeprefix('tvm.')}.{name}"] = _for_a_pass(name, source)
     for primitive in schedules.PRIMITIVES:
         found[primitive] = _for_a_primitive(primitive)
     return found
@@ -96,9 +99,8 @@ def _schedule_case(seed: str, steps: Sequence[schedules.Step]) -> Case:
         for place in range(len(steps)):
             yield _schedule_case(seed, [*steps[:place], *steps[place + 1 :]])
 
-    return Case(
-        schedules.pipeline(seed),
-        passes=lambda module: schedules.scheduled(module, steps)[0],
-        call=seed,
-        simpler=simpler,
-    )
+    def schedule(module: Any) -> Any:
+        return schedules.scheduled(module, steps)[0]
+
+    schedule.__name__ = SCHEDULE
+    return Case(schedules.pipeline(seed), passes=schedule, call=seed, simpler=simpler)

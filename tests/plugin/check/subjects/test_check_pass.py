@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 import tvm
 from building import Tensor, const, module_of, size, structural_equal
+from checks import onnx_model
 from tvm import relax, te
 from tvm.ir.transform import PassContext, Sequential
 from tvm.relax import op
@@ -163,3 +165,16 @@ def test_every_stage_of_lowering_prints_and_runs(check):
         outcome = check(function, passes=lower, unverified="it is lowered already")
     assert "T.block" not in outcome.ir
     assert "with_fields" not in outcome.ir
+
+
+@pytest.mark.parametrize("frontend", ["export", "fx", "onnx"])
+def test_a_model_is_imported_first(check, frontend):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh())
+    inputs = [torch.arange(8.0).reshape(2, 4) / 8]
+    if frontend == "onnx":
+        model, inputs = onnx_model("(float[4] x) => (float[4] y) { y = Tanh(x) }"), []
+    legalize = relax.transform.LegalizeOps()
+    assert check.passes(model, *inputs, passes=legalize, frontend=frontend)
+    wrong = relax.transform.LegalizeOps({"relax.tanh": lambda builder, call: call.args[0]})
+    record = check.failure(model, *inputs, passes=wrong, frontend=frontend)
+    assert (record.error, record.first_wrong_pass) == ("NumericsError", "LegalizeOps")
