@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -9,14 +10,14 @@ from pytest_tvmir.core.decision import State
 from pytest_tvmir.core.effects import Effect, Pair, gravest
 from pytest_tvmir.core.entries import one_line
 from pytest_tvmir.core.errors import NumericsError
-from pytest_tvmir.core.observation import Observation
+from pytest_tvmir.core.observation import WRONG_AT_RUN_TIME, Observation
 from pytest_tvmir.core.records import CheckRecord, Compared, RunRecord
 from pytest_tvmir.reporting.diff import diff_lines
 from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.words import EFFECTS, listed, plural
 
 _NO_BASE = Observation(detail="the base did not get to this check")
-_SUMMARY_DIFF_LINES = 30
+_SUMMARY_DIFF_LINES, _DETAIL_LENGTH = 30, 160
 _DEEPER = "a greater --tvm-sweep-samples tries more"
 
 
@@ -28,7 +29,7 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
     record = record.but(
         effect=effect.value,
         cases=len(pairs),
-        still_wrong=list(map(_with_values, wrong)),
+        still_wrong=list(_with_values(wrong)),
         lowered_alike=sum(pair.is_lowered_alike for pair in pairs),
         unaffected=sum(not pair.is_affected for pair in pairs),
     )
@@ -66,9 +67,16 @@ def _is_still_wrong(pair: Pair, is_sweep: bool) -> bool:
     return bool(pair.base.symptoms and pair.change.symptoms)
 
 
-def _with_values(pair: Pair) -> str:
-    result = one_line(f"({pair.change.verdict}): {pair.change.detail}")
-    return f"{pair.call} {result}" if pair.call else result
+def _with_values(pairs: Sequence[Pair]) -> Iterator[str]:
+    """Describe each case that gives a wrong result, and one of those that give the same error."""
+    groups = defaultdict(list)
+    for pair in pairs:
+        symptoms = tuple(pair.change.symptoms)
+        groups[pair.label if WRONG_AT_RUN_TIME in symptoms else symptoms].append(pair)
+    for first, *others in groups.values():
+        detail = textwrap.shorten(first.change.detail, _DETAIL_LENGTH, placeholder=" ...")
+        more = f" (and {plural(len(others), 'more case')})" if others else ""
+        yield f"{first.call or ''} ({first.change.verdict}): {detail}{more}".strip()
 
 
 def _texts(pair: Pair) -> tuple[str, str]:

@@ -32,8 +32,13 @@ class GeneratedItem(pytest.Item):
 
     suite: str
 
-    def cases(self, labels: Collection[str] | None = None) -> Mapping[str, Case]:
-        """Make the cases of a test that has no variants: those it would choose, or else these."""
+    def cases(
+        self, labels: Collection[str] | None = None, is_deep: bool = False
+    ) -> Mapping[str, Case]:
+        """Make the cases that --tvm-against needs: those with some labels, or else its own choice.
+
+        A generated sweep chooses a few, which show what code it reaches, or with `is_deep` many.
+        """
         raise NotImplementedError
 
     def plain_neighbours(self, sweeps: Collection[str]) -> list[str]:

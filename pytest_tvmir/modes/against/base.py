@@ -56,13 +56,15 @@ class BaseSide:
         return answer, done()
 
     def survey(
-        self, tests: Sequence[str], lowering: Lowering, circumstances: str
+        self, tests: Sequence[str], lowering: Lowering, is_deep: bool, circumstances: str
     ) -> dict[str, Answer]:
         """Ask about several tests at once, and cache the answer for each by itself."""
-        keys = {test: f"survey {test} {lowering} {circumstances}" for test in tests}
+        keys = {test: f"survey {test} {lowering} {is_deep} {circumstances}" for test in tests}
         answers = {test: self._cache.read(key) for test, key in keys.items()}
         if missing := [test for test, answer in answers.items() if answer is None]:
-            whole = self.ask(Question(missing[0], Task.SURVEY, missing, lowering=lowering))
+            whole = self.ask(
+                Question(missing[0], Task.SURVEY, missing, lowering=lowering, is_deep=is_deep)
+            )
             for test, answer in whole.surveyed.items():
                 self._cache.write(keys[test], answer)
                 answers[test] = answer

@@ -173,7 +173,9 @@ class _Server:
 
     def _survey(self, settings: Settings) -> None:
         items = map(self._items.get, self._question.keys)
-        cases = cases_of(item for item in items if isinstance(item, GeneratedItem))
+        cases = cases_of(
+            (item for item in items if isinstance(item, GeneratedItem)), self._question.is_deep
+        )
         screened = by_test(
             screen(flattened(cases), settings, self._question.lowering, self._tracer)
         )

@@ -145,11 +145,14 @@ class Comparer:
         """Run the cases whose IR differs. Leave out those that are beyond the budget."""
         assert surveyed.change is not None
         samples = item.config.getoption("tvm_sweep_samples")
+        most_builds = _BUILDS * samples
+        if item.suite == "gradients" and self._reach.lowering is not Lowering.NONE:
+            most_builds = samples  # Nearly every gradient uses the common legalizers.
         pairs, builds, breaks, looks = [], 0, 0, 0
         for label, (change, trace, call) in surveyed.change.items():
             pair = Pair(label, surveyed.base.observations.get(label), change, call=call)
             if pair.effect is not Effect.NONE:
-                if builds >= _BUILDS * samples or breaks >= MOST_BREAKS:
+                if builds >= most_builds or breaks >= MOST_BREAKS:
                     continue
                 pair = sides[label].run_screened(pair)
                 builds, breaks = builds + 1, breaks + (pair.effect is Effect.BROKEN)

@@ -54,6 +54,8 @@ class Question:
     on_a_gpu: bool = False
     lines_in: Sequence[Call] = ()
     """The functions in which to note each line that a screened variant runs."""
+    is_deep: bool = False
+    """For a survey, as for `GeneratedItem.cases`."""
     extent: Extent | None = None
     right_on: Sequence[str] = ()
     """These two are for writing a test. The change is right on these targets."""

@@ -28,6 +28,10 @@ _OTHER_TORCH_FILES = {
 # An edit in these folders shows in the IR after legalizing, or else in the IR of a whole build.
 _LEGALIZERS, _GPU_LEGALIZERS = ("relax/transform/legalize_ops/", "topi/"), "topi/gpu/"
 _PASSES, _GRADIENTS = "relax/transform/", "relax/op/_op_gradient.py"
+_BUILDS = (
+    *("relax/backend/cpu_generic/", "relax/backend/cuda/", "relax/backend/gpu_generic/"),
+    *("relax/frontend/", "relax/vm_build.py"),
+)
 _QUICKEST_FIRST = ("gradients", "passes", "tir", "onnx", "opinfo", "opinfo-fx")
 _MODELS = ["onnx", "opinfo"]
 # The first row that fits a file names the sweeps that can reach it.
@@ -114,12 +118,12 @@ class Reach:
         return [name for name in _QUICKEST_FIRST if name in chosen]
 
     def _has_only_optional_passes(self, file: str) -> bool:
-        """Say whether a file of Relax's passes has none that other code of TVM applies."""
+        """Say whether a file of Relax's passes has none that an importer or a build applies."""
         if not file.startswith(_PASSES) or file.startswith(_LEGALIZERS):
             return False
         for name in self._sources.public_names(file):
             users = self._sources.mentioning(name, file)
-            if users is None or any(not user.file.startswith(_PASSES) for user in users):
+            if users is None or any(map(_is_in_a_build, users)):
                 return False
         return True
 
@@ -139,6 +143,10 @@ class Reach:
         ):
             return True
         return any(self._may_affect(edit, on_the_base) for edit in self.edits)
+
+    def edits_the_pass(self, name: str) -> bool:
+        """A pass is made as its test is collected, so no case calls the function that makes it."""
+        return any(edit.piece.scope == name for edit in self.edits)
 
     def is_near(self, on_the_change: Trace, common: Collection[Call]) -> bool:
         """Say whether a case ran an edit, other than one that most cases run."""
@@ -251,6 +259,12 @@ class Reach:
             return self._may_affect(edit, trace) or self._may_affect(edit, on_the_base)
 
         return list(filter(is_involved, self.edits))
+
+
+def _is_in_a_build(piece: Piece) -> bool:
+    if piece.file == "relax/pipeline.py":
+        return piece.scope.startswith("default_build_pipeline")
+    return piece.file.startswith(_BUILDS)
 
 
 def sweeps_for(file: str, is_an_optional_pass: bool) -> list[str]:

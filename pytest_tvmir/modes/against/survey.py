@@ -43,12 +43,14 @@ class Allotment(NamedTuple):
     """The operator gets one of this many shares of the budget."""
 
 
-def cases_of(items: Iterable[GeneratedItem]) -> dict[str, Mapping[str, Case]]:
+def cases_of(
+    items: Iterable[GeneratedItem], is_deep: bool = False
+) -> dict[str, Mapping[str, Case]]:
     """Leave out a test whose cases cannot be made. It fails by itself, when its turn comes."""
     found = {}
     for item in items:
         with Attempt():
-            found[item.nodeid] = item.cases()
+            found[item.nodeid] = item.cases(is_deep=is_deep)
     return found
 
 
@@ -118,26 +120,31 @@ class Survey:
 
     def _survey(self, items: Sequence[GeneratedItem], settings: Settings) -> None:
         answers = self._on_the_base([item.nodeid for item in items])
-        affected = []
+        lowering, cases = self._lowering_for(items[0].nodeid), dict[str, Mapping[str, Case]]()
         for item in items:
             answer = answers[item.nodeid]
             self._ahead[item.nodeid] = None
             if answer.failure:
                 continue
-            # A pass also runs on the programs where it does not fire, which are not traced.
-            if self._reach.may_affect(answer.trace, by_file=item.suite in GENERATED_SWEEPS):
-                affected.append(item)
-            else:
+            if not self._may_differ(item, answer):
                 self._ahead[item.nodeid] = Surveyed(answer)
-        cases = cases_of(affected)
-        for item in affected:
-            # A pass may fire on other programs there, and both sides must see them all.
-            own = cases.get(item.nodeid)
-            if own is not None and (more := answers[item.nodeid].observations.keys() - own.keys()):
-                cases[item.nodeid] = {**own, **item.cases(sorted(more))}
-        lowering = self._lowering_for(items[0].nodeid)
+            elif item.suite in GENERATED_SWEEPS and lowering is Lowering.NONE:
+                answers |= self._on_the_base([item.nodeid], is_deep=True)
+                own = item.cases(is_deep=True)
+                # A pass may fire on other programs there, and both sides must see them all.
+                labels = {*answer.observations, *answers[item.nodeid].observations} - own.keys()
+                cases[item.nodeid] = {**own, **item.cases(sorted(labels))}
+            else:
+                cases |= cases_of([item])
         screened = by_test(screen(flattened(cases), settings, lowering, self._tracer))
         self._ahead |= {t: Surveyed(answers[t], cases[t], screened[t]) for t in cases}
+
+    def _may_differ(self, item: GeneratedItem, answer: Answer) -> bool:
+        if item.suite not in GENERATED_SWEEPS:
+            return self._reach.may_affect(answer.trace)
+        # The few programs that have been traced need not make a pass fire.
+        is_edited = self._reach.edits_the_pass(item.name.rpartition(".")[2])
+        return is_edited or self._reach.may_affect(answer.trace, by_file=True)
 
     def _choose(self, item: GeneratedItem) -> dict[str, list[str]]:
         """Choose among the selected operators of a sweep, and say which origins to vary."""
@@ -174,9 +181,9 @@ class Survey:
     def _trace_of(answers: Sequence[Answer]) -> Trace:
         return functools.reduce(Trace.__or__, (answer.trace for answer in answers), Trace())
 
-    def _on_the_base(self, tests: Sequence[str]) -> dict[str, Answer]:
+    def _on_the_base(self, tests: Sequence[str], is_deep: bool = False) -> dict[str, Answer]:
         lowering = self._lowering_for(tests[0]) if tests else Lowering.NONE
-        return self._base.survey(tests, lowering, circumstances(self._config))
+        return self._base.survey(tests, lowering, is_deep, circumstances(self._config))
 
     def _lowering_for(self, test: str) -> Lowering:
         """A pass's result and its reference are legalized alike, so no legalizer parts them."""

@@ -26,7 +26,7 @@ from pytest_tvmir.session.lifecycle import pending_test
 from pytest_tvmir.session.options import OPTIONS, blaming
 from pytest_tvmir.snapshots.paths import SWEEPS
 
-_DEEPER = 5
+_DEEPER = 5  # Against a base, only the programs whose IR differs are built.
 
 
 def load_suite(name: str) -> ModuleType:
@@ -77,7 +77,9 @@ class Operator(GeneratedItem):
         if suite not in GENERATED_SWEEPS:
             self.extra_keyword_matches.update(load_suite(suite).keywords(operator))
 
-    def cases(self, labels: Collection[str] | None = None) -> dict[str, Case]:
+    def cases(
+        self, labels: Collection[str] | None = None, is_deep: bool = False
+    ) -> dict[str, Case]:
         from pytest_tvmir.modes.sweep.operators import labelled
         from pytest_tvmir.session.pending import PendingTest
         from pytest_tvmir.tensors.seeding import seeded
@@ -85,6 +87,9 @@ class Operator(GeneratedItem):
         test = PendingTest(self)
         with seeded(test.seed("setup")), warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            if labels is None and self.suite in GENERATED_SWEEPS:
+                generator, most = self._operator, self.config.getoption("tvm_sweep_samples")
+                labels = generator.labels(most * _DEEPER) if is_deep else generator.few(most)
             return labelled(test, self._samples(labels))
 
     def plain_neighbours(self, sweeps: Collection[str]) -> list[str]:
@@ -100,12 +105,9 @@ class Operator(GeneratedItem):
             variants = filter(self.variants.exists, map(Variant.labelled, labels or ()))
             return [SuiteSample(each.label, self.variants.case(each)) for each in variants]
         if self.suite in GENERATED_SWEEPS:
-            # Against a base, only the programs whose IR differs are built, so more are affordable.
-            most *= _DEEPER if options.comparison else 1
-            chosen = self._operator.labels(most) if labels is None else labels
-            if options.comparison and not chosen:  # Its run shows which files the test reaches.
-                chosen = self._operator.if_idle
-            return list(self._operator.samples(chosen))
+            return list(
+                self._operator.samples(self._operator.labels(most) if labels is None else labels)
+            )
         is_probing = options.settings.probe is not None
         samples = load_suite(self.suite).samples_of(self._operator, most, is_probing)
         return [each for each in samples if labels is None or one_line(each.label) in labels]

@@ -32,8 +32,11 @@ class Generator(NamedTuple):
     """Chooses the programs, given the value of --tvm-sweep-samples."""
     case: Callable[[str], Case | None]
     """Gives None for a label that names no valid program."""
-    if_idle: Sequence[str] = ()
-    """A program for a pass that fires on none."""
+    typical: Sequence[str] = ()
+    """These stand in for the chosen ones where it would take too long to choose."""
+
+    def few(self, samples: int) -> Sequence[str]:
+        return self.typical or self.labels(samples)
 
     def samples(self, labels: Iterable[str]) -> Iterator[SuiteSample]:
         for label in labels:

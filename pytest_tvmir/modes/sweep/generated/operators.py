@@ -91,8 +91,8 @@ def _joined(function: Any) -> Make:
     def make(d: Draft, x: Any) -> Any:
         parts = [x, *(d.like(x) for _ in range(d.pick(1, 1, 1, 2)))]
         axis = d.axis(_rank(x))
-        if function is op.concat and d.chance(0.3):
-            shape = [2 if n == axis % _rank(x) else size for n, size in enumerate(sizes(x))]
+        for length in d.pick([], [], [2], [1, 3]) if function is op.concat else ():
+            shape = [length if n == axis % _rank(x) else size for n, size in enumerate(sizes(x))]
             parts.insert(d.pick(0, 1), d.weight(shape, dtype_of(x)))
         return function(parts, axis)
 

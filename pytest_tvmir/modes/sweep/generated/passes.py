@@ -44,7 +44,7 @@ _TIDYING = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeEliminati
 _PROGRAMS = 3  # So many are judged for a pass, for each of --tvm-sweep-samples.
 _FORMS = 16  # So many programs are tried for each pair of kinds.
 _LOWERED_PROGRAMS = 64  # Lowering them is slow, and the passes that need it fire on most.
-_MORE_FORMS = 20  # For each program that is still lacking, once the pairs that fire are known.
+_MORE_FORMS = 10  # For each program that is still lacking, once the pairs that fire are known.
 
 
 def operators(suite: str) -> dict[str, Generator]:
@@ -82,7 +82,7 @@ def _for_a_pass(name: str, sources: dict[str, str]) -> Generator:
     return Generator(
         lambda samples: _chosen(name, fires, samples * _PROGRAMS, most),
         lambda label: case_of(label, steps),
-        if_idle=[label_of(["add", "matmul"], 0)],
+        typical=[label_of(["add", "matmul"], 0)],
     )
 
 
@@ -96,7 +96,7 @@ def _chosen(name: str, fires: Callable[[Any], bool], count: int, most: int | Non
     if most or len(chosen) >= count:
         return chosen
     telling = dict.fromkeys(label.rpartition(" ")[0] for label in chosen)
-    numbers = range(_FORMS, _FORMS + _MORE_FORMS * count)
+    numbers = range(_FORMS, _FORMS + _MORE_FORMS * (count - len(chosen)))
     more = [f"{kinds} {number}" for number in numbers for kinds in telling]
     return chosen + where_it_fires(more[: len(numbers)], make, fires, count - len(chosen))
 

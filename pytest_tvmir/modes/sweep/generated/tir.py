@@ -54,7 +54,7 @@ def _for_a_pass(name: str, source: str) -> Generator:
         candidates = shuffled((f"loops {n}" for n in range(samples * _PROGRAMS)), name)
         return where_it_fires(candidates, _labelled, fires, samples * _FOR_A_PASS)
 
-    return Generator(labels, functools.partial(_loop_case, the_pass))
+    return Generator(labels, functools.partial(_loop_case, the_pass), typical=["loops 0"])
 
 
 @functools.lru_cache(maxsize=2**12)
