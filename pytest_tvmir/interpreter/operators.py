@@ -163,6 +163,10 @@ def _strided_slice(attrs: Any, x: Any, axes: Any, begin: Any, end: Any, strides:
 
 
 def _take(attrs: Any, x: Any, indices: Any) -> Any:
+    if attrs.mode == "wrap":
+        return np.take(x, indices, _axes(attrs.axis), mode="wrap")
+    if attrs.mode == "clip":
+        return np.take(x, indices, _axes(attrs.axis), mode="clip")
     if np.any(np.asarray(indices) < 0):
         raise ValueError("a negative index means something else in each mode")
     return np.take(x, indices, _axes(attrs.axis))

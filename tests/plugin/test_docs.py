@@ -55,7 +55,9 @@ def test_every_option_and_report_field_is_documented(project):
 def test_each_defect_has_its_test_and_is_counted():
     page = TEXTS[ROOT / "docs/tvm-defects.md"]
     sources = "".join(path.read_text() for path in (ROOT / "defects").glob("*.py"))
-    assert [n for n in re.findall(r"pytest defects -k (\w+)", page) if f'"{n}"' not in sources] == []
+    assert [
+        n for n in re.findall(r"pytest defects -k (\w+)", page) if f'"{n}"' not in sources
+    ] == []
     tables = page.partition("## What the sweeps")[0]
     rows = len(re.findall(r"(?m)^\| ", tables)) - len(re.findall(r"(?m)^\|---", tables))
     assert f"{rows} defects" in page

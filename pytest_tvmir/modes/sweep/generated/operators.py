@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tvm import relax
 from tvm.relax import op
 
-from pytest_tvmir.ir.releases import prim_value
+from pytest_tvmir.ir.releases import tir
 from pytest_tvmir.modes.sweep.generated.drafts import Draft, Unfit, dtype_of, sizes, static
 
 Make = Callable[[Draft, Any], Any]
@@ -108,8 +108,11 @@ def _split(d: Draft, x: Any) -> Any:
 
 def _take(d: Draft, x: Any) -> Any:
     axis = d.axis(_rank(x))
-    indices = d.indices(d.pick([2], [3], [3], [], [2, 2]), sizes(x)[axis])
-    return op.take(x, indices, None if _rank(x) == 1 and d.chance(0.5) else axis)
+    shape, mode = d.pick([2], [3], [3], [], [2, 2]), d.pick("fast", "fast", "fast", "wrap", "clip")
+    indices = d.indices(shape, sizes(x)[axis])
+    if mode != "fast":
+        indices = d.constant(shape, "int64", -6, 6)
+    return op.take(x, indices, None if _rank(x) == 1 and d.chance(0.5) else axis, mode)
 
 
 def _strided_slice(d: Draft, x: Any) -> Any:
@@ -184,6 +187,7 @@ def _convolution(function: Any, is_transposed: bool = False) -> Make:
         if not d.is_differentiated and d.chance(0.2):
             kernel_layout, shape = letters + order[::-1], [*kernel, shape[1], shape[0]]
         if is_transposed:
+            attributes["dilation"] = [d.pick(1, 2) for _ in spatial]
             attributes["output_padding"] = [d.pick(0, s - 1) for s in attributes["strides"]]
         layouts = {"data_layout": layout, "kernel_layout": kernel_layout}
         return function(x, d.weight(shape, dtype_of(x)), groups=groups, **layouts, **attributes)
@@ -246,10 +250,17 @@ def _attention(has_bias: bool) -> Make:
         keys = static(length) + d.pick(0, 2)
         key, value = (d.weight([batch, keys, heads, size], dtype) for size in (width, 2))
         bias = d.weight([batch, heads, length, keys], dtype) if has_bias else None
-        mask = d.pick(None, "TopLeft", "BottomRight")
-        return op.nn.attention(query, key, value, bias, d.pick(None, prim_value(0.5)), mask)
+        mask, scale = d.pick(None, "TopLeft", "BottomRight"), tir.FloatImm("float32", 0.5)
+        return op.nn.attention(query, key, value, bias, d.pick(None, scale), mask)
 
     return make
+
+
+def _take_in_range(d: Draft, x: Any) -> Any:
+    call = _take(d, x)
+    if call.attrs.mode != "fast":
+        raise Unfit
+    return call
 
 
 def _backward(forward: Make, function: Any, *attributes: str) -> Make:
@@ -340,7 +351,9 @@ _RECIPES: dict[str, Recipe] = {
     "nn.softmax": Recipe(_along_an_axis(op.nn.softmax), dtypes=FLOATS),
     "nn.log_softmax": Recipe(_along_an_axis(op.nn.log_softmax), dtypes=FLOATS),
     "nn.leakyrelu": Recipe(lambda d, x: op.nn.leakyrelu(x, d.pick(0.01, 2.0)), dtypes=FLOATS),
-    "nn.softplus": Recipe(lambda d, x: op.nn.softplus(x, d.pick(1, 2), 20.0), dtypes=FLOATS),
+    "nn.softplus": Recipe(
+        lambda d, x: op.nn.softplus(x, d.pick(1, 2), d.pick(1.0, 20.0)), dtypes=FLOATS
+    ),
     "nn.prelu": Recipe(_prelu, dtypes=FLOATS),
     "nn.batch_flatten": Recipe(lambda d, x: op.nn.batch_flatten(x), (2, 3, 4)),
     "nn.batch_norm": Recipe(_batch_norm, (2, 3, 4, 4), FLOATS),
@@ -353,7 +366,9 @@ _RECIPES: dict[str, Recipe] = {
     ),
     "nn.attention": Recipe(_attention(has_bias=False), (4,), FLOATS),
     "nn.attention_bias": Recipe(_attention(has_bias=True), (4,), FLOATS),
-    "grad.take_backward": Recipe(_backward(_take, op.grad.take_backward, "axis"), dtypes=FLOATS),
+    "grad.take_backward": Recipe(
+        _backward(_take_in_range, op.grad.take_backward, "axis"), dtypes=FLOATS
+    ),
     "grad.nll_loss_backward": Recipe(
         _backward(_nll_loss, op.grad.nll_loss_backward, "reduction", "ignore_index"), dtypes=FLOATS
     ),
