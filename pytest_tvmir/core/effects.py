@@ -87,8 +87,17 @@ def effect_of(base: Observation | None, change: Observation) -> Effect:
     if base.is_wrong and (is_right - was_right or is_partly - was_partly):
         return Effect.FIXED
     is_same_program = base.text == change.text and base.lowered == change.lowered
+    if not is_same_program and _has_more_wrong_outputs(base, change):
+        return Effect.BROKEN
     is_same_result = was_right == is_right and list(base.symptoms) == list(change.symptoms)
     return Effect.NONE if is_same_program and is_same_result else Effect.CHANGED
+
+
+def _has_more_wrong_outputs(base: Observation, change: Observation) -> bool:
+    """An old bug in one output must not hide a new one in another."""
+    both = base.wrong_outputs.keys() & change.wrong_outputs.keys()
+    pairs = ((set(base.wrong_outputs[key]), set(change.wrong_outputs[key])) for key in both)
+    return any(old and old < new for old, new in pairs)
 
 
 def _is_newly_wrong(base: Observation, change: Observation) -> bool:

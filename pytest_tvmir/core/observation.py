@@ -23,6 +23,8 @@ class Observation:
     """How each failure showed, with no value, path or message in it."""
     is_wrong: bool = False
     """Whether those failures are TVM's fault."""
+    wrong_outputs: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The outputs that differ, by the target and the inputs of each failure."""
     lowered: Mapping[str, str] = field(default_factory=dict)
     """A digest of the lowered IR, by target."""
     passes: Mapping[str, Sequence[LoweredBy]] = field(default_factory=dict)

@@ -79,6 +79,8 @@ class Variants(ABC, Generic[Draft]):
 
         The name is empty for origins that come from the operator's schema.
         """
+        self.is_searched = False
+        """A search may try more variations. A sweep may not, since its snapshots name them."""
         self._listed: dict[Variant, dict[str, Variation[Draft]]] = {}
 
     @abstractmethod

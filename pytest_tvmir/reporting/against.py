@@ -12,6 +12,7 @@ from pytest_tvmir.core.entries import one_line
 from pytest_tvmir.core.errors import NumericsError
 from pytest_tvmir.core.observation import WRONG_AT_RUN_TIME, Observation
 from pytest_tvmir.core.records import CheckRecord, Compared, RunRecord
+from pytest_tvmir.core.variants import in_turns
 from pytest_tvmir.reporting.diff import diff_lines
 from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.words import EFFECTS, listed, plural
@@ -29,7 +30,7 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
     record = record.but(
         effect=effect.value,
         cases=len(pairs),
-        still_wrong=list(_with_values(wrong)),
+        still_wrong=list(_with_values(wrong, is_sweep)),
         lowered_alike=sum(pair.is_lowered_alike for pair in pairs),
         unaffected=sum(not pair.is_affected for pair in pairs),
     )
@@ -67,7 +68,7 @@ def _is_still_wrong(pair: Pair, is_sweep: bool) -> bool:
     return bool(pair.base.symptoms and pair.change.symptoms)
 
 
-def _with_values(pairs: Sequence[Pair]) -> Iterator[str]:
+def _with_values(pairs: Sequence[Pair], is_sweep: bool) -> Iterator[str]:
     """Describe each case that gives a wrong result, and one of those that give the same error."""
     groups = defaultdict(list)
     for pair in pairs:
@@ -76,7 +77,9 @@ def _with_values(pairs: Sequence[Pair]) -> Iterator[str]:
     for first, *others in groups.values():
         detail = textwrap.shorten(first.change.detail, _DETAIL_LENGTH, placeholder=" ...")
         more = f" (and {plural(len(others), 'more case')})" if others else ""
-        yield f"{first.call or ''} ({first.change.verdict}): {detail}{more}".strip()
+        label = f"+{first.label} " if is_sweep else ""
+        call = f"{first.call}: " if first.call and first.label not in first.call else ""
+        yield f"{label}({first.change.verdict}): {call}{detail}{more}"
 
 
 def _texts(pair: Pair) -> tuple[str, str]:
@@ -155,7 +158,11 @@ def totals(run: RunRecord) -> list[str]:
         operators = plural(sum(bool(check.variants_tried) for check in checks), "operator")
         lines.append(f"searched {plural(count, 'variant')} of {operators}; {_DEEPER}")
     if count := sum(check.variants_not_run for check in checks):
-        lines.append(f"changed, and not run for lack of budget: {plural(count, 'variant')}")
+        lines.append(f"changed, and not run for lack of budget: {plural(count, 'case')}")
+    if count := sum(bool(c.still_wrong) and c.effect == Effect.CHANGED.value for c in checks):
+        lines.append(
+            f"changed and still wrong, which can hide a new fault: {plural(count, 'check')}"
+        )
     if count := sum(check.lowered_alike for check in checks):
         lines.append(f"the lowered IR is identical for {plural(count, 'case')}")
     if count := sum(check.unaffected for check in checks):
@@ -187,11 +194,10 @@ def _verdict_line(run: RunRecord, compared: Compared) -> str:
 def _still_wrong(run: RunRecord) -> list[str]:
     """A wrong result comes before an error, which at least does not go unseen."""
     judged = filter(_is_judged, run.checks)
-    cases = [
-        f"{check.test if check.sweep else check.label} {case}"
+    cases = in_turns(
+        [f"{check.test if check.sweep else check.label} {case}" for case in check.still_wrong]
         for check in judged
-        for case in check.still_wrong
-    ]
+    )
     return sorted(cases, key=lambda case: f"({NumericsError.__name__}" not in case)
 
 

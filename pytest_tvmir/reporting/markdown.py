@@ -84,7 +84,7 @@ def _effects(checks: Sequence[CheckRecord]) -> Iterator[str]:
             groups[check.group].append(check)
     others = [check for check in checks if not check.group]
     unlike = [[check] for check in others if not check.diff]
-    for group in (*groups.values(), *alike(others), *unlike):
+    for place, group in enumerate([*groups.values(), *alike(others), *unlike]):
         first, *rest = sorted(group, key=lambda c: (not c.witness_source, len(c.typical_diff)))
         text = f"\n{_code(first.call or first.label)}: {first.transition}\n\n"
         for side, result in (("Before", first.result_before), ("After", first.result_after)):
@@ -93,7 +93,8 @@ def _effects(checks: Sequence[CheckRecord]) -> Iterator[str]:
         if first.first_changed_pass:
             text += f"- {_code(against.changed_pass_line(first))}\n"
         if first.typical_diff:
-            text += "\n" + _folded(first.typical_diff, "diff", "The diff", most=_OPEN_DIFF_LINES)
+            most = 0 if place else _OPEN_DIFF_LINES
+            text += "\n" + _folded(first.typical_diff, "diff", "The diff", most)
         body = _list([against.summary_of(check) for check in (first, *rest)])
         if first.error:
             body += "\n" + _block(_error_lines(first), "text")

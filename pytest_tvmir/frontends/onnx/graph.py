@@ -128,6 +128,8 @@ class OnnxGraph(Graph):
     def describe(self, op: int) -> tuple[str, str]:
         node = self._nodes[op]
         place = f"node {node.name!r}" if node.name else f"node {op}, which makes {node.output[0]!r}"
+        if node.op_type == "If":
+            return f"{node.op_type}, from {place}", "or an op in one of its branches"
         converter = in_frontend("onnx.onnx_frontend._get_convert_map")().get(node.op_type)
         if hasattr(converter, "get_converter"):
             versions = [o.version for o in self._model.opset_import if o.domain in ("", "ai.onnx")]

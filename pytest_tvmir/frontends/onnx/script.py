@@ -96,7 +96,8 @@ def _text_of(model: Any) -> str:
         )
     printed = onnx.printer.to_text(model)
     header, _, graph = printed.partition("\n>\n")
-    text = f"<{' '.join(header[1:].split())}>\n{graph.strip()}"
+    lines = (line.rstrip() for line in graph.strip().splitlines())
+    text = "\n".join([f"<{' '.join(header[1:].split())}>", *lines])
     onnx.parser.parse_model(text)
     return text
 

@@ -42,6 +42,11 @@ def observation_of(outcome: Outcome, lowering: Lowering) -> Observation:
             for failure in status.failures
         ],
         is_wrong=bool(status.failures) and status.reason not in SWEEP.excused,
+        wrong_outputs={
+            ascii((f.target, f.function, f.sample, f.inputs)): [n for n, _ in f.mismatch.wrong]
+            for f in status.failures
+            if f.mismatch
+        },
         lowered={target: digest(texts) for target, texts in outcome.lowered.items()},
         passes=outcome.lowered if lowering in (Lowering.EACH_PASS, Lowering.LEGALIZED) else {},
         is_lowered=any(texts and not texts[-1].has_failed for texts in outcome.lowered.values()),

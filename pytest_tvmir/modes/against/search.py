@@ -11,6 +11,7 @@ Only the variants whose IR differs are worth a build. Each path gets one before 
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ Screen = Callable[[Sequence[Variant]], Mapping[Variant, Pair]]
 
 _BATCHES, _SMALLEST_BATCH = 10, 6
 _MOST_VARIATIONS = 3
+_TYPE = re.compile(r"\b(?:[iuf]\d+|bool)\b(?:\[[^\]]*\])?")
 
 
 def screened_variants(
@@ -64,17 +66,27 @@ def worth_a_build(screened: Mapping[Variant, Pair], shows_in_ir: bool = True) ->
         may_differ = pair.effect is not Effect.NONE or not shows_in_ir
         if pair.base and may_differ and (pair.base.text or pair.change.text):
             by_path[path_of(pair)].append(variant)
-    # Each run tries further inputs, so a variant that differs only in its values adds less.
-    programs, repeats = set(), []
-    for variant in in_turns(by_path.values()):
-        pair = screened[variant]
-        program = pair.base and pair.base.text, pair.change.text
-        if program in programs:
-            repeats.append(variant)
-        else:
-            programs.add(program)
-            yield variant
-    yield from repeats
+    # A new form of IR comes first. Each run tries further inputs, so a variant that differs only
+    # in its values adds least.
+    remaining = list(in_turns(by_path.values()))
+    for form_of in (_without_types, str):
+        forms, repeats = set(), []
+        for variant in remaining:
+            pair = screened[variant]
+            form = tuple(form_of(side.text or "") for side in (pair.base, pair.change) if side)
+            if form in forms:
+                repeats.append(variant)
+            else:
+                forms.add(form)
+                yield variant
+        remaining = repeats
+    yield from remaining
+
+
+def _without_types(text: str) -> str:
+    """Keep the calls with their attributes and constants."""
+    calls = (line.partition(" = ")[2] for line in text.splitlines())
+    return _TYPE.sub("", " ".join(calls))
 
 
 def alike_and_near(screened: Mapping[Variant, Pair]) -> Iterator[Variant]:

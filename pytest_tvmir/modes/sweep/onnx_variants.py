@@ -55,7 +55,7 @@ def from_schemas(
 
 class OnnxVariants(Variants[Node]):
     swept, searched, built, lowering_cost = 8, 160, 30, 8
-    kinds_in_a_call = ("constants", "shape", "dtype", "opset", "optional", "attribute")
+    kinds_in_a_call = ("constants", "shape", "dtype", "opset", "optional", "attribute", "zero")
 
     def __init__(
         self, operator: str, tests: Mapping[str, Any], words: Mapping[str, set[bytes]]
@@ -98,6 +98,8 @@ class OnnxVariants(Variants[Node]):
             "attribute": vary.attributes(draft, others, self._words),
             "context": vary.contexts(draft),
         }
+        if self.is_searched:
+            kinds["zero"] = vary.zero_attributes(draft)
         return (Variation(kind, *pair) for kind, pairs in kinds.items() for pair in pairs)
 
     def _case_of(self, draft: Node) -> Case:

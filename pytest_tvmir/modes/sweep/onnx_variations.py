@@ -194,6 +194,13 @@ def attributes(node: Node, others: Sequence[Node], words: Mapping[str, set[bytes
             yield f"without {name}", replace(node, attributes=rest)
 
 
+def zero_attributes(node: Node) -> Varied:
+    """Code that says `value or default` takes a zero for a missing attribute."""
+    for name, attribute in sorted(node.schema.attributes.items()):
+        if attribute.type.name == "FLOAT" and node.attributes.get(name) != 0:
+            yield f"{name} is 0", replace(node, attributes={**node.attributes, name: 0.0})
+
+
 def contexts(node: Node) -> Varied:
     for context in Context if node.context is None else ():
         yield context.value, replace(node, context=context)

@@ -45,7 +45,7 @@ def from_schemas(edited: Collection[str], known: Collection[str]) -> dict[str, O
 
 class OpInfoVariants(Variants[Call]):
     swept, searched, built, lowering_cost = 3, 50, 16, 2
-    kinds_in_a_call = ("dtype", "shape", "scalar", "argument")
+    kinds_in_a_call = ("dtype", "shape", "scalar", "argument", "zero")
 
     def __init__(self, name: str, entry: suite.Operator) -> None:
         super().__init__(name, [(sweep, name) for sweep in _SWEEPS.values()])
@@ -83,6 +83,8 @@ class OpInfoVariants(Variants[Call]):
             "option": vary.importer_options(draft),
             "form": vary.forms(draft, self._op),
         }
+        if self.is_searched:
+            kinds["zero"] = vary.zero_arguments(draft, self._defaults)
         return (Variation(kind, *pair) for kind, pairs in kinds.items() for pair in pairs)
 
     def _case_of(self, draft: Call) -> Case:

@@ -133,6 +133,13 @@ def arguments(call: Call, others: Sequence[Call], defaults: Mapping[str, Any]) -
         yield "without the last argument", replace(call, args=call.args[:-1])
 
 
+def zero_arguments(call: Call, defaults: Mapping[str, Any]) -> Varied:
+    """Code that says `value or default` takes a zero for a missing argument."""
+    for name, value in {**defaults, **call.kwargs}.items():
+        if isinstance(value, float) and value:
+            yield f"{name} is 0", replace(call, kwargs={**call.kwargs, name: 0.0})
+
+
 def importer_options(call: Call) -> Varied:
     for name, parameter in inspect.signature(
         in_frontend(_IMPORTERS[call.frontend])

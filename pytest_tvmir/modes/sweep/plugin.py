@@ -117,6 +117,8 @@ class Operator(GeneratedItem):
 
         test, most = pending_test(self), self.config.getoption("tvm_sweep_samples")
         test.require_targets()
+        if self.variants:
+            self.variants.is_searched = bool(test.options.comparison or self.requested)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The suite's own operators warn by the hundred.
             if self.requested and not test.options.comparison:

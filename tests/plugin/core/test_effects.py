@@ -22,6 +22,8 @@ SIDES = {
     "wrong, other IR": replace(WRONG, text="other"),
     "wrong on cuda": replace(WRONG, matched=["llvm"]),
     "wrong on llvm": replace(WRONG, matched=["cuda"]),
+    "one output wrong": replace(WRONG, wrong_outputs={"llvm": [1]}),
+    "two outputs wrong": replace(WRONG, text="other", wrong_outputs={"llvm": [0, 1]}),
     "no import": Observation(symptoms=["ConversionError from KeyError"], is_wrong=True),
     "no import, other error": Observation(
         symptoms=["ConversionError from TypeError"], is_wrong=True
@@ -48,6 +50,8 @@ SIDES = {
         ("no import", "right", "fixed"),
         ("wrong", "wrong on cuda", "fixed"),
         ("right", "wrong", "broken"),
+        ("one output wrong", "two outputs wrong", "broken"),
+        ("two outputs wrong", "one output wrong", "changed"),
         ("right", "no import", "broken"),
         ("right", "not judged", "broken"),
         ("right on both", "wrong on cuda", "broken"),

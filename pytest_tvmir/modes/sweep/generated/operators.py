@@ -78,7 +78,8 @@ def _permute_dims(d: Draft, x: Any) -> Any:
     rank = _rank(x)
     last_two = [*range(rank - 2), *reversed(range(max(rank - 2, 0), rank))]
     anyhow = [axis - rank * d.chance(0.2) for axis in d.random.sample(range(rank), rank)]
-    return op.permute_dims(x, d.pick(None, None, last_two, last_two, anyhow))
+    in_pairs = [*reversed(last_two[:-2]), *last_two[-2:]]
+    return op.permute_dims(x, d.pick(None, None, last_two, last_two, in_pairs, anyhow))
 
 
 def _reshape(d: Draft, x: Any) -> Any:
@@ -362,7 +363,7 @@ _RECIPES: dict[str, Recipe] = {
     "nn.pad": Recipe(_pad),
     "nn.nll_loss": Recipe(_nll_loss, dtypes=FLOATS),
     "nn.cross_entropy_with_logits": Recipe(
-        lambda d, x: op.nn.cross_entropy_with_logits(x, d.like(x)), (1, 2), FLOATS
+        lambda d, x: op.nn.cross_entropy_with_logits(x, d.like(x)), (1, 2, 3), FLOATS
     ),
     "nn.attention": Recipe(_attention(has_bias=False), (4,), FLOATS),
     "nn.attention_bias": Recipe(_attention(has_bias=True), (4,), FLOATS),

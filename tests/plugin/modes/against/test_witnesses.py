@@ -102,7 +102,7 @@ def test_a_case_that_a_fix_leaves_wrong_is_named(project, checkout):
     old = "lhs, rhs = promote_binary_op_args(lhs, rhs)\n"
     checkout.replace(base, old, f"{old}                lhs = lhs if node else None\n")
     project.run(*AGAINST, "sweep-opinfo-fx::add", "--tvm-sweep-samples=3", fresh=True).expect(
-        "still wrong: sweep-opinfo-fx::add torch.add(", "alpha=", passed=1, changed=["r.json"]
+        "still wrong: sweep-opinfo-fx::add +", "alpha=", passed=1, changed=["r.json"]
     )
 
 
