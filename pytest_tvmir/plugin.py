@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from pytest_tvmir.ir import overlay
 from pytest_tvmir.modes.against import flags as against
 from pytest_tvmir.modes.audit import flags as audit
 from pytest_tvmir.modes.sweep import flags as sweep
+from pytest_tvmir.modes.watch import flags as watch
 from pytest_tvmir.session import flags, lifecycle
 from pytest_tvmir.session.options import OPTIONS, Options, overlay_flag
 from pytest_tvmir.session.run_end import RunEnd
@@ -37,7 +38,7 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    for owner in (flags, *_MODES):
+    for owner in (flags, watch, *_MODES):
         owner.add_options(parser)
 
 
@@ -54,8 +55,15 @@ def pytest_tvmir_frontends() -> Iterable[type[Frontend]]:
     return HandBuilt, Nn, Tflite, Onnx, RelayOnnx, RelayTorch, TorchFx, TorchExport
 
 
-@pytest.hookimpl(tryfirst=True)  # A conftest may import TVM's frontends.
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+# The outermost wrapper runs before pytest captures the output, and before a conftest imports TVM.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    watch.watch_if_asked(early_config)
+    return (yield)
+
+
+@pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
+def pytest_choose_tvm_before_conftests(early_config: pytest.Config) -> None:
     _choose_tvm(early_config)
 
 
@@ -70,6 +78,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "tvm_known_bug(reason, raises=NumericsError, release=None, target=None): TVM gets this "
         "test wrong. It xfails and stores the wrong IR while that lasts, and fails afterwards.",
     )
+    config.addinivalue_line("markers", "tvmir: the test uses the tvmir fixture, or is a sweep's.")
     _choose_tvm(config)  # An xdist worker may have come here another way.
     config.stash[OPTIONS] = Options(config)
     config.pluginmanager.register(lifecycle, "tvmir-lifecycle")

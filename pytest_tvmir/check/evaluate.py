@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.other_functions import verify_module
+from pytest_tvmir.check.other_ops import with_other_wrong_ops
 from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.lowering import lowered
 from pytest_tvmir.check.running.quiet import no_trace_log, one_collection, tamed_warnings
@@ -48,14 +49,18 @@ def evaluate(case: Case, settings: Settings) -> Outcome:
 
 def _evaluate_once(case: Case, settings: Settings) -> Outcome:
     with _checking(case, settings), owning_up():
-        supervisor = Supervisor(settings)
-        try:
-            outcome = _if_in_time(_evaluate(case, supervisor), case, supervisor)
-        except (Failed, CheckError) as error:
-            outcome = Outcome(status_of(case, [failure_of(error)]))
-        except Unavailable as lack:
-            outcome = Outcome(Inconclusive(Reason.UNAVAILABLE, detail=str(lack)))
-        return replace(outcome, unverified=case.unverified, notes=supervisor.notes)
+        return _outcome(case, settings)
+
+
+def _outcome(case: Case, settings: Settings) -> Outcome:
+    supervisor = Supervisor(settings)
+    try:
+        outcome = _if_in_time(_evaluate(case, supervisor), case, supervisor)
+    except (Failed, CheckError) as error:
+        outcome = Outcome(status_of(case, [failure_of(error)]))
+    except Unavailable as lack:
+        outcome = Outcome(Inconclusive(Reason.UNAVAILABLE, detail=str(lack)))
+    return replace(outcome, unverified=case.unverified, notes=supervisor.notes)
 
 
 def _if_in_time(outcome: Outcome, case: Case, supervisor: Supervisor) -> Outcome:
@@ -122,6 +127,7 @@ def _verified(subject: Subject) -> Outcome:
 
     def work() -> Outcome:
         outcome = verify_module(subject, inputs, settings.targets)
+        outcome = with_other_wrong_ops(outcome, subject, inputs, _outcome)
         is_buildable = outcome.ir is not None and subject.program.has_entry()
         if settings.lowering is Lowering.NONE or not is_buildable:
             return outcome

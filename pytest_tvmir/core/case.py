@@ -57,6 +57,8 @@ class Case:
     """If given, a failure's repro is a test, which runs to its end once the fault is gone."""
     simpler: Callable[[], Iterable[Case | None]] | None = None
     """For a generated program, this gives smaller ones, from which its repro is chosen."""
+    is_a_part: bool = False
+    """Whether the model is one op of a larger model that has failed."""
     is_automatic: bool = False
     """Whether a sweep or an audit made it. Nobody chose it, so it may be random or huge."""
 

@@ -68,7 +68,11 @@ class UsageError(Classified, ValueError):
 
 
 class UnfitBuild(UsageError):
-    """TVM was built or loaded without a part that every check needs."""
+    """The TVM that is loaded lacks a part that every check needs, or the edits under test."""
+
+
+class ServerError(UsageError):
+    """The RPC server or the connection has failed, which says nothing about the code."""
 
 
 class Misfit(UsageError):

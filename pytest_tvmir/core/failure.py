@@ -138,6 +138,8 @@ class Culprit:
     """Names the importer's function for the op."""
     alone: Mismatch | None = None
     """How the op's result differs on the operands that TVM had."""
+    op: int | None = None
+    """The position of the op in its graph."""
     drops_a_write: bool = False
     passing_atol: float | None = None
     """If rounding error has added up, this is the least `atol` under which the check passes."""
@@ -198,6 +200,8 @@ class Failure:
     """Why the reference may be the one that is wrong."""
     missing_ops: tuple[str, ...] = ()
     """The ops that the importer has no converter for."""
+    other_ops: tuple[Failure, ...] = ()
+    """The failures of the model's other ops, each checked by itself."""
     right_on: tuple[Target, ...] = ()
     """The targets on which the same IR matched."""
     inputs: tuple[str, ...] = ()

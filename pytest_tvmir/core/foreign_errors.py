@@ -60,6 +60,11 @@ class Attempt:
         """The first line of the error's message."""
         return _message(self.error)[0] if self.error else ""
 
+    @property
+    def last_line(self) -> str:
+        """An error that comes over RPC has the server's stack first, and its cause last."""
+        return _message(self.error)[-1] if self.error else ""
+
     def __enter__(self) -> Attempt:
         return self
 

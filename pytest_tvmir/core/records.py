@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -46,6 +47,11 @@ class Versions:
         return f"{major}.{minor - 1}.9999" if minor else f"{major - 1}.9999"
 
 
+def is_before_a_release(version: str) -> bool:
+    """0.27.dev5 comes before 0.27. An edit of v0.26.0 is built as 0.26.1.dev0, and is 0.26."""
+    return re.match(r"\d+\.\d+(\.0)?\.?dev", version) is not None
+
+
 @dataclass(frozen=True)
 class CheckRecord:
     """The end of the run needs to know this of each check. It crosses xdist as JSON.
@@ -68,6 +74,7 @@ class CheckRecord:
     targets: Mapping[str, str] = field(default_factory=dict)
     first_wrong_op: str | None = None
     first_wrong_pass: str | None = None
+    wrong_ops: Sequence[Mapping[str, Any]] = ()
     repro: str | None = None
     witness: str | None = None
     witness_test: str | None = None

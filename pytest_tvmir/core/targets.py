@@ -8,6 +8,20 @@ BYTECODE, COMPILED = "bytecode", "compiled"
 
 
 @dataclass(frozen=True)
+class Server:
+    """A TVM RPC server."""
+
+    host: str
+    port: int
+    suffix: str = ".so"
+    """That of the libraries that it gets. It links a ".tar" of object files itself."""
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{self.port}"
+
+
+@dataclass(frozen=True)
 class Target:
     """A compilation target, and whether this machine can run its code."""
 
@@ -23,6 +37,8 @@ class Target:
     """Whether it needs a real one."""
     exec_mode: str = field(default=BYTECODE, compare=False)
     """How the Relax VM runs the module."""
+    server: Server | None = None
+    """Where its code runs, if not on this machine."""
 
 
 EMULATED_CUDA = "emulated-cuda"

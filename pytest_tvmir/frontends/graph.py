@@ -8,15 +8,19 @@ from __future__ import annotations
 import functools
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends.script_start import ScriptStart
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array, Tolerance
+
+SMALL_CONSTANT = 64
+"""A constant of up to this many elements may be a shape or some axes, so its values matter."""
 
 Observed = Mapping[str, list[Any]]
 """TVM's flat outputs for each value of the graph."""
@@ -41,6 +45,20 @@ class Part:
     inputs: Sequence[Array]
     write: Callable[[Sequence[Array], int, bool], ScriptStart]
     """Takes inputs, the most elements to spell out for a tensor, and whether to compare outputs."""
+
+
+@dataclass(frozen=True)
+class LoneOp:
+    """One op of a graph as a model of its own, whose inputs are the reference's values."""
+
+    op: int
+    case: Case
+    call: Hashable
+    """Ops have this in common if one converted model can stand for them all."""
+    needed_ops: Sequence[int] = ()
+    """The other ops in the model. They make operands that cannot be inputs, such as sizes."""
+    may_be_a_size: bool = False
+    """Whether the importer may hold its result as a shape or a number, of another rank and type."""
 
 
 class Graph(ABC):
@@ -71,6 +89,10 @@ class Graph(ABC):
     def dropped_write(self, gives_actual: Matches, gives_expected: Matches) -> int | None:
         """An op that writes in place, if the outputs are those of the graph without that write."""
         return None
+
+    @abstractmethod
+    def alone(self, op: int) -> LoneOp | None:
+        """Give None for an op that computes nothing, such as one that picks from a tuple."""
 
     @abstractmethod
     def part(self, op: int | None) -> Part:

@@ -76,6 +76,11 @@ def current() -> Overlay | None:
     return next((finder for finder in sys.meta_path if isinstance(finder, Overlay)), None)
 
 
+def checkout_around(folder: Path) -> Path | None:
+    places = (folder, *folder.parents)
+    return next((p for p in places if (p / PACKAGE_FOLDER / FRONTENDS_FOLDER).is_dir()), None)
+
+
 def of_checkout(checkout: Path) -> Overlay:
     if not (checkout / PACKAGE_FOLDER / FRONTENDS_FOLDER).is_dir():
         lacking = (PACKAGE_FOLDER / FRONTENDS_FOLDER).as_posix()
@@ -117,6 +122,12 @@ def library_folder(package: Path) -> Path | None:
     if package == installed_package() and (chosen := os.environ.get("TVM_LIBRARY_PATH")):
         places.insert(0, Path(chosen))
     return next((place for place in places if libraries_in(place)), None)
+
+
+def folder_of_loaded_libraries() -> Path | None:
+    """Ask TVM. An editable install has a second copy of them, and loading both aborts."""
+    loaded = getattr(sys.modules.get("tvm.base"), "_LOADED_LIBS", {})
+    return Path(loaded["tvm_runtime"]._name).parent if "tvm_runtime" in loaded else None
 
 
 def libraries_in(folder: Path) -> list[Path]:

@@ -17,7 +17,7 @@ Report = Callable[[str, Any], None]
 _ANSWER = "answer"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ChildDied(Exception):
     """The child ended without an answer."""
 

@@ -60,6 +60,10 @@ def fork_and_wait(work: Callable[[], None], streams: Streams, deadline: float | 
     return exit_code if is_in_time else None
 
 
+def end_with_parent() -> None:
+    libc().prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
 def flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):
@@ -107,7 +111,7 @@ def _child(work: Callable[[], None], streams: Streams, pipe: IO[bytes], parent: 
 
     try:
         os.setpgid(0, 0)
-        libc().prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        end_with_parent()
         if os.getppid() == parent:
             _prepare_to_crash(streams)
             gc.freeze()  # Freeing an inherited onnxruntime session would segfault.

@@ -20,6 +20,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
+from pytest_tvmir.core.errors import ServerError
 from pytest_tvmir.core.foreign_errors import Raised
 from pytest_tvmir.isolation import clock
 from pytest_tvmir.isolation.child import ChildDied
@@ -63,9 +64,13 @@ class Worker:
         finally:
             timer.cancel()
         sys.stderr.write(self._take_output())
-        if answer[1] is not None:  # After an illegal address, a CUDA context is of no more use.
-            self.stop()
+        if isinstance(answer[1], Exception):
+            raise answer[1]
         return answer
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def stop(self) -> None:
         if (process := self._process) is not None:
@@ -121,10 +126,12 @@ def serve() -> None:
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     questions = open(0, "rb")  # noqa: SIM115
     while questions.peek():
-        answer: tuple[Any, Raised | None]
+        answer: tuple[Any, Raised | Exception | None]
         try:
             function, arguments = pickle.load(questions)
             answer = function(*arguments), None
+        except (ServerError, ChildDied) as error:
+            answer = None, error.with_traceback(None)
         except Exception as error:
             answer = None, Raised.of(error)
         sys.stdout.flush()

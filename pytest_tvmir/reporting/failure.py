@@ -116,11 +116,34 @@ def lines_of(failure: Failure) -> list[str]:
         lines += _attachment_lines("CUDA source", failure.cause.source)
     if failure.repro:
         lines += _attachment_lines("repro", failure.repro)
+    lines += _other_op_lines(failure.other_ops)
     if failure.sweep_sample is not None:
         head = f"sample {failure.sweep_sample}: {head}"
     if failure.audited_call is not None:
         lines.append(f"in {failure.audited_call} of the test")
     return [head, *lines]
+
+
+def _other_op_lines(failures: Sequence[Failure]) -> list[str]:
+    lines = []
+    for failure in failures:
+        assert failure.culprit is not None
+        label = "unsupported op" if failure.missing_ops else "wrong op"
+        lines.append(f"also {label}: {failure.culprit.full_name}")
+        if not failure.missing_ops:
+            lines.append(f"  by itself: {by_itself(failure)}")
+        if failure.culprit.legalizer:
+            lines.append(f"  The importer's IR is right, and {failure.culprit.legalizer} is not")
+        if failure.repro:
+            lines += (f"  {line}" for line in _attachment_lines("repro", failure.repro))
+    return lines
+
+
+def by_itself(failure: Failure) -> str:
+    """Say in one line what is wrong with a model of one op."""
+    if failure.mismatch:
+        return failure.mismatch.details[0]
+    return f"{failure.kind.__name__}: {headline(failure)}"
 
 
 def _attachment_lines(label: str, attachment: Attachment) -> list[str]:
@@ -174,7 +197,12 @@ def _where(failure: Failure) -> str:
     target = failure.target
     if failure.is_interpreted or target is None:
         return "the interpreter" if failure.is_interpreted else ""
-    return target.name + " in the VM's compiled mode" * (target.exec_mode == COMPILED)
+    where = target.name
+    if target.server and failure.stage is not Stage.BUILD:
+        where += f" at {target.server}"
+    if target.exec_mode == COMPILED:
+        where += " in the VM's compiled mode"
+    return where
 
 
 def _for_sample(sample: SampleId) -> str:

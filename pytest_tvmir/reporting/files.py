@@ -18,7 +18,7 @@ _JSON_FIELDS = (
     *("test", "name", "snapshot", "verdict", "written", "is_new", "error", "message", "reason"),
     *("targets", "first_wrong_op", "first_wrong_pass", "repro", "diff", "bless"),
     *("sweep", "samples", "is_audit", "dialect", "effect", "before", "after"),
-    *("first_changed_pass", "witness", "witness_test", "still_wrong"),
+    *("first_changed_pass", "witness", "witness_test", "still_wrong", "wrong_ops"),
 )
 
 

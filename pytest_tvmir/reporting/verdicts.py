@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pytest_tvmir.core.decision import SWEEP, Objection, State, Verdict
 from pytest_tvmir.core.entries import Entry, Stored, one_line
@@ -149,8 +150,23 @@ def with_failures(record: CheckRecord, failures: Sequence[Failure]) -> CheckReco
             failure.culprit_name(Blame.OP, Blame.SUBMODULE) for failure in failures
         ),
         first_wrong_pass=first(map(_wrong_pass, failures)),
+        wrong_ops=_wrong_ops(failures),
         repro=first(failure.repro.path for failure in failures if failure.repro),
     )
+
+
+def _wrong_ops(failures: Sequence[Failure]) -> list[dict[str, Any]]:
+    return [
+        {
+            "op": failure.culprit.name,
+            "converter": failure.culprit.converter,
+            "error": failure.kind.__name__,
+            "is_unsupported": bool(failure.missing_ops),
+            "repro": failure.repro and failure.repro.path,
+        }
+        for failure in (failures[0], *failures[0].other_ops)
+        if failure.culprit and failure.is_blamed_on(Blame.OP)
+    ]
 
 
 def _wrong_pass(failure: Failure) -> str | None:

@@ -27,6 +27,10 @@ def _with_files(failure: Failure, test: PendingTest, stem: str) -> Failure:
     if isinstance(cause := failure.cause, BadKernel):
         source = _saved(cause.source, test, f"kernels_{stem}.cu")
         failure = replace(failure, cause=replace(cause, source=source))
+    others = enumerate(failure.other_ops, 2)
+    failure = replace(
+        failure, other_ops=tuple(_with_files(op, test, f"{stem}.op{n}") for n, op in others)
+    )
     if failure.repro is None:
         return failure
     versions = test.options.versions

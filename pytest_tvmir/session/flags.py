@@ -7,6 +7,8 @@ import math
 
 import pytest
 
+from pytest_tvmir.core.targets import Server
+
 DEFAULT_TIMEOUT = 300.0
 
 
@@ -19,6 +21,12 @@ def add_options(parser: pytest.Parser) -> None:
         metavar="TARGET",
         help="Build and run for this kind, tag or JSON target, or emulated-cuda; repeatable. "
         "Default: TVM_TEST_TARGETS, else llvm, plus cuda where there is a device.",
+    )
+    group.addoption(
+        "--tvm-rpc",
+        type=_server,
+        metavar="HOST:PORT",
+        help="Build here, and run on this TVM RPC server.",
     )
     group.addoption(
         "--tvm-require-device",
@@ -83,6 +91,13 @@ def add_options(parser: pytest.Parser) -> None:
         "The release that this TVM counts as, such as 0.26, or 0.27.dev0 for a build after it.",
         default="",
     )
+
+
+def _server(text: str) -> Server:
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT, as in 192.168.1.7:9090")
+    return Server(host.strip("[]"), int(port))
 
 
 def _seconds(text: str) -> float:

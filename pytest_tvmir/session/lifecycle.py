@@ -53,9 +53,10 @@ def _makes_checks(item: pytest.Item) -> bool:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    """TVM's GPU jobs select `-m gpu`."""
-    is_check = _makes_checks(item) or isinstance(item, GeneratedItem)
-    if is_check and item.config.stash[OPTIONS].asks_for_a_gpu:
+    if not (_makes_checks(item) or isinstance(item, GeneratedItem)):
+        return
+    item.add_marker("tvmir")
+    if item.config.stash[OPTIONS].asks_for_a_gpu:  # TVM's GPU jobs select `-m gpu`.
         item.add_marker("gpu")
 
 

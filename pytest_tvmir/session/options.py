@@ -8,7 +8,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,15 @@ import pytest
 from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.decision import Update
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.records import Versions
+from pytest_tvmir.core.records import Versions, is_before_a_release
 from pytest_tvmir.core.targets import Target
-from pytest_tvmir.ir.overlay import Overlay, of_checkout
+from pytest_tvmir.ir.overlay import Overlay, checkout_around, of_checkout
 from pytest_tvmir.session.comparison import Comparison
 from pytest_tvmir.session.flags import DEFAULT_TIMEOUT
 
 SNAPSHOT_ADDRESS = "tvmir_snapshot_address"
 """Under this key, xdist's controller tells a worker where the project's snapshots are."""
+_SECONDS_FOR_A_SERVER_TO_ANSWER = 20.0  # A slow board may have to link a library in this time.
 
 
 @contextmanager
@@ -49,13 +50,24 @@ def overlay_flag(config: pytest.Config) -> Overlay | None:
         return of_checkout(folder.resolve())
 
 
+def checkout_in_use(config: pytest.Config) -> Path | None:
+    """Give the TVM checkout that the user names, or else the one in which pytest runs."""
+    if named := overlay_flag(config):
+        return named.checkout
+    return checkout_around(config.invocation_params.dir) or checkout_around(config.rootpath)
+
+
+def snapshot_folder(config: pytest.Config) -> Path:
+    return Path(config.rootpath, config.getini("tvm_snapshot_dir"))
+
+
 class Options:
     """One run's settings. TVM is imported when `versions` or `settings` is first read."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self.require_device: bool = config.getoption("tvm_require_device")
-        self.snapshot_folder = Path(config.rootpath, config.getini("tvm_snapshot_dir"))
+        self.snapshot_folder = snapshot_folder(config)
         self.snapshot_address = f"{socket.gethostname()}:{os.path.realpath(self.snapshot_folder)}"
         self.base_release = _release(config, "tvm_base_release")
         self._stated_release = _release(config, "tvm_release")
@@ -76,12 +88,17 @@ class Options:
                 "--tvm-run=changed goes with neither --tvm-probe nor a --tvm-target other than "
                 "llvm: an unchanged snapshot does not show that those ever ran"
             )
+        if self.runs_changed_only and option("tvm_rpc"):
+            raise pytest.UsageError(
+                "--tvm-run=changed does not go with --tvm-rpc: an unchanged snapshot does not show "
+                "that the code ever ran on that server"
+            )
         for path in () if hasattr(self._config, "workerinput") else self.reports:
             from pytest_tvmir.reporting.files import require_writable
 
             with blaming("--tvm-report"):
                 require_writable(path)
-        for name in ("overlay", "target"):
+        for name in ("overlay", "rpc", "target"):
             if option(f"tvm_{name}"):
                 with blaming(f"--tvm-{name}"):
                     _ = self.versions if name == "overlay" else self.settings
@@ -105,16 +122,20 @@ class Options:
         """The error is kept, since a second import of TVM would fail for another reason."""
         from pytest_tvmir.check.running.installation import load_tvm
         from pytest_tvmir.check.running.quiet import one_collection, tamed_warnings
+        from pytest_tvmir.ir.edits import require_loaded
 
         quickly = nullcontext() if self._config.getoption("tvm_no_speedups") else one_collection()
         try:
             with tamed_warnings(), quickly:
                 versions = load_tvm()
+            checkout = checkout_in_use(self._config)
+            if checkout and self._config.getoption("tvm_against") is None:
+                require_loaded(checkout)
         except UsageError as error:
             return error
         if self._stated_release is None:
             return versions
-        is_main = "dev" in self._config.getini("tvm_release")
+        is_main = is_before_a_release(self._config.getini("tvm_release").strip())
         return replace(versions, release=self._stated_release, is_main=is_main, is_stated=True)
 
     @cached_property
@@ -122,7 +143,17 @@ class Options:
         _ = self.versions
         from pytest_tvmir.check.running.targets import select_targets
 
-        return select_targets(self._config.getoption("tvm_target"), self.require_device)
+        option = self._config.getoption
+        if option("tvm_rpc") is None:
+            return select_targets(option("tvm_target"), self.require_device)
+        from pytest_tvmir.check.running.servers import resolve_on
+
+        seconds = self.timeout or DEFAULT_TIMEOUT
+        # A server takes one client at a time, so a worker of xdist may have to wait for another.
+        if not hasattr(self._config, "workerinput"):
+            seconds = min(seconds, _SECONDS_FOR_A_SERVER_TO_ANSWER)
+        resolve = partial(resolve_on, option("tvm_rpc"), seconds)
+        return select_targets(option("tvm_target"), self.require_device, resolve)
 
     @cached_property
     def asks_for_a_gpu(self) -> bool:

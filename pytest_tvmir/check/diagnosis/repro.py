@@ -15,7 +15,7 @@ from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.emulation import doing
 from pytest_tvmir.check.running.gpu_lock import holding_the_gpu
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
-from pytest_tvmir.core.errors import Unavailable, UsageError
+from pytest_tvmir.core.errors import CrashError, Unavailable, UsageError
 from pytest_tvmir.core.failure import Attachment, BadKernel, Failed, Failure, Stage, Step
 from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.locations import TEST_FUNCTION
@@ -50,6 +50,17 @@ def first_repro(
     supervisor: Supervisor,
     is_a_test: bool,
 ) -> Attachment | None:
+    target = failure.target
+    if target and target.server:
+        candidates = list(candidates)
+        # A script that needs no server is of use to more people.
+        here = replace(failure, target=replace(LLVM, exec_mode=target.exec_mode))
+        if repro := first_repro(candidates, here, tolerance, supervisor, is_a_test):
+            return repro
+        # A plain script that crashes or hangs would take the server down with it.
+        if is_a_test or failure.kind is CrashError:
+            return None
+
     def failing(candidate: Candidate, may_be_short: bool = True) -> Script | None:
         with Attempt() as writing:
             start = candidate()
@@ -126,7 +137,10 @@ def _failure_of(script: Script, target: Target, supervisor: Supervisor) -> Failu
 
     def run_in_a_child() -> None:
         if supervisor.needs_worker(target):
-            run(Where.WORKER)
+            try:
+                run(Where.WORKER)
+            finally:
+                in_worker.release()
         else:
             supervisor.run(lambda: run(Where.HERE), supervisor.place_to_build(target))
 

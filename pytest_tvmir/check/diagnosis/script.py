@@ -64,6 +64,27 @@ for module in modules:
         with target:
             compile_cuda(module.inspect_source(), target_format="cubin", compiler={compiler!r})
 """
+_REMOTE = """import tempfile
+
+import tvm.rpc
+
+remote = tvm.rpc.connect({host!r}, {port})
+with tempfile.TemporaryDirectory() as folder:
+    executable.export_library(f"{{folder}}/{name}")
+    remote.upload(f"{{folder}}/{name}")
+executable = remote.load_module({name!r})
+device = remote.device(target.get_target_device_type(), 0)
+"""
+_REMOTE_CALL = """
+
+def call(*arguments, vm=executable):
+    vm.set_input("main", *arguments)
+    vm.invoke_stateful("main")
+    return vm.get_outputs("main")
+
+
+executable = {"main": call}
+"""
 _COMPARISON = """
 expected = flat(expected)
 assert len(actual) == len(expected), (len(actual), len(expected))
@@ -134,12 +155,19 @@ def write(
     if not (can_run and start.has_inputs):
         return Script(head, parts)
     helpers = _HELPERS.format(as_numpy=start.as_numpy, tensor=scripts.TENSOR, shapes=start.shapes)
-    parts[Stage.LOAD] = helpers + "device = tvm.device(target.get_target_device_type(), 0)\n"
-    parts[Stage.LOAD] += scripts.loading(start.program)
+    parts[Stage.LOAD] = helpers + _device_lines(target) + scripts.loading(start.program)
+    if target.server and scripts.loading(start.program):
+        parts[Stage.LOAD] += _REMOTE_CALL
     parts[Stage.RUN] = start.run_lines("with emulator.reporting():\n    " * target.is_emulated)
     if compares:
         parts[Stage.COMPARE] = start.reference + _comparison(start, tolerance, is_a_test)
     return Script(head, parts, target.is_gpu)
+
+
+def _device_lines(target: Target) -> str:
+    if server := target.server:
+        return _REMOTE.format(host=server.host, port=server.port, name=f"repro{server.suffix}")
+    return "device = tvm.device(target.get_target_device_type(), 0)\n"
 
 
 def _short_run(start: ScriptStart) -> dict[Stage, str]:

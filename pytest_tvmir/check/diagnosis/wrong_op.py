@@ -53,7 +53,7 @@ class OpSearch:
         """Give the culprit, and its position if it is an op."""
         count, error = len(self._graph), self._found.failure.kind
         if error is NumericsError and (writer := self._dropped_write()) is not None:
-            return Culprit(Blame.OP, *self._graph.describe(writer), drops_a_write=True), None
+            return replace(self._blamed(writer), drops_a_write=True), None
         fails = self._cannot_convert if error is ConversionError else self._cannot_run
         broken = None
         if fails(count):
@@ -67,7 +67,7 @@ class OpSearch:
             mistyped = (r for r in replays if comparison.differ_in_type(r.actual, r.expected))
             culprit = next(mistyped, None)
             if culprit is None and broken is not None:
-                return Culprit(Blame.OP, *self._graph.describe(broken)), broken
+                return self._blamed(broken), broken
         else:
             is_further = self._found.failure.sample.is_further
             culprit = self._first_wrong(self._defined(replays) if is_further else replays)
@@ -75,10 +75,13 @@ class OpSearch:
             mismatch = comparison.compare(
                 culprit.actual, culprit.expected, Tolerance()
             ) or comparison.compare(culprit.actual, culprit.expected, self._found.tolerance)
-            return Culprit(Blame.OP, *self._graph.describe(culprit.op), alone=mismatch), culprit.op
+            return replace(self._blamed(culprit.op), alone=mismatch), culprit.op
         if error is NumericsError and observed is not None and broken is None:
             return self._with_every_op_right(observed), None
         return Culprit(Blame.NO_SINGLE_OP), None
+
+    def _blamed(self, op: int) -> Culprit:
+        return Culprit(Blame.OP, *self._graph.describe(op), op=op)
 
     def _dropped_write(self) -> int | None:
         found = self._found

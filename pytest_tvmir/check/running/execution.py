@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -17,24 +18,26 @@ from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.core.errors import (
     CheckError,
     CrashError,
+    ServerError,
     Unavailable,
 )
 from pytest_tvmir.core.failure import (
     BadKernel,
     CannotJudge,
+    Death,
     Failed,
     Failure,
     Stage,
     Step,
     failure_of,
 )
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, SampleId
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
-from pytest_tvmir.ir import releases
+from pytest_tvmir.ir import externals, releases
 from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.ir.targets import cuda_toolkit, devices, kernels, schedules
+from pytest_tvmir.ir.targets import cuda_toolkit, devices, kernels, rpc, schedules
 from pytest_tvmir.ir.targets.emulator.errors import FaultKind
 from pytest_tvmir.isolation.junk_memory import JUNK, junk_in_new_memory
 
@@ -75,10 +78,19 @@ def execute(
     if target.is_emulated and failure.stage is Stage.RUN and supervisor.is_overdue:
         text = "the input is too large to emulate within the time limit (--tvm-timeout)"
         return Execution(target, failure=CannotJudge(Reason.TOO_LARGE, text).failure)
+    if target.server and _is_of_another_cpu(failure, target):
+        reason = f"the CPU of the RPC server {target.server} lacks an instruction that it uses"
+        return Execution(target, not_run=f"{target.name}: built; not run: {reason}")
     if program.other_gpu not in (None, target.kind) and _is_about_cudas_rules(program, failure):
         reason = f"it is scheduled for {program.other_gpu}, in a way that CUDA does not allow"
         return Execution(target, not_run=f"{target.name}: not run: {reason}")
     return Execution(target, failure=failure)
+
+
+def _is_of_another_cpu(failure: Failure, target: Target) -> bool:
+    """A server cannot be asked for the features of its CPU."""
+    is_illegal = isinstance(failure.cause, Death) and failure.cause.exit_code == -signal.SIGILL
+    return is_illegal and devices.chooses_instructions(releases.make_target(target.spec))
 
 
 def _is_about_cudas_rules(program: Program, failure: Failure) -> bool:
@@ -123,35 +135,48 @@ class _Job:
     def through_the_worker(self) -> Execution:
         """Build a library here or in a fork, which have the test's patches. Run it there."""
         supervisor, target = self.supervisor, self.target
+        with tempfile.TemporaryDirectory(prefix="tvmir-", ignore_cleanup_errors=True) as folder:
+            library = os.path.join(folder, "module.dll" if os.name == "nt" else "module.so")
+            addons: list[str] = []
+            if target.server:
+                library, addons = rpc.library_in(folder, target.server)
+            export = functools.partial(self._export, library, addons)
+            obstacle = supervisor.run(export, supervisor.place_to_build())
+            result = obstacle or holding_the_gpu(target, lambda: self._run_library(library))
+        if isinstance(result, Execution):
+            return result
+        if target.server:
+            raise Unavailable(result)
+        supervisor.note(f"isolation is off on {target.name} where {result}")
+        return supervisor.run(self.in_one_process, Where.HERE)
+
+    def _run_library(self, library: str) -> Execution | str:
+        """Give the reason instead, if the worker cannot load it."""
+        supervisor, target = self.supervisor, self.target
 
         def ask(stage: Stage, sample: SampleId, function: Any, *arguments: Any) -> Any:
             with self._doing(stage, sample):
-                return supervisor.run(functools.partial(function, *arguments), Where.WORKER)
+                return supervisor.run_in_worker(functools.partial(function, *arguments), target)
 
-        with tempfile.TemporaryDirectory(prefix="tvmir-", ignore_cleanup_errors=True) as folder:
-            library = os.path.join(folder, "module.dll" if os.name == "nt" else "module.so")
+        def load() -> None:
+            loader = self.program.loader()
+            ask(Stage.LOAD, FIRST, in_worker.load, library, loader, target, supervisor.seconds_left)
 
-            def load() -> None:
-                ask(Stage.LOAD, FIRST, in_worker.load, library, self.program.loader(), target)
+        def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
+            if not ask(Stage.RUN, sample, in_worker.is_loaded, library):
+                load()  # A probe has ignored an error, which ended the worker or its session.
+            return ask(Stage.RUN, sample, in_worker.run, library, values)
 
-            def run(sample: SampleId, values: Sequence[Any]) -> list[Any]:
-                if not ask(Stage.RUN, sample, in_worker.is_loaded, library):
-                    load()  # The worker was replaced, after an error that a probe has ignored.
-                return ask(Stage.RUN, sample, in_worker.run, library, values)
-
-            def load_and_run() -> Execution | str:
-                if obstacle := _why_it_does_not_load(load):
-                    return obstacle
-                execution = self._run_samples(run)
-                ask(Stage.RUN, FIRST, in_worker.unload)  # The next holder may need the memory.
-                return execution
-
-            obstacle = supervisor.run(lambda: self._export(library), supervisor.place_to_build())
-            result = obstacle or holding_the_gpu(target, load_and_run)
-        if isinstance(result, Execution):
-            return result
-        supervisor.note(f"isolation is off on {target.name} where {result}")
-        return supervisor.run(self.in_one_process, Where.HERE)
+        try:
+            return _why_it_does_not_load(load) or self._run_samples(run)
+        except ServerError as error:
+            # No runtime could load a module that calls a function which even this TVM lacks.
+            if externals.missing_functions(self.program.module):
+                step = Step(Stage.LOAD, target=target)
+                raise Failed(Failure.at(step, cause=Raised.of(error))) from None
+            raise
+        finally:
+            in_worker.release()
 
     def _build(self) -> tuple[Any, Any]:
         if self.target.kind == "cuda":
@@ -163,11 +188,11 @@ class _Job:
         with tvm_target:
             return program.build(tvm_target), tvm_target
 
-    def _export(self, library: str) -> str | None:
+    def _export(self, library: str, addons: list[str]) -> str | None:
         with self._doing(Stage.BUILD):
             built, _ = self._build()
         with Attempt() as export:
-            self.program.export(built, library)
+            self.program.export(built, library, addons)
         if export.error:
             return f"no library could be exported: {export.cause}"
         return None

@@ -2,48 +2,79 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import tvm
 
 from pytest_tvmir.check.running.installation import load_tvm
 from pytest_tvmir.check.running.quiet import tamed_warnings
+from pytest_tvmir.core.errors import ServerError
 from pytest_tvmir.core.locations import REPRO_FILE
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader
-from pytest_tvmir.ir.targets import cuda_toolkit
+from pytest_tvmir.ir.targets import cuda_toolkit, rpc
+from pytest_tvmir.isolation import clock
+from pytest_tvmir.isolation.child import ChildDied
 from pytest_tvmir.isolation.junk_memory import junk_in_new_memory
+from pytest_tvmir.isolation.worker import WORKER
+
+_SECONDS_TO_UNLOAD = 5.0  # After that, killing the worker frees what it holds.
 
 _loaded: dict[str, LoadedFunction] = {}
 _script_scope: dict[str, Any] = {}
 
 
+@functools.cache
 def start() -> None:
     with tamed_warnings():
         load_tvm()
+    gc.freeze()  # This makes later collections quick.
 
 
 def is_loaded(library: str) -> bool:
     return library in _loaded
 
 
-def load(library: str, loader: Loader, target: Target) -> None:
+def load(library: str, loader: Loader, target: Target, seconds: float | None) -> None:
     start()
-    _loaded.clear()
+    unload()
+    if target.server:
+        module = rpc.RemoteModule(
+            target.server, library, releases.make_target(target.spec), seconds
+        )
+        _loaded[library] = loader(module, tvm.cpu())
+        return
     device = releases.device_of(releases.make_target(target.spec))
     with cuda_toolkit.headers_for(target):
         _loaded[library] = loader(tvm.runtime.load_module(library), device)
 
 
 def unload() -> None:
+    """Free a device's memory, or a server, for whoever needs it next."""
     _loaded.clear()
+    _script_scope.clear()
+    gc.collect()
+
+
+def release() -> None:
+    """Have the worker unload, if there is one. This alone is called from outside the worker."""
+    if WORKER.is_running:
+        with suppress(ChildDied):
+            WORKER.call(unload, (), clock.now() + _SECONDS_TO_UNLOAD)
 
 
 def run(library: str, arguments: Sequence[Any]) -> list[Any]:
-    with junk_in_new_memory():
-        return _loaded[library](arguments)
+    try:
+        with junk_in_new_memory():
+            return _loaded[library](arguments)
+    except (ServerError, ChildDied):
+        _loaded.clear()
+        raise
 
 
 def run_script_part(source: str, is_first: bool, target: Target) -> None:

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from pytest_tvmir.core.errors import UnfitBuild, UsageError
-from pytest_tvmir.core.records import Versions
+from pytest_tvmir.core.records import Versions, is_before_a_release
 from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.targets import cuda_driver
 
@@ -39,7 +39,7 @@ def load_tvm() -> Versions:
 
     _require_the_compiler()
     version = str(getattr(tvm, "__version__", "of unknown version"))
-    path = str((overlaid and overlaid.built) or next(iter(tvm.__path__)))
+    path = str((overlaid and overlaid.built) or overlay.installed_package() or tvm.__path__[0])
     release = re.match(r"(\d+)\.(\d+)", version)
     try:
         relax = importlib.import_module("tvm.relax")
@@ -57,14 +57,14 @@ def load_tvm() -> Versions:
             f"TVM {version} at {path} was built without LLVM, so it cannot run anything. Set "
             "USE_LLVM to ON, or to the path of llvm-config, in build/config.cmake, and build again"
         )
-    cuda_driver.load_runtime(Path(path))
+    cuda_driver.load_runtime(overlay.folder_of_loaded_libraries())
     return Versions(
         tvm=version,
         tvm_path=path,
         torch=str(torch.__version__),
         torch_path=str(Path(torch.__file__).parent),
         release=(int(release[1]), int(release[2])),
-        is_main="dev" in version,
+        is_main=is_before_a_release(version),
         overlay=str(overlaid.checkout) if overlaid else None,
         is_whole_overlay=bool(overlaid and overlaid.built),
     )
@@ -75,7 +75,7 @@ def _require_the_compiler() -> None:
     if not getattr(sys.modules.get("tvm.base"), "_RUNTIME_ONLY", False):
         return
     package = overlay.installed_package() or Path()
-    folder = overlay.library_folder(package) or package
+    folder = overlay.folder_of_loaded_libraries() or package
     compiler = next(
         (path for path in overlay.libraries_in(folder) if "compiler" in path.name), None
     )

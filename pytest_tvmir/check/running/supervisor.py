@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from pytest_tvmir.core.case import Settings
-from pytest_tvmir.core.errors import Classified, CrashError, SourceError, Unavailable
+from pytest_tvmir.core.errors import Classified, CrashError, ServerError, SourceError, Unavailable
 from pytest_tvmir.core.failure import Death, Failed, Failure, Stage, Step
 from pytest_tvmir.core.foreign_errors import Attempt, Raised
 from pytest_tvmir.core.locations import frames_of
@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 # A fork that runs importers has forks of its own, and gets this long to report on them.
 _GRACE_SECONDS = 1.0
+# A server ends a session at the time limit, and gets this long to say so.
+SERVER_GRACE_SECONDS = 3.0
 # The first capture of a run also loads most of torch's compiler.
 _WARM_UP_SECONDS = 20.0
 
@@ -109,6 +111,8 @@ class Supervisor:
     def needs_worker(self, target: Target) -> bool:
         """Importing TVM starts CUDA if torch is built for it, and then no fork can use it."""
         can_run = not (target.missing_device or target.is_emulated)
+        if target.server:  # Only killing a process ends its wait for a server that hangs.
+            return can_run
         is_beyond_forks = not CAN_FORK or target.kind in ("cuda", "nvptx")
         return self.settings.isolate != "none" and can_run and is_beyond_forks
 
@@ -140,7 +144,27 @@ class Supervisor:
     def run_importers(self, work: Callable[[], T]) -> T:
         """Run importers or passes, and all that needs their result: IR cannot leave a fork."""
         where = Where.FORK if self.settings.isolate == "all" else Where.HERE
-        return self.run(work, where, _GRACE_SECONDS)
+        has_server = any(target.server for target in self.settings.targets)
+        return self.run(work, where, _GRACE_SECONDS + SERVER_GRACE_SECONDS * has_server)
+
+    def run_in_worker(self, work: Callable[[], T], target: Target) -> T:
+        if target.server is None:
+            return self.run(work, Where.WORKER)
+        if self.is_overdue:
+            raise self._crash(None)
+        try:
+            return self.run(work, Where.WORKER, SERVER_GRACE_SECONDS)
+        except Failed:
+            if self.deadline is None or clock.now() < self.deadline + SERVER_GRACE_SECONDS:
+                raise
+        raise ServerError(
+            f"the RPC server {target.server} has not answered for {self.settings.timeout:g} s. "
+            "It hangs, or it is busy with another client"
+        )
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else max(self.deadline - clock.now(), 0.001)
 
     def run_search(self, work: Callable[[], T]) -> T:
         """Run an experiment of the diagnosis, whose output the user is not to see."""
@@ -154,6 +178,9 @@ class Supervisor:
     def _in_worker(self, work: Callable[[], T], deadline: float | None) -> T:
         result, raised = WORKER.call(work, (), deadline)
         if raised:
+            target = self._step.value.target
+            if not (target and target.server):
+                WORKER.stop()  # After an illegal address, a CUDA context is of no more use.
             raise Failed(Failure.at(self._step.value, cause=raised))
         return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,22 +16,25 @@ from pytest_tvmir.isolation.child import ChildDied, Report, run_in_child
 from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
 
 
-def select_targets(asked: Sequence[str], keep_all: bool) -> tuple[list[Target], list[str]]:
+def select_targets(
+    asked: Sequence[str], keep_all: bool, on_a_server: Callable[[str], Target] | None = None
+) -> tuple[list[Target], list[str]]:
     """Give the targets, and notes on those left out. `keep_all` keeps those with no device."""
     if asked:
-        return _resolve(asked, is_asked=True), []
+        return _resolve(asked, on_a_server, is_asked=True), []
     if listed := [
         name for name in os.environ.get("TVM_TEST_TARGETS", "").split(";") if name.strip()
     ]:
         try:
-            found = _resolve(listed)
+            found = _resolve(listed, on_a_server)
         except UsageError as error:
             raise UsageError(f"TVM_TEST_TARGETS: {error}") from None
         if keep_all:
             return found, []
         source = " of TVM_TEST_TARGETS"
     else:
-        found, source = _resolve(["llvm", "cuda"] if cuda_driver.has_driver() else ["llvm"]), ""
+        has_cuda = cuda_driver.has_driver() and on_a_server is None
+        found, source = _resolve(["llvm", "cuda"] if has_cuda else ["llvm"], on_a_server), ""
     notes = [f"{t.name}{source} left out: {t.missing_device}" for t in found if t.missing_device]
     return [target for target in found if not target.missing_device], notes
 
@@ -57,9 +60,16 @@ def _default_gpu() -> Target:
     return _resolve([EMULATED_CUDA])[0]
 
 
-def _resolve(names: Iterable[str], is_asked: bool = False) -> list[Target]:
-    unique = dict.fromkeys(name.strip() for name in names)
-    return [LLVM if name == LLVM.name else _resolved(name, is_asked) for name in unique]
+def _resolve(
+    names: Iterable[str], on_a_server: Callable[[str], Target] | None = None, is_asked: bool = False
+) -> list[Target]:
+    targets = []
+    for name in dict.fromkeys(name.strip() for name in names):
+        if on_a_server and not devices.is_emulated(name):
+            targets.append(on_a_server(name))
+        else:
+            targets.append(LLVM if name == LLVM.name else _resolved(name, is_asked))
+    return targets
 
 
 def _resolved(name: str, is_asked: bool) -> Target:

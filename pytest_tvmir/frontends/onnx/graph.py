@@ -11,14 +11,25 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, converted_by
+from pytest_tvmir.frontends.graph import (
+    SMALL_CONSTANT,
+    Graph,
+    LoneOp,
+    Observed,
+    Part,
+    Replayed,
+    converted_by,
+)
 from pytest_tvmir.frontends.onnx import script
 from pytest_tvmir.frontends.onnx.model import graphs_under
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
 from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors.comparison import as_array
+
+_ABOUT_THE_INPUTS = ("shape_dict", "dtype_dict")
 
 
 class OnnxGraph(Graph):
@@ -147,17 +158,31 @@ class OnnxGraph(Graph):
                 static.update(node.output)
         return static
 
+    def _slice_for(self, op: int) -> tuple[list[int], list[str], list[str]]:
+        """Give the ops that a model of one op must have, and its inputs and outputs."""
+        results = list(self._nodes[op].output)
+        outputs = [name for name in results if name in self._live] or results[:1]
+        needed = self._needed(outputs, self._static.__contains__)
+        ops = sorted({op} | {self._makers[n] for n in needed & self._static if n in self._makers})
+        made = {name for index in ops for name in self._nodes[index].output}
+        return ops, [name for name in self._reference if name in needed - made], outputs
+
+    def alone(self, op: int) -> LoneOp | None:
+        if self._nodes[op].op_type == "Constant":
+            return None
+        ops, names, outputs = self._slice_for(op)
+        arrays = tuple(self._reference[name] for name in names)
+        inputs = [_value_info(n, a, a.shape) for n, a in zip(names, arrays, strict=True)]
+        model = self._typed(self._with([self._nodes[index] for index in ops], inputs, outputs))
+        options = {k: v for k, v in self._options.items() if k not in _ABOUT_THE_INPUTS}
+        case = Case(model, arrays, frontend="onnx", options=options)
+        return LoneOp(op, case, _without_names(model.graph), ops[:-1], outputs[0] in self._static)
+
     def part(self, op: int | None) -> Part:
         nodes, outputs, names = self._nodes, self._results, list(self._feeds)
         if op is not None:
-            outputs = [name for name in nodes[op].output if name in self._live] or nodes[op].output[
-                :1
-            ]
-            needed = self._needed(outputs, self._static.__contains__)
-            kept = {op} | {self._makers[n] for n in needed & self._static if n in self._makers}
-            nodes = [nodes[index] for index in sorted(kept)]
-            made = {name for node in nodes for name in node.output}
-            names = [name for name in self._reference if name in needed - made]
+            ops, names, outputs = self._slice_for(op)
+            nodes = [self._nodes[index] for index in ops]
         declared = {value.name: value for value in self._model.graph.input}
         expected = values.flat_outputs([self._reference.get(name) for name in outputs])
 
@@ -180,6 +205,22 @@ def ops_without_converter(model: Any) -> set[str]:
         *in_frontend("onnx.onnx_frontend._get_convert_map")(),
         *built_in,
     }
+
+
+def _without_names(graph: Any) -> str:
+    """Describe what a graph computes. Large weights of one shape are alike."""
+    known = {value.name: f"{place} {value.type}" for place, value in enumerate(graph.input)}
+    for tensor in graph.initializer:
+        array = numpy_helper.to_array(tensor)
+        known[tensor.name] = str((array.dtype, array.shape))
+        if array.size <= SMALL_CONSTANT:
+            known[tensor.name] += str(array.tolist())
+    described = []
+    for place, node in enumerate(graph.node):
+        operands = [known.get(name) for name in node.input]
+        described.append((node.domain, node.op_type, list(node.attribute), operands))
+        known |= {name: f"{place}.{number}" for number, name in enumerate(node.output)}
+    return str((described, [known[value.name] for value in graph.output]))
 
 
 def _operands(node: Any) -> list[str]:

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.frontends.graph import Graph, Observed, Part, Replayed, converted_by
+from pytest_tvmir.frontends.graph import (
+    SMALL_CONSTANT,
+    Graph,
+    LoneOp,
+    Observed,
+    Part,
+    Replayed,
+    converted_by,
+)
 from pytest_tvmir.frontends.tflite import script
 from pytest_tvmir.frontends.tflite.in_floats import in_floats, unrounded
 from pytest_tvmir.frontends.tflite.interpreter import interpret
@@ -22,6 +32,7 @@ from pytest_tvmir.tensors.bias import Rounded, is_biased
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, loosened
 
 _SIZES_ONLY = ("SHAPE", "RANK")
+_ABOUT_THE_INPUTS = ("shape_dict", "dtype_dict")
 _CUSTOM_OPS = {"TFLite_Detection_PostProcess": "DETECTION_POSTPROCESS"}
 
 
@@ -133,6 +144,30 @@ class TfliteGraph(Graph):
         inputs = sorted((used - made) & {*model.inputs, *model.makers})
         return model.part(ops, inputs, results), inputs
 
+    def alone(self, op: int) -> LoneOp | None:
+        model = self._model
+        results = [index for index in model.results(op) if index in self._values]
+        if not results:
+            return None
+        part, operands = self._alone(op, results)
+        inputs = tuple(self._value_of(index) for index in operands)
+        options = {k: v for k, v in self._options.items() if k not in _ABOUT_THE_INPUTS}
+        options["shape_dict"] = _other_shapes(part, inputs)
+        case = Case(part.content, inputs, frontend="tflite", options=options)
+        static = self._needed(results, self._static.__contains__) & self._static
+        needed = sorted({model.makers[index] for index in static if index in model.makers} - {op})
+        call = _without_names(part), tuple(array.shape for array in inputs)
+        return LoneOp(op, case, call, needed, results[0] in self._static)
+
+    def _value_of(self, index: int) -> Array:
+        """If LiteRT lacks an op of the model, it may still compute the values before that."""
+        if index not in self._reference:
+            model = self._model
+            ops = self._every[: model.makers[index] + 1]
+            (value,) = interpret(model.part(ops, model.inputs, [index]), self._inputs)
+            self._reference[index] = value
+        return self._reference[index]
+
     def part(self, op: int | None) -> Part:
         model, options = self._model, dict(self._options)
         if op is None:
@@ -159,6 +194,26 @@ def converters(model: TfliteModel, importer: Any, options: Mapping[str, Any]) ->
     parsed = model.parsed()
     table = options.get("op_converter", default)(parsed, parsed.Subgraphs(0), None, None)
     return table.convert_map | {name: table.convert_map.get(k) for name, k in _CUSTOM_OPS.items()}
+
+
+def _without_names(model: TfliteModel) -> bytes:
+    """Describe what a model computes. Large weights of one shape are alike."""
+    described: list[Any] = []
+    for op, operator in enumerate(model.ops):
+        tensors = [*model.operands(op), *model.results(op)]
+        described += [model.kind(op), operator.builtinOptions, operator.builtinOptions2]
+        for index in tensors:
+            tensor = model.tensors[index]
+            described += [
+                tensors.index(index),
+                tensor.type,
+                ints(tensor.shape),
+                tensor.quantization,
+            ]
+            constant = model.constant(tensor)
+            if constant is not None and constant.size <= SMALL_CONSTANT:
+                described.append(constant.tolist())
+    return b"".join(map(pickle.dumps, described))
 
 
 def _expected(model: TfliteModel, inputs: Sequence[Array]) -> list[Any]:

@@ -26,9 +26,9 @@ class ExportGraph(FxGraph):
         options: Mapping[str, Any],
         decomposed: bool = True,
     ) -> None:
-        self._options = without_output_options(options)
+        self.options_for_a_part = without_output_options(options)
         if _can_decompose():
-            self._options[_DECOMPOSE] = False
+            self.options_for_a_part[_DECOMPOSE] = False
         self._exported = exported = as_imported(exported, options) if decomposed else exported
         # An effect token has no target, and any tensor can stand for it.
         given, held = iter(tensors), {**exported.constants, **exported.state_dict, None: empty(0)}
@@ -48,10 +48,10 @@ class ExportGraph(FxGraph):
 
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
         part = with_graph(with_own_weights(self._exported), graph, outputs)
-        return in_frontend("torch.from_exported_program")(part, **self._options)
+        return in_frontend("torch.from_exported_program")(part, **self.options_for_a_part)
 
     def converter(self, node: fx.Node) -> Any:
-        return converters(self._options).get(node.target.__name__)
+        return converters(self.options_for_a_part).get(node.target.__name__)
 
 
 def as_imported(exported: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:

@@ -65,17 +65,19 @@ class TorchFx(TorchFrontend, Diagnosable):
 
 class _TracedGraph(FxGraph):
     def __init__(self, frontend: TorchFx, tensors: Sequence[Any]) -> None:
-        self._frontend, self._options = frontend, without_output_options(frontend.options)
+        self._frontend, self.options_for_a_part = frontend, without_output_options(frontend.options)
         # Replaying a layer in training mode would change its buffers under the importer.
         module = private_module(frontend.traced, share_parameters=True)
         super().__init__(module, tensors, FxScriptWriter("fx", frontend.options))
 
     def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
         part = fx.GraphModule(private_module(self._frontend.traced), graph)
-        return in_frontend("torch.from_fx")(part, self._frontend.input_info, **self._options)
+        return in_frontend("torch.from_fx")(
+            part, self._frontend.input_info, **self.options_for_a_part
+        )
 
     def converter(self, node: fx.Node) -> Any:
-        return _converters(self._options).get(_converter_key(self.module, node))
+        return _converters(self.options_for_a_part).get(_converter_key(self.module, node))
 
 
 def _converters(options: Mapping[str, Any]) -> dict[Any, Any]:

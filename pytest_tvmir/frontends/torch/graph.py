@@ -13,12 +13,22 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.export import Dim
 from torch.utils import _pytree as pytree
 
+from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.locations import is_of_interest, short_path
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.graph import Graph, Matches, Observed, Part, Replayed, converted_by
+from pytest_tvmir.frontends.graph import (
+    Graph,
+    LoneOp,
+    Matches,
+    Observed,
+    Part,
+    Replayed,
+    converted_by,
+)
 from pytest_tvmir.frontends.torch.randomness import why_unspecified
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
 from pytest_tvmir.frontends.torch.ties import Ordering, OrderingWatch
@@ -28,6 +38,8 @@ _PICKS = (operator.getitem, getattr)
 
 
 class FxGraph(Graph):
+    options_for_a_part: dict[str, Any]
+
     def __init__(
         self, module: fx.GraphModule, inputs: Sequence[Any], writer: FxScriptWriter
     ) -> None:
@@ -212,22 +224,65 @@ class FxGraph(Graph):
         if op is None:
             kept, results = set(self.nodes[:-1]), self.results()
         else:
-            node = self._ops[op]
-            picks = [user for user in node.users if user.target in _PICKS and user in self._live]
-            is_tuple = isinstance(self._reference[node], tuple | list)
-            results = tuple(picks) if is_tuple and picks else node
+            kept, results = self._nodes_for(self._ops[op])
+        graph, inputs = self._subgraph(kept, results)
+        expected = values.flat_outputs(fx.map_arg(results, self._reference.__getitem__))
+        dynamic = [_dynamic_axes(node) for node in inputs]
+        write = functools.partial(self._writer.write, self.module, graph, dynamic, expected)
+        return Part([values.to_numpy(self._reference[node]) for node in inputs], write)
 
-            def is_needed(other: fx.Node) -> bool:
-                """Sizes and tuples cannot be inputs, so the ops that make them come along."""
-                is_tensor = isinstance(self._reference[other], torch.Tensor)
-                return other.op == "get_attr" or not is_tensor
+    def alone(self, op: int) -> LoneOp | None:
+        node = self._ops[op]
+        if node.target in _PICKS and self._is_hidden_tuple(node.args[0], {}):
+            return None
+        kept, results = self._nodes_for(node)
+        graph, inputs = self._subgraph(kept, results)
+        tensors = tuple(values.copied(self._reference[each]).detach() for each in inputs)
+        dynamic = tuple(dict.fromkeys(_dynamic_axes(each), Dim.AUTO) for each in inputs)
+        case = Case(
+            fx.GraphModule(self.module, graph),
+            tensors,
+            frontend=self._writer.frontend,
+            options=self.options_for_a_part,
+            dynamic_shapes=dynamic if any(dynamic) else None,
+        )
+        types = [(tensor.shape, tensor.dtype) for tensor in tensors]
+        needed = [place for place, other in enumerate(self._ops[:op]) if other in kept]
+        is_a_size = not isinstance(self._reference[node], torch.Tensor | tuple | list)
+        is_a_size |= isinstance(self._reference[node], torch.Size)
+        return LoneOp(op, case, repr((self._without_names(graph), types)), needed, is_a_size)
 
-            kept = _ancestors([node], is_needed) | set(picks if is_tuple else ())
+    def _without_names(self, graph: fx.Graph) -> list[Any]:
+        """Describe what a graph computes. Layers of one configuration are alike."""
+        places = {node: place for place, node in enumerate(graph.nodes)}
+        described = []
+        for node in graph.nodes:
+            target = None if node.op == "placeholder" else node.target
+            if node.op == "call_module":
+                target = self.module.get_submodule(node.target)
+            operands = fx.map_arg((node.args, node.kwargs), lambda other: f"%{places[other]}")
+            described.append((target, operands))
+        return described
+
+    def _nodes_for(self, node: fx.Node) -> tuple[set[fx.Node], Any]:
+        """Give the nodes that a model of one op must have, and the nest of its results."""
+
+        def is_needed(other: fx.Node) -> bool:
+            """Sizes and tuples cannot be inputs, so the ops that make them come along."""
+            return other.op == "get_attr" or not isinstance(self._reference[other], torch.Tensor)
+
+        kept = _ancestors([node], is_needed)
+        picks = [user for user in node.users if user.target in _PICKS and user in self._live]
+        if picks and isinstance(self._reference[node], tuple | list):
+            return kept | set(picks), tuple(picks)
+        return kept, node
+
+    def _subgraph(self, kept: set[fx.Node], results: Any) -> tuple[fx.Graph, list[fx.Node]]:
+        """Give a graph of some nodes, and the nodes that have become its inputs."""
         used = {operand for node in kept for operand in node.all_input_nodes}
         inputs = [
             n for n in self.nodes if n in used - kept or (n in kept and n.op == "placeholder")
         ]
-
         graph = fx.Graph()
         copies = {
             node: graph.placeholder(node.name + "_" * hasattr(builtins, node.name))
@@ -238,10 +293,7 @@ class FxGraph(Graph):
                 copies[node] = graph.node_copy(node, copies.__getitem__)
                 copies[node].type = None
         graph.output(fx.map_arg(results, copies.__getitem__))
-        expected = values.flat_outputs(fx.map_arg(results, self._reference.__getitem__))
-        dynamic = [_dynamic_axes(node) for node in inputs]
-        write = functools.partial(self._writer.write, self.module, graph, dynamic, expected)
-        return Part([values.to_numpy(self._reference[node]) for node in inputs], write)
+        return graph, inputs
 
 
 def without_output_options(options: Mapping[str, Any]) -> dict[str, Any]:

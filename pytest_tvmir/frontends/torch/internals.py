@@ -94,6 +94,12 @@ def warm_up_decompositions() -> None:
     exported_program.default_decompositions()  # Brings the remembered table up to date.
 
 
+def warm_up_without_cuda() -> None:
+    """Export once, in a process whose forks may still want to use a GPU."""
+    with mock.patch.object(torch.cuda, "is_available", return_value=False), quick_decompositions():
+        warm_up_decompositions()
+
+
 @functools.cache
 def _decompose_once() -> None:
     torch.export.export(torch.nn.SELU(), (torch.ones(2),)).run_decompositions()

@@ -116,9 +116,9 @@ class Program(ABC):
     def loader(self) -> Loader:
         """Where the dialect's builds can be exported, it can be pickled."""
 
-    def export(self, built: Any, path: str) -> None:
+    def export(self, built: Any, path: str, addons: list[str]) -> None:
         """Write a library, for another process to load. It needs a linker."""
-        built.export_library(path)
+        built.export_library(path, addons=addons)
 
     @abstractmethod
     def _with_module(self, module: Any) -> Program: ...

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relax
 
 from pytest_tvmir.core.errors import SourceError
@@ -20,7 +21,7 @@ from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.calling import Calling, Lifted, derive, have_one_form
 from pytest_tvmir.ir.programs.sizes import parameter_of
 from pytest_tvmir.ir.releases import Node, attrs_dict
-from pytest_tvmir.ir.targets import kernels, schedules
+from pytest_tvmir.ir.targets import kernels, memory_pool, rpc, schedules
 from pytest_tvmir.tensors.effects import with_effects
 
 
@@ -206,14 +207,21 @@ def _load(
     built: Any,
     device: Any,
 ) -> LoadedFunction:
-    machine = relax.VirtualMachine(built, device)
+    if isinstance(built, rpc.RemoteModule):
+        machine = built.relax_machine()
+    else:
+        machine = relax.VirtualMachine(built, device)
     function = machine[entry]
     on_device = [arrays.to_runtime(weight, device) for weight in weights]
 
     def lift(lifted: Lifted, arguments: Sequence[Any]) -> Any:
         return machine[lifted.name](*arrays.to_runtime(arguments, device))
 
+    output_sizes: list[int] = []
+
     def run(arguments: Sequence[Any]) -> list[Any]:
+        if device != tvm.cpu():
+            memory_pool.soil_on(device, output_sizes)
         values = [arrays.to_runtime(argument, device) for argument in arguments]
         if calling:
             result = function(
@@ -223,6 +231,7 @@ def _load(
             result = function(*values, *on_device)
         device.sync()
         outputs = arrays.from_runtime(result)
+        output_sizes[:] = [output.nbytes for output in outputs if isinstance(output, np.ndarray)]
         if shown:
             return outputs + arrays.from_runtime([values[place] for place in shown])
         return with_effects(outputs, arguments, map(_after_the_run, arguments, values))

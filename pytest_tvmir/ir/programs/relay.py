@@ -108,7 +108,7 @@ class RelayProgram(Program):
                 module["main"] = relay.Function(variables, entry(*variables))
             return relay.vm.compile(module, target)
 
-    def export(self, built: Any, path: str) -> None:
+    def export(self, built: Any, path: str, addons: list[str]) -> None:
         raise NotImplementedError("Relay's builds are not exported")
 
     def loader(self) -> Loader:

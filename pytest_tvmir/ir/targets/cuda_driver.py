@@ -8,17 +8,15 @@ import os
 import sys
 from pathlib import Path
 
-from pytest_tvmir.ir import overlay
-
 _DRIVER = "libcuda.so.1"
 _NOT_INITIALIZED = 3
 
 
 @functools.cache
-def load_runtime(tvm_folder: Path) -> str | None:
+def load_runtime(libraries: Path | None) -> str | None:
     """Load TVM's CUDA runtime, and give the cause if that fails, which TVM hides."""
-    library = (overlay.library_folder(tvm_folder) or tvm_folder) / "libtvm_runtime_cuda.so"
-    if not library.exists():
+    library = libraries and libraries / "libtvm_runtime_cuda.so"
+    if library is None or not library.exists():
         return None
     try:
         # NVIDIA's wheels put cudart where the loader does not look.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import platform
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import tvm
@@ -21,28 +21,43 @@ from pytest_tvmir.ir.targets import cuda_driver, cuda_toolkit, emulator
 # With no device to ask, TVM assumes sm_50, which CUDA 13 rejects. This is the first with bfloat16.
 DEFAULT_CUDA_ARCH = "sm_80"
 _MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+# LLVM's names of the extensions that it uses for plain arithmetic start like this. A CPU's model
+# also implies extensions for the operating system, which a virtual machine often hides.
+_GENERATED_INSTRUCTIONS = (
+    *("sse", "ssse", "avx", "amx", "fma", "f16c", "xop", "gfni"),
+    *("bmi", "tbm", "lzcnt", "popcnt", "movbe", "egpr", "ndd"),
+    *("sve", "sme", "dotprod", "i8mm", "bf16", "fullfp16"),
+)
 
 
 def resolve(name: str) -> Target:
-    """May start CUDA in this process."""
-    config = _config(name)
-    emulated = is_emulated(name)
-    spec = name
-    if emulated or (config.get("kind") == "cuda" and "arch" not in config):
-        # Spelled out, since a fork that builds cannot ask the device.
-        has_device = not emulated and tvm.cuda().exist
-        arch = (
-            f"sm_{tvm.cuda().compute_version.replace('.', '')}" if has_device else DEFAULT_CUDA_ARCH
-        )
+    """Give a target of this machine. This may start CUDA in this process."""
+    if is_emulated(name):
+        target = with_arch(name, DEFAULT_CUDA_ARCH)
+        missing = emulator.missing_compiler()
+        return replace(target, missing_device=missing, is_emulated=True, is_gpu=False)
+    arch = DEFAULT_CUDA_ARCH
+    if _config(name).get("kind") == "cuda" and tvm.cuda().exist:
+        arch = str(releases.make_target("cuda").attrs["arch"])
+    target = with_arch(name, arch)
+    return replace(target, missing_device=_why_not_runnable(releases.make_target(target.spec)))
+
+
+def with_arch(name: str, arch: str) -> Target:
+    """Spell out CUDA's architecture if the name has none, since a fork cannot ask the device."""
+    config, spec = _config(name), name
+    if is_emulated(name) or (config.get("kind") == "cuda" and "arch" not in config):
         spec = json.dumps({**config, "kind": "cuda", "arch": config.get("arch", arch)})
     with Attempt() as attempt:
         target = releases.make_target(spec)
     if attempt.error:
         raise UsageError(_unknown(name, attempt.error))
-    missing = emulator.missing_compiler() if emulated else _why_not_runnable(target)
-    return Target(
-        name, str(target.kind.name), spec, missing, emulated, "gpu" in target.keys and not emulated
-    )
+    return Target(name, str(target.kind.name), spec, is_gpu="gpu" in target.keys)
+
+
+def chooses_instructions(target: Any) -> bool:
+    """Say whether an llvm target asks for more than any CPU of its architecture has."""
+    return bool(target.attrs.get("mcpu") or target.attrs.get("mattr"))
 
 
 def why_no_kernel_compiles(target: Target) -> str | None:
@@ -90,24 +105,33 @@ def _unknown(name: str, error: Exception) -> str:
 def _why_not_runnable(target: Any) -> str | None:
     kind = str(target.kind.name)
     if kind == "llvm":
-        theirs = _machine(str(target.attrs.get("mtriple", "")).partition("-")[0])
-        ours = _machine(platform.machine())
-        return (
-            f"its code is for {theirs}, and this machine is {ours}"
-            if theirs not in ("", ours)
-            else None
-        )
+        return _why_not_on_this_cpu(target)
     if releases.device_of(target).exist:
         return None
     if kind != "cuda":
         return f"TVM finds no {kind} device"
     if not cuda_driver.has_driver():
         return "there is no CUDA device (no NVIDIA driver, libcuda.so.1, is installed)"
-    if cause := cuda_driver.load_runtime(overlay.installed_package() or Path()):
+    if cause := cuda_driver.load_runtime(overlay.folder_of_loaded_libraries()):
         return f"TVM's CUDA runtime does not load: {cause} (the extra [cuda] has what it needs)"
     if not tvm.runtime.enabled("cuda"):
         return "this TVM was built without CUDA"
     return "there is no CUDA device"
+
+
+def _why_not_on_this_cpu(target: Any) -> str | None:
+    theirs = _machine(str(target.attrs.get("mtriple", "")).partition("-")[0])
+    ours = _machine(platform.machine())
+    if theirs not in ("", ours):
+        return f"its code is for {theirs}, and this machine is {ours}"
+    if not chooses_instructions(target):
+        return None
+    features = map(str, tvm.target.codegen.llvm_get_cpu_features(target))
+    needed = {feature for feature in features if feature.startswith(_GENERATED_INSTRUCTIONS)}
+    needed |= {str(each)[1:] for each in target.attrs.get("mattr", ()) if each.startswith("+")}
+    host = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    lacking = sorted(needed & {str(name) for name, is_there in host.items() if not int(is_there)})
+    return f"this CPU lacks {', '.join(lacking)}" if lacking else None
 
 
 def _machine(name: str) -> str:

@@ -27,9 +27,9 @@ from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.core.variants import Variants
 from pytest_tvmir.ir import overlay
+from pytest_tvmir.ir.git import Repository
 from pytest_tvmir.ir.overlay import PACKAGE_FOLDER, Overlay
 from pytest_tvmir.modes.against.flags import BASE_PLUGIN
-from pytest_tvmir.modes.against.git import Repository
 from pytest_tvmir.modes.against.observing import (
     as_the_test_expects,
     observation_of,
@@ -216,6 +216,8 @@ def _overlay_of(base: Base, scratch: Path) -> Overlay:
         return Overlay(base.folder, base.built)
     extracted = Overlay(scratch / PACKAGE_FOLDER, base.built)
     Repository(base.folder).extract(base.commit, extracted.folder.relative_to(scratch), scratch)
+    if base.built and (base.built / "include").is_dir():  # TVM compiles C code with its headers.
+        (extracted.package / "include").symlink_to(base.built / "include")
     return extracted
 
 

@@ -21,8 +21,8 @@ import pytest
 
 import pytest_tvmir
 from pytest_tvmir.ir import overlay
+from pytest_tvmir.ir.git import Repository
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER
-from pytest_tvmir.modes.against.git import Repository
 from pytest_tvmir.modes.against.patch import Base
 from pytest_tvmir.modes.against.protocol import Answer
 from pytest_tvmir.session.options import OPTIONS

@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.ir import overlay
+from pytest_tvmir.ir.git import Repository
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER, PACKAGE_FOLDER, Overlay
 from pytest_tvmir.modes.against import revisions
-from pytest_tvmir.modes.against.git import Repository
 
 _CXX_FOLDERS = ("include", "src")
 # TVM's instructions install other packages into python/.
@@ -65,16 +65,11 @@ def frontend_of(path: str) -> str | None:
     return parts[0] if is_frontend(path) and len(parts) > 1 else None
 
 
-def checkout_around(folder: Path) -> Path | None:
-    places = (folder, *folder.parents)
-    return next((p for p in places if (p / PACKAGE_FOLDER / FRONTENDS_FOLDER).is_dir()), None)
-
-
 def find_patch(argument: str, checkout: Path | None, here: Path) -> Patch:
     """A revision comes before a folder of the same name."""
     installed = overlay.installed_package()
     if checkout is None and installed and installed.match(PACKAGE_FOLDER.as_posix()):
-        checkout = checkout_around(installed)
+        checkout = overlay.checkout_around(installed)
     repository = Repository(checkout) if checkout else None
     revision = argument.removesuffix("HEAD").removesuffix("...") if "..." in argument else argument
     if repository and repository.exists() and repository.commit(revision):
@@ -91,7 +86,7 @@ def find_patch(argument: str, checkout: Path | None, here: Path) -> Patch:
     if not repository.exists():
         repository.require_access()
         raise UsageError(f"{checkout} is no git checkout, and there is no TVM in {folder}")
-    if remote := revisions.on_a_remote(repository, revision):
+    if remote := repository.nearest_remote_branch(revision):
         return _since_the_merge_base(repository, remote, installed)
     hint = ". The change is always the working tree" if ".." in argument else ""
     if repository.is_shallow() and not hint:

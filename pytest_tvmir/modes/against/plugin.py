@@ -18,7 +18,7 @@ from pytest_tvmir.ir import overlay
 from pytest_tvmir.modes.against.base import BaseSide
 from pytest_tvmir.modes.against.cache import Cache
 from pytest_tvmir.modes.against.comparing import Comparer
-from pytest_tvmir.modes.against.patch import checkout_around, find_patch, registered_passes
+from pytest_tvmir.modes.against.patch import find_patch, registered_passes
 from pytest_tvmir.modes.against.protocol import Start
 from pytest_tvmir.modes.against.reach import Reach
 from pytest_tvmir.modes.against.survey import Survey
@@ -40,7 +40,7 @@ class Against:
     def __init__(self, config: pytest.Config, argument: str) -> None:
         self._config, here = config, config.invocation_params.dir
         named = overlay_flag(config)
-        around = None if named else checkout_around(here)
+        around = None if named else overlay.checkout_around(here)
         self._is_in_a_checkout = around is not None
         self._patch = patch = find_patch(argument, named.checkout if named else around, here)
         self._reach = Reach(patch)

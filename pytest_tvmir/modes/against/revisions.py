@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.modes.against.git import Repository
+from pytest_tvmir.ir.git import Repository
 from pytest_tvmir.reporting.words import plural
 
 FETCH_MORE = (
@@ -27,21 +27,12 @@ def base_for(repository: Repository, revision: str) -> tuple[str, str]:
     return base, base if commit.startswith(revision[:7]) else f"{revision} ({base})"
 
 
-def on_a_remote(repository: Repository, name: str) -> str | None:
-    """Of the remotes' branches of that name, give the one that HEAD is nearest to."""
-    branches = repository.remote_branches(name)
-    distances = {branch: repository.count_between(branch, "HEAD") for branch in branches}
-    # A fork's branch that has all of HEAD is where the patch was pushed, and not its base.
-    behind = [branch for branch in branches if distances[branch]] or branches
-    return min(behind, key=distances.__getitem__, default=None)
-
-
 def unpushed_commits(repository: Repository, revision: str) -> str | None:
     """Say what to pass if the patch is committed on the very branch that is named as its base."""
     branch = repository.branch(revision)
     if not (branch and repository.is_on(branch)):
         return None
-    remote = on_a_remote(repository, branch.removeprefix("refs/heads/"))
+    remote = repository.nearest_remote_branch(branch.removeprefix("refs/heads/"))
     count = repository.count_between(remote, "HEAD") if remote else 0
     if not count:
         return None

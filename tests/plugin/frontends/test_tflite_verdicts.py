@@ -51,6 +51,17 @@ def test_a_wrong_op_is_named_and_its_repro_fails_until_it_is_mended(check, monke
     run(check.repro)
 
 
+def test_every_wrong_op_is_listed(check, monkeypatch):
+    m = Model()
+    model = m.done(m.op("EXP", m.op("ABS", m.op("LOGISTIC", m.op("TANH", m.input("x", (4,)))))))
+    plant(monkeypatch, "convert_tanh", relax.op.sin)
+    plant(monkeypatch, "convert_logistic", relax.op.sin)
+    ops = check.failure(model).wrong_ops
+    assert [op["op"].partition(",")[0] for op in ops] == ["TANH", "LOGISTIC"]
+    with pytest.raises(AssertionError):
+        run(Path(ops[1]["repro"]).read_text())
+
+
 def test_a_converter_that_raises(check, monkeypatch):
     m = Model()
     model = m.done(m.op("ABS", m.op("TANH", m.input("x", (4,)))))

@@ -48,6 +48,16 @@ def test_with_the_runtime_alone_the_cause_is_named(project):
     run.expect("only TVM's runtime library is loaded", "TVM_USE_RUNTIME_LIB is set")
 
 
+@pytest.mark.parametrize("version", ["0.26.1.dev0", "0.26.0.post2.dev3+gabc"])
+def test_an_edit_of_a_release_still_counts_as_that_release(project, version):
+    call_it(project, version)
+    project.test("""
+        @pytest.mark.tvm_known_bug("planted", release="==0.26")
+        def test_a(tvmir): tvmir.check(torch.neg, x, frontend="fx", reference=torch.abs)
+    """)
+    project.bless().expect(xfailed=1, changed=["snapshots/test_a/test_a@0.26.txt"])
+
+
 @pytest.mark.parametrize(
     ("stated", "applying", "others"),
     [

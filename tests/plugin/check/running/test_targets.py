@@ -86,12 +86,46 @@ def test_code_for_another_machine_is_built_and_not_run(project):
     )
 
 
-@pytest.mark.parametrize("folder", ["python/tvm/lib", "build/lib"])
-def test_a_cuda_runtime_that_does_not_load_gives_its_cause(tmp_path, folder):
-    (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / folder / "libtvm_runtime_cuda.so").write_bytes(b"not a library")
-    cause = cuda_driver.load_runtime(tmp_path / "python/tvm")
-    assert "libtvm_runtime_cuda.so: file too short" in cause
+def test_a_cuda_runtime_that_does_not_load_gives_its_cause(tmp_path):
+    (tmp_path / "libtvm_runtime_cuda.so").write_bytes(b"not a library")
+    assert "libtvm_runtime_cuda.so: file too short" in cuda_driver.load_runtime(tmp_path)
+
+
+def test_the_cuda_runtime_comes_from_where_tvm_has_its_libraries(project, tmp_path):
+    """An editable install has a second copy of them under the first entry of tvm.__path__."""
+    project.write("site/tvm/lib/libtvm_runtime_cuda.so", b"not a library")
+    project.test(f"""
+        import ctypes, tvm
+        from pytest_tvmir.check.running.installation import load_tvm
+        from pytest_tvmir.ir.targets import cuda_driver
+        def test_a(monkeypatch):
+            monkeypatch.setattr(tvm, "__path__", [{str(tmp_path / "site/tvm")!r}, *tvm.__path__])
+            loaded = []
+            monkeypatch.setattr(ctypes, "CDLL", loaded.append)
+            load_tvm.cache_clear(), cuda_driver.load_runtime.cache_clear()
+            load_tvm()
+            runtime = tvm.base._LOADED_LIBS["tvm_runtime"]._name
+            assert loaded[-1] == runtime.replace("runtime.so", "runtime_cuda.so")
+    """)
+    project.run().expect(passed=1)
+
+
+def host_features():
+    features = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    return {str(name): bool(int(is_there)) for name, is_there in features.items()}
+
+
+@pytest.mark.skipif(host_features().get("xop", True), reason="needs an x86 CPU without XOP")
+@pytest.mark.parametrize("choice", [{"mcpu": "bdver2"}, {"mattr": ["+xop"]}], ids=str)
+def test_code_for_another_cpu_is_built_and_not_run(project, choice):
+    project.test("def test_a(tvmir): tvmir.check(lambda x: x * x + x, x)")
+    run = project.bless(f"--tvm-target={json.dumps({'kind': 'llvm', **choice})}")
+    run.expect("built; not run: this CPU lacks", "xop", skipped=1)
+
+
+def test_code_for_this_very_cpu_runs(check):
+    target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+    assert check.passes(torch.neg, torch.ones(64), tvm_target=[json.dumps(target)])
 
 
 @with_nvcc

@@ -60,6 +60,14 @@ class Repository:
         known = self._answer("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes")
         return [branch for branch in known.splitlines() if branch.partition("/")[2] == name]
 
+    def nearest_remote_branch(self, name: str) -> str | None:
+        """Of the remotes' branches of that name, give the one that HEAD is nearest to."""
+        branches = self.remote_branches(name)
+        distances = {branch: self.count_between(branch, "HEAD") for branch in branches}
+        # A fork's branch that has all of HEAD is where the patch was pushed, and not its base.
+        behind = [branch for branch in branches if distances[branch]] or branches
+        return min(behind, key=distances.__getitem__, default=None)
+
     def count_between(self, old: str, new: str) -> int:
         return int(self._answer("rev-list", "--count", f"{old}..{new}", "--") or 0)
 
