@@ -48,7 +48,7 @@ def interpret(harness: Harness) -> Interpreted:
             step = Step(Stage.RUN, target=target, sample=key)
             failure = Failure.at(step, finding=answer, is_interpreted=True)
             return Interpreted(None, [harness.without_outputs(failure, inputs.expected[key])])
-    if subject.history is None:
+    if not subject.is_made_by_passes:
         return Interpreted()
     outputs = {key: answer for key, answer in answers.items() if isinstance(answer, list)}
     found = harness.counterexamples(Execution(target, outputs))
@@ -83,13 +83,12 @@ def counts(harness: Harness, execution: Execution, found: Counterexample | None)
 
 
 def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
-    subject, history = harness.subject, harness.subject.history
-    assert history is not None
+    subject = harness.subject
     if failure.reason in (Reason.OTHER_DEVICE, Reason.TOO_LARGE):
         return f"It did not run: {failure.reason.value}"
     if schedules.stage_on_the_host(subject.program.module):
         return None
-    if history.stops_in_the_middle_of_lowering:
+    if subject.is_half_lowered:
         # A GPU's lowering moves buffers into their kernels, which works only in its own order.
         is_on_a_gpu = failure.target is not None and failure.target.kind == "cuda"
         is_automatic = subject.case.is_automatic
@@ -99,7 +98,7 @@ def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
     if failure.kind is not BuildError or not subject.case.is_automatic:
         return None
     # The tests that an audit watches were not written to be built.
-    if history.has_a_schedule:
+    if subject.has_a_schedule:
         return f"It did not run: {Reason.UNFINISHED.value}"
     return (
         None if _runs_before(harness, failure) else f"It did not run: {Reason.DOES_NOT_RUN.value}"

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from pytest_tvmir.check.diagnosis.search import Diagnosis
+from pytest_tvmir.check.diagnosis.wrong_pass import PassDiagnosis
+from pytest_tvmir.check.harness import Harness
+from pytest_tvmir.check.subjects.passes import PassResult
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.subjects.base import Companion, Subject
 from pytest_tvmir.check.verify import status_of, verify
@@ -18,9 +22,9 @@ from pytest_tvmir.core.targets import Target
 
 def verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -> Outcome:
     def verified(companion: Companion) -> Status:
-        return verify(companion.subject, companion.inputs.oracle, companion.inputs, targets)
+        return _verify_function(companion.subject, companion.inputs, targets)
 
-    status = verify(subject, inputs.oracle, inputs, targets)
+    status = _verify_function(subject, inputs, targets)
     has_run = status.matched or status.not_run or any(f.target for f in status.failures)
     if subject.text.ir is None or not has_run:
         return Outcome(status, *subject.text)
@@ -50,6 +54,13 @@ def verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -
         entry_function=" and ".join(subject.program.called_functions()),
         functions_not_run={name: why for name, why in reasons.items() if name not in ran},
     )
+
+
+def _verify_function(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -> Status:
+    harness = Harness(subject, inputs.oracle, inputs, targets)
+    if isinstance(subject, PassResult):
+        return verify(harness, PassDiagnosis(harness, subject.history))
+    return verify(harness, Diagnosis(harness))
 
 
 def _functions_that_ran(subject: Subject) -> set[str]:

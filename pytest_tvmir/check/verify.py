@@ -40,9 +40,8 @@ from pytest_tvmir.tensors.dtypes import is_inexact
 _Results = list[tuple[Execution, Counterexample | None]]
 
 
-def verify(subject: Subject, oracle: Oracle, inputs: Inputs, targets: Sequence[Target]) -> Status:
-    harness, case = Harness(subject, oracle, inputs, targets), subject.case
-    diagnosis = Diagnosis(harness)
+def verify(harness: Harness, diagnosis: Diagnosis) -> Status:
+    subject, case = harness.subject, harness.subject.case
     try:
         subject.convert()
         if subject.text.preamble + (subject.text.ir or "") == case.verified_text:

@@ -178,7 +178,7 @@ class Checker:
         if not case.unverified:
             test.require_targets()
         case = replace(case, frontends=test.frontends, seed=test.seed(f"check {seed}"))
-        if comparison := test.options.comparison:
+        if comparison := test.comparison:
             return comparison.of_a_check(test, name, case)
         check = SnapshotCheck(test, name)
         stored = check.slot.stored

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.core.records import CheckRecord
-from pytest_tvmir.core.variants import Variants
+import pytest
 
 if TYPE_CHECKING:
     from pytest_tvmir.session.pending import PendingTest
@@ -36,6 +36,10 @@ class Comparison(Protocol):
         """Compare the cases of a sweep's test."""
 
     def of_variants(
-        self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
+        self, test: PendingTest, record: CheckRecord, variants: Any, settings: Settings
     ) -> None:
         """Search an operator's variants for those that the change fixes or breaks."""
+
+
+COMPARISON = pytest.StashKey[Comparison]()
+"""It is set under --tvm-against."""

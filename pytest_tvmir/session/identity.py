@@ -25,6 +25,11 @@ class GeneratedItem(pytest.Item):
     snapshot_folder: tuple[str, ...]
     selecting_arguments: tuple[str, ...]
     """The command-line arguments that run it."""
+
+
+class SweepItem(GeneratedItem):
+    """One operator or pass of a sweep."""
+
     variants: Variants[Any] | None = None
     """It is set for an operator in a sweep of variants."""
     requested: list[Variant] | None = None

@@ -20,7 +20,6 @@ from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.records import Versions, is_before_a_release
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.ir.overlay import Overlay, checkout_around, of_checkout
-from pytest_tvmir.session.comparison import Comparison
 from pytest_tvmir.session.flags import DEFAULT_TIMEOUT
 
 SNAPSHOT_ADDRESS = "tvmir_snapshot_address"
@@ -75,8 +74,6 @@ class Options:
         here = config.invocation_params.dir
         self.reports = [here / Path(path).expanduser() for path in config.getoption("tvm_report")]
         self.update = _update(config)
-        self.comparison: Comparison | None = None
-        """It is set under --tvm-against."""
         self.timeout: float | None = config.getoption("tvm_timeout")
         """It is None if the flag is not given."""
 

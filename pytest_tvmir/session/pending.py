@@ -21,6 +21,7 @@ from pytest_tvmir.core.records import CheckRecord
 from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.style import Style
 from pytest_tvmir.reporting.verdicts import gone
+from pytest_tvmir.session.comparison import COMPARISON
 from pytest_tvmir.session.identity import GeneratedItem, identify
 from pytest_tvmir.session.marker import known_bugs, may_be_expected_to_fail
 from pytest_tvmir.session.options import OPTIONS
@@ -54,6 +55,7 @@ class PendingTest:
     def __init__(self, item: pytest.Item) -> None:
         self.item = item
         self.options = item.config.stash[OPTIONS]
+        self.comparison = item.config.stash.get(COMPARISON, None)
         self.identity = identify(item)
         self.checks: list[PendingCheck] = []
         self._good_exit: BaseException | None = None
@@ -123,7 +125,7 @@ class PendingTest:
     def conclude(self) -> None:
         """End the test as `decide_test` says. This returns only if the test passes."""
         verdicts = [check.verdict for check in self.checks if check.verdict]
-        bugs = () if self.options.comparison else self.bugs
+        bugs = () if self.comparison else self.bugs
         ending = decide_test(verdicts, bugs, self.options.require_device)
         not_run = "; ".join(ending.not_run)
         if ending.objection is Objection.DEVICE_REQUIRED:

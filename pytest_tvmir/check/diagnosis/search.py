@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pytest_tvmir.check.diagnosis import wrong_pass
 from pytest_tvmir.check.diagnosis.module_script import ModuleScript
 from pytest_tvmir.check.diagnosis.repro import Candidate, first_repro, parts_of
 from pytest_tvmir.check.diagnosis.stepping import Referee
@@ -51,15 +50,19 @@ class Diagnosis:
             except (Failed, SourceError) as error:  # A model that cannot run is no fault of TVM's.
                 return failure_of(error)
         found = self.with_wrong_op(self._harness.without_outputs(failure, expected))
-        return self._with_script(self._with_wrong_pass(found) if self._subject.history else found)
+        return self._with_script(self._blamed_before_any_run(found))
 
     def after_the_runs(self, found: Counterexample) -> Failure:
         """Diagnose the first failure of a subject that has run on all targets."""
-        if self._subject.history:
-            found = self._with_wrong_pass(found)
-        elif _may_be_a_fault(found.failure):
-            found = self._with_wrong_submodule(self._with_wrong_build_pass(found))
-        return self._with_script(found)
+        return self._with_script(self._blamed_after_the_runs(found))
+
+    def _blamed_before_any_run(self, found: Counterexample) -> Counterexample:
+        return found
+
+    def _blamed_after_the_runs(self, found: Counterexample) -> Counterexample:
+        if not _may_be_a_fault(found.failure):
+            return found
+        return self._with_wrong_submodule(self._with_wrong_build_pass(found))
 
     def with_wrong_op(self, found: Counterexample) -> Counterexample:
         """Name the op once for all targets. The search also detects accumulated rounding."""
@@ -131,9 +134,6 @@ class Diagnosis:
         is_a_test = self._case.witness is not None
         return first_repro(candidates, failure, tolerance, self._supervisor, is_a_test)
 
-    def _with_wrong_pass(self, found: Counterexample) -> Counterexample:
-        return replace(found, failure=wrong_pass.blamed(self._harness, found))
-
     def _with_wrong_build_pass(self, found: Counterexample) -> Counterexample:
         """Neither an op nor the IR is at fault for what a pass of the build does to it."""
         program, failure, op = self._subject.program, found.failure, found.failure.culprit
@@ -201,9 +201,6 @@ class Diagnosis:
 
     def _module_script(self, found: Counterexample) -> ModuleScript | None:
         subject, oracle, failure = self._subject, self._harness.oracle, found.failure
-        history, called = subject.history, subject.frontend.program
-        if history and failure.stage is Stage.PASS:
-            return wrong_pass.script_of_a_failed_pass(history, called or history.before)
         if failure.stage is Stage.IMPORT:
             return None
         script = ModuleScript(subject.program, failure.target)
@@ -216,14 +213,7 @@ class Diagnosis:
                 found.expected if compares else (),
                 keeps_dtypes=not failure.is_in_values,
             )
-        if history is None:
-            return script
-        before = oracle.observed(called.transformed(history.before.module)) if called else None
-        return replace(
-            script,
-            before=before or history.before,
-            applications=[a for step in history.changes for a in step.applications],
-        )
+        return script
 
 
 def _may_be_a_fault(failure: Failure) -> bool:

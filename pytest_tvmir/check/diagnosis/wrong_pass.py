@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_tvmir.check.diagnosis.module_script import ModuleScript
+from pytest_tvmir.check.diagnosis.search import Diagnosis
 from pytest_tvmir.check.diagnosis.stepping import Referee, first_wrong
 from pytest_tvmir.check.diagnosis.wrong_build import BuildSearch
 from pytest_tvmir.check.harness import Harness
@@ -42,10 +43,36 @@ _UNTRACED = "The schedule's trace does not give its result on this module. Was i
 _NOT_INTERPRETED = "The module after could not be interpreted, so its build may be at fault."
 
 
-def blamed(harness: Harness, found: Counterexample) -> Failure:
+class PassDiagnosis(Diagnosis):
+    """Looks among the test's passes too, and writes a repro that applies them."""
+
+    def __init__(self, harness: Harness, history: History) -> None:
+        super().__init__(harness)
+        self._history = history
+
+    def _blamed_before_any_run(self, found: Counterexample) -> Counterexample:
+        return self._blamed_after_the_runs(found)
+
+    def _blamed_after_the_runs(self, found: Counterexample) -> Counterexample:
+        return replace(found, failure=_with_culprit(self._harness, self._history, found))
+
+    def _module_script(self, found: Counterexample) -> ModuleScript | None:
+        history, called = self._history, self._subject.frontend.program
+        if found.failure.stage is Stage.PASS:
+            return _script_of_a_failed_pass(history, called or history.before)
+        script = super()._module_script(found)
+        if script is None:
+            return None
+        before = history.before
+        if called:
+            before = self._harness.oracle.observed(called.transformed(before.module))
+        applications = [each for step in history.changes for each in step.applications]
+        return replace(script, before=before, applications=applications)
+
+
+def _with_culprit(harness: Harness, history: History, found: Counterexample) -> Failure:
     """Give the failure with its culprit, or another in its place if TVM may be right."""
-    failure, subject, history = found.failure, harness.subject, harness.subject.history
-    assert history is not None
+    failure, subject = found.failure, harness.subject
     called = subject.frontend.program
     if failure.kind is ConversionError and (fault := _fault_of_the_input(history)):
         return fault
@@ -69,7 +96,7 @@ def blamed(harness: Harness, found: Counterexample) -> Failure:
     return _Search(harness, history, called, failure).of_a_wrong_result(found)
 
 
-def script_of_a_failed_pass(history: History, called: Program) -> ModuleScript:
+def _script_of_a_failed_pass(history: History, called: Program) -> ModuleScript:
     failed, path = history.latest_recorder.applications[-1:], history.latest_recorder.failed_in
     if failed and path and passes.is_wrapper(failed[0].name):
         failed = [passes.member(failed[0], path[0])]

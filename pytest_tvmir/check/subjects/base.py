@@ -11,7 +11,6 @@ from pytest_tvmir.check.judging.narrowing import Precision
 from pytest_tvmir.check.judging.oracle import Oracle, Outputs
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.check.subjects.caches import wrong_cache
-from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.core.errors import SourceError, UsageError
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.reasons import Reason
@@ -20,6 +19,14 @@ from pytest_tvmir.frontends.graph import Diagnosable, HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.text import NormalForm
+
+
+def public_functions(program: Program, printed: NormalForm) -> list[str]:
+    """Relay marks none as public. Its own are the ones that no other function mentions."""
+    if program.function_kind != "relay.Function":
+        return program.public_functions()
+    called = {other for name, names in printed.mentions.items() for other in names - {name}}
+    return sorted(printed.functions.keys() - called)
 
 
 class Text(NamedTuple):
@@ -44,6 +51,8 @@ class Subject(ABC):
 
     starts_from_ir = False
     """Whether the test gave IR, which a repro can hold, and which may need what is not here."""
+    is_made_by_passes = False
+    """If so, the interpreter judges the IR, and a build judges only itself."""
     oracle_can_run_first = True
     """Whether the parameters of the function are settled before `convert`."""
 
@@ -58,8 +67,6 @@ class Subject(ABC):
         self.source_graph: Diagnosable | None = None
         """The ops of the source model, among which diagnosis can look for the wrong one."""
         self.submodules: HasSubmodules | None = None
-        self.history: History | None = None
-        """The passes that made the IR, among which diagnosis can look for the wrong one."""
 
     def capture(self) -> None:
         """Do the source framework's part, which comes before any call of TVM."""
@@ -88,6 +95,15 @@ class Subject(ABC):
             self.starts_from_ir or "parallel" in self.printed.text
         )
 
+    @property
+    def is_half_lowered(self) -> bool:
+        """Whether passes have done only a part of TIR's lowering, so that it need not build."""
+        return False
+
+    @property
+    def has_a_schedule(self) -> bool:
+        return False
+
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
         """Look for a fault that leaves all outputs right."""
         return wrong_cache(self.program, inputs, matched, self.supervisor)
@@ -103,7 +119,7 @@ class Subject(ABC):
     def other_functions(self) -> Sequence[str]:
         """Name the other public functions that should run, or else be marked as not run."""
         called = self.program.called_functions()
-        return [name for name in self.program.public_functions() if name not in called]
+        return [name for name in public_functions(self.program, self.printed) if name not in called]
 
     def other_function(self, name: str) -> Companion | Reason:
         return Reason.NOT_THE_ENTRY

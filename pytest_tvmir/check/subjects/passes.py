@@ -14,7 +14,7 @@ from pytest_tvmir.check.oracles.function import python_oracle
 from pytest_tvmir.check.oracles.module_before import ModuleBefore
 from pytest_tvmir.check.running.execution import require_well_formed
 from pytest_tvmir.check.running.supervisor import Supervisor
-from pytest_tvmir.check.subjects.base import Companion, Subject, Text
+from pytest_tvmir.check.subjects.base import Companion, Subject, Text, public_functions
 from pytest_tvmir.check.subjects.history import History
 from pytest_tvmir.check.subjects.pairing import with_bound_values
 from pytest_tvmir.check.subjects.widened import Widened
@@ -59,7 +59,7 @@ class PassResult(Subject):
     starts_from_ir = True
     oracle_can_run_first = False  # The passes may add the function, or bind its parameters.
     frontend: HandBuilt
-    history: History
+    is_made_by_passes = True
 
     def __init__(self, case: Case, supervisor: Supervisor, history: History | None = None) -> None:
         """Give `history` for one more function of a module that the passes have made already."""
@@ -71,6 +71,14 @@ class PassResult(Subject):
         if self.case.reference is None:
             return ModuleBefore(self.frontend, self.history.under_test, self.supervisor)
         return python_oracle(self.frontend, self.supervisor)
+
+    @property
+    def is_half_lowered(self) -> bool:
+        return self.history.stops_in_the_middle_of_lowering
+
+    @property
+    def has_a_schedule(self) -> bool:
+        return self.history.has_a_schedule
 
     def convert(self) -> None:
         if self._is_converted:
@@ -144,7 +152,8 @@ class PassResult(Subject):
         return None if differs else Companion(subject, before)
 
     def other_functions(self) -> Sequence[str]:
-        were_public = set(self.history.before.public_functions()) & self.printed.functions.keys()
+        public_before = public_functions(self.history.before, self.history.printed_before)
+        were_public = set(public_before) & self.printed.functions.keys()
         names = {*super().other_functions(), *were_public} - {self.program.entry_name()}
         return list(filter(self.history.has_changed, sorted(names)))
 
@@ -220,7 +229,7 @@ class PassResult(Subject):
                 raise UsageError(f"{case.function} is new, so it needs reference= to be checked")
             given.entry = primal
         elif case.function is None and case.reference is None and case.needs_made_inputs:
-            names = [name for name in given.public_functions() if name in after]
+            names = [name for name in public_functions(given, history.printed_before) if name in after]
             if len(names) > 1 and not given.has_entry():
                 changed = filter(history.has_changed, names)
                 return program_for(case.model, function=next(changed, names[0]))

@@ -19,13 +19,13 @@ from pytest_tvmir.ir.widening import widened
 class Widened(Subject):
     starts_from_ir = True
 
-    def __init__(self, narrowed: Subject, program: Program, narrow: str) -> None:
+    def __init__(self, narrowed: PassResult, program: Program, narrow: str) -> None:
         super().__init__(narrowed.frontend, narrowed.supervisor)
         self._narrowed, self._narrow, self.program = narrowed, narrow, program
         self.precision = Precision(casts_outputs=narrowed.precision.casts_outputs)
 
     @classmethod
-    def of(cls, narrowed: Subject, narrow: str) -> Widened | None:
+    def of(cls, narrowed: PassResult, narrow: str) -> Widened | None:
         before = narrowed.frontend.program
         module = before and widened(narrowed.program.module, narrow, before.module)
         return (
@@ -46,7 +46,7 @@ class Widened(Subject):
         """No pass made this module, so it is no fault if it does not build or run."""
         if failure.mismatch is None or failure.reason or failure.is_blamed_on(Blame.DRIFT):
             return None
-        changes = self._narrowed.history.changes if self._narrowed.history else []
+        changes = self._narrowed.history.changes
         culprit = Culprit(Blame.PASS, changes[0].label) if len(changes) == 1 else None
         advice = f"This is with {self._narrow} widened again, so its rounding is not the cause."
         return replace(failure, advice=advice, culprit=failure.culprit or culprit)

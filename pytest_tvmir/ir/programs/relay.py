@@ -19,7 +19,6 @@ from pytest_tvmir.ir.orderings import orderings
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
 from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import kind_of
-from pytest_tvmir.ir.text import normal_form
 from pytest_tvmir.ir.text.relay_graph import post_order
 
 _GRAPH_KINDS = {"relay.Call", "relay.Tuple", "relay.TupleGetItem"}
@@ -67,12 +66,6 @@ class RelayProgram(Program):
 
     def declared_parameters(self) -> list[Parameter]:
         return [_parameter(str(var.name_hint), var.type_annotation) for var in self.variables()]
-
-    def public_functions(self) -> list[str]:
-        """Relay marks none as such. These are the ones that no other function mentions."""
-        printed = normal_form(self.module)
-        called = {n for name, names in printed.mentions.items() for n in names - {name}}
-        return sorted(printed.functions.keys() - called)
 
     def sort_operands(self) -> tuple[Program, list[int | None]]:
         operands, axes = zip(*orderings(self._entry()), strict=True)

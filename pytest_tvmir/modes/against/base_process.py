@@ -43,8 +43,8 @@ from pytest_tvmir.modes.against.survey import by_test, cases_of, flattened
 from pytest_tvmir.modes.against.tracing import Tracer
 from pytest_tvmir.modes.against.witness import passes_here
 from pytest_tvmir.session.callers import is_inside_raises
-from pytest_tvmir.session.comparison import Evaluate
-from pytest_tvmir.session.identity import EDITED_OPERATORS, GeneratedItem
+from pytest_tvmir.session.comparison import COMPARISON, Evaluate
+from pytest_tvmir.session.identity import EDITED_OPERATORS, SweepItem
 from pytest_tvmir.session.options import OPTIONS
 from pytest_tvmir.session.pending import PendingTest
 
@@ -102,7 +102,7 @@ class _Server:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
-        session.config.stash[OPTIONS].comparison = self
+        session.config.stash[COMPARISON] = self
         while True:
             if self._question.task is Task.RUN_A_TEST:
                 is_right = passes_here(
@@ -150,7 +150,7 @@ class _Server:
         if self._question.task is Task.SURVEY:
             self._survey(settings)
             return
-        assert isinstance(test.item, GeneratedItem)
+        assert isinstance(test.item, SweepItem)
         for label, case in test.item.cases(self._question.keys).items():
             self._observe(label, _undiagnosed(case), settings, evaluate)
 
@@ -174,7 +174,7 @@ class _Server:
     def _survey(self, settings: Settings) -> None:
         items = map(self._items.get, self._question.keys)
         cases = cases_of(
-            (item for item in items if isinstance(item, GeneratedItem)), self._question.is_deep
+            (item for item in items if isinstance(item, SweepItem)), self._question.is_deep
         )
         screened = by_test(
             screen(flattened(cases), settings, self._question.lowering, self._tracer)

@@ -31,7 +31,7 @@ from pytest_tvmir.reporting.failure import message
 from pytest_tvmir.reporting.verdicts import with_failures, with_findings
 from pytest_tvmir.session.attachments import with_saved_files
 from pytest_tvmir.session.comparison import Evaluate
-from pytest_tvmir.session.identity import GeneratedItem
+from pytest_tvmir.session.identity import SweepItem
 from pytest_tvmir.session.pending import PendingCheck, PendingTest, terminal_style
 
 __tracebackhide__ = True
@@ -69,7 +69,7 @@ class Comparer:
 
     def of_an_operator(self, test: PendingTest, record: CheckRecord, settings: Settings) -> None:
         item = test.item
-        assert isinstance(item, GeneratedItem)
+        assert isinstance(item, SweepItem)
         if self._reach.changes_nothing:
             self._conclude(test, record, [], Answer())
             return
@@ -101,7 +101,7 @@ class Comparer:
     ) -> None:
         """An operator that is not searched gets no record, since nothing of it was compared."""
         item, reach = test.item, self._reach
-        assert isinstance(item, GeneratedItem)
+        assert isinstance(item, SweepItem)
         allotment = None if reach.changes_nothing else self._survey.allotment(item)
         if allotment is None:
             return
@@ -128,7 +128,7 @@ class Comparer:
         return bool(self._latest and self._latest[0] is test and self._latest[1].failure)
 
     def _sides_of(
-        self, item: GeneratedItem, cases: Mapping[str, Case], settings: Settings
+        self, item: SweepItem, cases: Mapping[str, Case], settings: Settings
     ) -> dict[str, Sides]:
         from pytest_tvmir.check.evaluate import evaluate
 
@@ -140,7 +140,7 @@ class Comparer:
         return found
 
     def _after_the_survey(
-        self, item: GeneratedItem, sides: Mapping[str, Sides], surveyed: Surveyed
+        self, item: SweepItem, sides: Mapping[str, Sides], surveyed: Surveyed
     ) -> list[Pair]:
         """Run the cases whose IR differs. Leave out those that are beyond the budget."""
         assert surveyed.change is not None

@@ -26,6 +26,7 @@ from pytest_tvmir.modes.against.tracing import Trace, Tracer
 from pytest_tvmir.modes.against.witness import with_witnesses
 from pytest_tvmir.reporting.against import opening_lines, summary_of
 from pytest_tvmir.session.attachments import saved_witnesses
+from pytest_tvmir.session.comparison import COMPARISON
 from pytest_tvmir.session.identity import EDITED_OPERATORS, GENERATED_SWEEPS
 from pytest_tvmir.session.lifecycle import existing_test
 from pytest_tvmir.session.options import OPTIONS, overlay_flag
@@ -80,7 +81,7 @@ class Against:
             self._reach.add_at_import(self._base.at_import)
         survey = Survey(config, self._reach, self._base, self._tracer, self._origin_sweeps())
         self._comparer = Comparer(self._reach, self._base, self._tracer, survey)
-        options.comparison = self._comparer
+        config.stash[COMPARISON] = self._comparer
         config.pluginmanager.register(self, "tvmir-against")
         config.stash.setdefault(AMENDMENTS, []).append(self._with_the_patch)
         config.stash.setdefault(OBJECTIONS, []).append(self._objections)

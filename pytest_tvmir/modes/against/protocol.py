@@ -55,7 +55,7 @@ class Question:
     lines_in: Sequence[Call] = ()
     """The functions in which to note each line that a screened variant runs."""
     is_deep: bool = False
-    """For a survey, as for `GeneratedItem.cases`."""
+    """For a survey, as for `SweepItem.cases`."""
     extent: Extent | None = None
     right_on: Sequence[str] = ()
     """These two are for writing a test. The change is right on these targets."""

@@ -21,7 +21,7 @@ from pytest_tvmir.modes.against.protocol import Answer
 from pytest_tvmir.modes.against.reach import Reach
 from pytest_tvmir.modes.against.screening import Screened, screen
 from pytest_tvmir.modes.against.tracing import Call, Trace, Tracer
-from pytest_tvmir.session.identity import GENERATED_SWEEPS, GeneratedItem, sweep_id
+from pytest_tvmir.session.identity import GENERATED_SWEEPS, SweepItem, sweep_id
 
 _BATCH = 40  # Tests. Ctrl-C loses one batch at most, and xdist's workers may overlap by one.
 _OPERATORS = 8  # So many are searched for each of --tvm-sweep-samples.
@@ -44,7 +44,7 @@ class Allotment(NamedTuple):
 
 
 def cases_of(
-    items: Iterable[GeneratedItem], is_deep: bool = False
+    items: Iterable[SweepItem], is_deep: bool = False
 ) -> dict[str, Mapping[str, Case]]:
     """Leave out a test whose cases cannot be made. It fails by itself, when its turn comes."""
     found = {}
@@ -81,7 +81,7 @@ class Survey:
         self._chosen: dict[object, dict[str, list[str]]] = {}
         self._common: dict[object, set[Call]] = {}
 
-    def of(self, item: GeneratedItem, settings: Settings) -> Surveyed | None:
+    def of(self, item: SweepItem, settings: Settings) -> Surveyed | None:
         """Give None if only a run can tell whether the test's cases differ."""
         if not (self._reach.shows_in_ir or item.suite in GENERATED_SWEEPS):
             return None
@@ -91,10 +91,10 @@ class Survey:
             if item.suite in GENERATED_SWEEPS:  # Each of these has many cases.
                 following = [item]
             peers = (each for each in following if each.parent is item.parent)
-            self._survey([each for each in peers if isinstance(each, GeneratedItem)], settings)
+            self._survey([each for each in peers if isinstance(each, SweepItem)], settings)
         return self._ahead.pop(item.nodeid)
 
-    def common_calls(self, item: GeneratedItem) -> set[Call]:
+    def common_calls(self, item: SweepItem) -> set[Call]:
         """Give the functions that most cases of the item's sweep call, whatever their operator."""
         if item.suite in GENERATED_SWEEPS:
             return set()
@@ -107,7 +107,7 @@ class Survey:
             self._common[item.parent] = {call for call, count in counts.items() if count > least}
         return self._common[item.parent]
 
-    def allotment(self, item: GeneratedItem) -> Allotment | None:
+    def allotment(self, item: SweepItem) -> Allotment | None:
         """Give None if the operator's variants are not worth a search."""
         assert item.variants is not None
         if item.requested is not None:
@@ -118,7 +118,7 @@ class Survey:
         chosen = self._chosen[item.parent]
         return Allotment(chosen[item.nodeid], len(chosen)) if item.nodeid in chosen else None
 
-    def _survey(self, items: Sequence[GeneratedItem], settings: Settings) -> None:
+    def _survey(self, items: Sequence[SweepItem], settings: Settings) -> None:
         answers = self._on_the_base([item.nodeid for item in items])
         lowering, cases = self._lowering_for(items[0].nodeid), dict[str, Mapping[str, Case]]()
         for item in items:
@@ -139,16 +139,16 @@ class Survey:
         screened = by_test(screen(flattened(cases), settings, lowering, self._tracer))
         self._ahead |= {t: Surveyed(answers[t], cases[t], screened[t]) for t in cases}
 
-    def _may_differ(self, item: GeneratedItem, answer: Answer) -> bool:
+    def _may_differ(self, item: SweepItem, answer: Answer) -> bool:
         if item.suite not in GENERATED_SWEEPS:
             return self._reach.may_affect(answer.trace)
         # The few programs that have been traced need not make a pass fire.
         is_edited = self._reach.edits_the_pass(item.name.rpartition(".")[2])
         return is_edited or self._reach.may_affect(answer.trace, by_file=True)
 
-    def _choose(self, item: GeneratedItem) -> dict[str, list[str]]:
+    def _choose(self, item: SweepItem) -> dict[str, list[str]]:
         """Choose among the selected operators of a sweep, and say which origins to vary."""
-        peers = [i for i in item.session.items if isinstance(i, GeneratedItem)]
+        peers = [i for i in item.session.items if isinstance(i, SweepItem)]
         plain: dict[tuple[str, str], list[str]] = defaultdict(list)
         from_schemas = {}
         for peer in peers:

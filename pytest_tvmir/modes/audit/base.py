@@ -85,7 +85,7 @@ class Audit:
 
         record = self._record(test, dialect)
         try:
-            if comparison := test.options.comparison:
+            if comparison := test.comparison:
                 named = record.but(name=f"{self.noun}{self._calls}")
                 comparison.of_a_call(test, named, case, settings, patiently)
             else:
@@ -123,7 +123,7 @@ class Audit:
         dialect: str | None = None,
     ) -> None:
         """The test gets the call's exception. Only a base can show whether a patch caused it."""
-        if test.options.comparison and not is_inside_raises():
+        if test.comparison and not is_inside_raises():
             outcome = Outcome(Wrong((failure,)))
             self._judge(test, case, test.options.settings, lambda *_: outcome, dialect)
         else:

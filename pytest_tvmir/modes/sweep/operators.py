@@ -44,7 +44,7 @@ def check_operator(
     timeout: float = _DEFAULT_TIMEOUT,
 ) -> None:
     settings = test.options.for_automatic_cases(timeout)
-    if comparison := test.options.comparison:
+    if comparison := test.comparison:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
         comparison.of_an_operator(test, record, settings)
         return
@@ -68,7 +68,7 @@ def check_operator(
 
 def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most: int) -> None:
     settings = test.options.for_automatic_cases(_VARIANT_TIMEOUT)
-    if comparison := test.options.comparison:
+    if comparison := test.comparison:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
         comparison.of_variants(test, record, variants, settings)
         return

@@ -19,7 +19,7 @@ from pytest_tvmir.modes.sweep.samples import SuiteSample
 from pytest_tvmir.session.identity import (
     EDITED_OPERATORS,
     GENERATED_SWEEPS,
-    GeneratedItem,
+    SweepItem,
     sweep_id,
 )
 from pytest_tvmir.session.lifecycle import pending_test
@@ -64,7 +64,7 @@ class Suite(pytest.Collector):
             yield Operator.from_parent(self, name=name, suite=suite, operator=operator)
 
 
-class Operator(GeneratedItem):
+class Operator(SweepItem):
     def __init__(self, *, suite: str, operator: Any, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.suite, self._operator = suite, operator
@@ -118,10 +118,10 @@ class Operator(GeneratedItem):
         test, most = pending_test(self), self.config.getoption("tvm_sweep_samples")
         test.require_targets()
         if self.variants:
-            self.variants.is_searched = bool(test.options.comparison or self.requested)
+            self.variants.is_searched = bool(test.comparison or self.requested)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The suite's own operators warn by the hundred.
-            if self.requested and not test.options.comparison:
+            if self.requested and not test.comparison:
                 labels = [each.label for each in self.requested]
                 show_samples(test, self.suite, labels, self._samples(labels))
             elif self.variants:
