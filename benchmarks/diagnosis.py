@@ -7,8 +7,8 @@ from measuring import finish, report, seconds
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from pytest_tvmir.check.evaluate import evaluate
 from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.evaluate import evaluate
 from pytest_tvmir.frontends.torch.export import TorchExport
 
 OPS = 200

@@ -12,14 +12,13 @@ import numpy as np
 from measuring import finish, report
 
 from pytest_tvmir.check.inputs.samples import Inputs
-from pytest_tvmir.check.running.batches import guarded_map
 from pytest_tvmir.check.running.execution import execute
 from pytest_tvmir.check.running.interpretation import THOROUGH, Interpretation
-from pytest_tvmir.check.running.supervisor import Supervisor
-from pytest_tvmir.check.subjects.models import Model
+from pytest_tvmir.check.running.supervisor import Supervisor, guarded_map
+from pytest_tvmir.check.subjects import Model
 from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.errors import Classified, PluginError
-from pytest_tvmir.core.findings import Finding
+from pytest_tvmir.core.failure import Finding
 from pytest_tvmir.core.samples import FIRST
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.frontends.choosing import open_frontend
@@ -30,7 +29,7 @@ from pytest_tvmir.interpreter import OPERATORS, CannotInterpret
 from pytest_tvmir.tensors.comparison import Tolerance, compare
 
 suite, stride = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1
-source = importlib.import_module(f"pytest_tvmir.modes.sweep.{suite}")
+source = importlib.import_module(f"pytest_tvmir.extras.sweep.{suite}")
 
 
 def verdict(interpretation, arguments, built):

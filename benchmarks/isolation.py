@@ -16,8 +16,8 @@ from contextlib import ExitStack
 from measuring import finish, report, seconds
 from small_models import MODELS
 
-from pytest_tvmir.check.evaluate import evaluate
 from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.evaluate import evaluate
 from pytest_tvmir.frontends.torch.export import TorchExport
 
 MODES = ("none", "run", "all")

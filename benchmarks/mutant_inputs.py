@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
+from pytest_tvmir.check.dictionary import InputUses, Use
 from pytest_tvmir.check.inputs.sizes import Resizer
-from pytest_tvmir.ir.input_uses import InputUses, Use
 from pytest_tvmir.tensors.dtypes import is_inexact
 
 SCALES = (0.01, 0.3, 1, 3, 10, 30, 3000) * 3

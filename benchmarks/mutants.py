@@ -20,12 +20,11 @@ from measuring import finish, report
 from mutant_inputs import many_inputs
 from mutations import SURE_KINDS, mutants
 
-from pytest_tvmir import BuildError, ConversionError
-from pytest_tvmir.check import evaluate, other_functions
+from pytest_tvmir import BuildError, ConversionError, evaluate
 from pytest_tvmir.check.running.execution import execute
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.case import Settings
-from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.failure import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import LLVM
 from pytest_tvmir.tensors.comparison import compare
@@ -81,7 +80,7 @@ def try_mutants(test, case, subject, inputs):
 def pytest_runtest_call(item):
     right, cases = [], []
 
-    def noting(subject, oracle, inputs, targets, verify=other_functions.verify):
+    def noting(subject, oracle, inputs, targets, verify=evaluate.verify):
         status = verify(subject, oracle, inputs, targets)
         if (
             status.matched
@@ -97,7 +96,7 @@ def pytest_runtest_call(item):
         return subject
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(other_functions, "verify", noting)
+        patch.setattr(evaluate, "verify", noting)
         patch.setattr(evaluate, "_subject_of", opening)
         result = yield
     for subject, inputs in right:

@@ -12,8 +12,8 @@ from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program, from_fx
 
 from pytest_tvmir.frontends.values import weights_of
-from pytest_tvmir.ir.text import normal_form
-from pytest_tvmir.reporting.diff import diff_lines
+from pytest_tvmir.printer import normal_form
+from pytest_tvmir.report.diffs import diff_lines
 
 
 class Residual(nn.Sequential):

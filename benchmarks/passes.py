@@ -5,8 +5,8 @@ import tvm
 from measuring import finish, interleaved, report
 from tvm import relax, te, topi
 
-from pytest_tvmir.check.evaluate import evaluate
 from pytest_tvmir.core.case import Case, Settings
+from pytest_tvmir.evaluate import evaluate
 
 
 def tiled(module):

@@ -25,10 +25,10 @@ BODIES = {
 STAGES = """
 import collections, time, pytest
 from pytest_tvmir.check import harness
-from pytest_tvmir.check.oracles.function import Function
+from pytest_tvmir.check.references import Function
 from pytest_tvmir.check.subjects import models
 from pytest_tvmir.frontends.torch.export import TorchExport
-from pytest_tvmir.session.snapshot_check import SnapshotCheck
+from pytest_tvmir.snapshot.fixture import SnapshotCheck
 spent, calls = collections.Counter(), collections.Counter()
 def timed(stage, owner, name):
     function = getattr(owner, name)

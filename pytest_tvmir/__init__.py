@@ -18,15 +18,15 @@ from pytest_tvmir.core.outcome import Result
 
 if TYPE_CHECKING:
     from pytest_tvmir.frontends.interface import Frontend
-    from pytest_tvmir.session.checker import Checker
-    from pytest_tvmir.session.extension import IRExtension, normal_form
+    from pytest_tvmir.snapshot.extension import IRExtension, normal_form
+    from pytest_tvmir.snapshot.fixture import Checker
 
 # Every pytest run imports this package, so what needs torch or TVM is imported on first use.
 _LAZY = {
-    "Checker": "session.checker",
+    "Checker": "snapshot.fixture",
     "Frontend": "frontends.interface",
-    "IRExtension": "session.extension",
-    "normal_form": "session.extension",
+    "IRExtension": "snapshot.extension",
+    "normal_form": "snapshot.extension",
 }
 
 __all__ = [

@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_tvmir.extras.against import flags as against
+from pytest_tvmir.extras.audit import flags as audit
+from pytest_tvmir.extras.sweep import flags as sweep
+from pytest_tvmir.extras.watch import flags as watch
 from pytest_tvmir.ir import overlay
-from pytest_tvmir.modes.against import flags as against
-from pytest_tvmir.modes.audit import flags as audit
-from pytest_tvmir.modes.sweep import flags as sweep
-from pytest_tvmir.modes.watch import flags as watch
-from pytest_tvmir.session import flags, lifecycle
-from pytest_tvmir.session.options import OPTIONS, Options, overlay_flag
-from pytest_tvmir.session.run_end import RunEnd
-from pytest_tvmir.snapshots.paths import SUFFIX
+from pytest_tvmir.snapshot import lifecycle, options
+from pytest_tvmir.snapshot.files import SUFFIX
+from pytest_tvmir.snapshot.options import OPTIONS, Options, overlay_flag
+from pytest_tvmir.snapshot.run_end import RunEnd
 
 if TYPE_CHECKING:
     from pytest_tvmir.frontends.interface import Frontend
-    from pytest_tvmir.session.checker import Checker
+    from pytest_tvmir.snapshot.fixture import Checker
+
 
 _MODES = (against, sweep, audit)
 
@@ -38,13 +39,13 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    for owner in (flags, watch, *_MODES):
+    for owner in (options, watch, *_MODES):
         owner.add_options(parser)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_tvmir_frontends() -> Iterable[type[Frontend]]:
-    from pytest_tvmir.frontends.handbuilt import HandBuilt
+    from pytest_tvmir.frontends.choosing import HandBuilt
     from pytest_tvmir.frontends.nn.frontend import Nn
     from pytest_tvmir.frontends.onnx.frontends import Onnx, RelayOnnx
     from pytest_tvmir.frontends.tflite.frontend import Tflite
@@ -107,6 +108,6 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
 @pytest.fixture
 def tvmir(request: pytest.FixtureRequest) -> Checker:
     """Check a model's TVM IR against its snapshot, and its results against the source framework."""
-    from pytest_tvmir.session.checker import Checker
+    from pytest_tvmir.snapshot.fixture import Checker
 
     return Checker(lifecycle.pending_test(request.node))

@@ -8,18 +8,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from pytest_tvmir.check.dictionary import Dictionary
 from pytest_tvmir.check.inputs.further import WORK
 from pytest_tvmir.check.inputs.samples import Inputs
-from pytest_tvmir.check.judging.counterexample import Counterexample
-from pytest_tvmir.check.judging.judge import Judge
-from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.judge.judge import Judge
+from pytest_tvmir.check.judge.oracle import Counterexample, Oracle, Outputs
 from pytest_tvmir.check.running.execution import Afterwards, Execution, execute
 from pytest_tvmir.check.running.targets import gpu_target, targets_for
-from pytest_tvmir.check.subjects.base import Subject
+from pytest_tvmir.check.subjects import Subject
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.samples import SampleId
 from pytest_tvmir.core.targets import LLVM, Target
-from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.ir.programs.base import Program
 
 _EMULATED_WORK, _FEWEST_EMULATED = WORK // 16, 3

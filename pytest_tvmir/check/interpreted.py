@@ -10,16 +10,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_tvmir.check.harness import Harness
-from pytest_tvmir.check.judging.counterexample import Counterexample
-from pytest_tvmir.check.judging.oracle import Outputs
+from pytest_tvmir.check.judge.oracle import Counterexample, Outputs
 from pytest_tvmir.check.running.execution import Execution
 from pytest_tvmir.check.running.interpretation import QUICK, THOROUGH, Interpretation
 from pytest_tvmir.core.errors import BuildError, SourceError
-from pytest_tvmir.core.failure import Failure, Stage, Step
-from pytest_tvmir.core.findings import Finding, Kind
-from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.failure import Failure, Finding, Kind, Reason, Stage, Step
+from pytest_tvmir.core.outcome import Runs
 from pytest_tvmir.core.samples import AGAIN, FIRST, SampleId
-from pytest_tvmir.core.status import Runs
 from pytest_tvmir.ir.targets import schedules
 
 # A schedule adds copies and guards, so the module after gets more than its reference did.

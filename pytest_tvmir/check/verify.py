@@ -13,25 +13,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_tvmir.check.diagnosis.search import Diagnosis
+from pytest_tvmir.check.diagnose.search import Diagnosis
 from pytest_tvmir.check.harness import Harness
-from pytest_tvmir.check.inputs.candidates import Candidates
-from pytest_tvmir.check.inputs.further import add_further_samples
+from pytest_tvmir.check.inputs.further import Candidates, add_further_samples
 from pytest_tvmir.check.inputs.probes import Prober
-from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.interpreted import counts, interpret, joined, note_a_missing_device
-from pytest_tvmir.check.judging.counterexample import Counterexample
-from pytest_tvmir.check.judging.oracle import Oracle
-from pytest_tvmir.check.judging.ties import beyond_loop_order, beyond_ties, orders_elements
-from pytest_tvmir.check.running.execution import Execution, Run
-from pytest_tvmir.check.running.limits import limit_that_explains
-from pytest_tvmir.check.subjects.base import Subject
+from pytest_tvmir.check.judge.oracle import Counterexample
+from pytest_tvmir.check.judge.ties import beyond_loop_order, beyond_ties, orders_elements
+from pytest_tvmir.check.running.execution import Execution, Run, limit_that_explains
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import CheckError, NumericsError, SourceError
-from pytest_tvmir.core.failure import Blame, Failed, Failure, failure_of
-from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.failure import Blame, Failed, Failure, Reason, failure_of
+from pytest_tvmir.core.outcome import Inconclusive, Right, Runs, Status, Wrong
 from pytest_tvmir.core.samples import FIRST, Origin, Sample
-from pytest_tvmir.core.status import Inconclusive, Right, Runs, Status, Wrong
 from pytest_tvmir.core.targets import INTERPRETER, Target
 from pytest_tvmir.frontends import values
 from pytest_tvmir.tensors.comparison import as_array

@@ -1,7 +1,8 @@
-"""One thing that is wrong, as data. `reporting` makes the message."""
+"""One thing that is wrong or cannot be judged, as data. `report` makes the message."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -15,12 +16,78 @@ from pytest_tvmir.core.errors import (
     NumericsError,
     SourceError,
 )
-from pytest_tvmir.core.findings import Finding
-from pytest_tvmir.core.foreign_errors import Raised
-from pytest_tvmir.core.locations import Frame
-from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.tracebacks import Frame, Raised
+
+
+class Reason(Enum):
+    """Snapshots and the audits' summaries quote these values, so they must not change."""
+
+    # Nothing ran, on purpose.
+    UNVERIFIED = "the test asks for nothing to run"
+    UNCHANGED = "the IR is known to be right"
+    EXPECTS_AN_ERROR = "the test expects an error"
+    ILL_FORMED_ON_PURPOSE = "the test uses ill-formed IR on purpose"
+
+    # There is nothing to compare with.
+    NO_REFERENCE = "the framework cannot capture or run it"
+    RANDOM = "random"
+    UNINITIALISED = "uninitialised memory"
+    NO_INPUTS = "its inputs cannot be made"
+    NO_FUNCTION = "it has no function whose results can be compared"
+    NO_RESULT = "the call gave no module that can be checked"
+
+    # The outputs were compared, and that settles nothing.
+    TIES = "the order of ties is unspecified"
+    DRIFT = "every op is right, and their rounding adds up to more than the tolerance"
+    NONFINITE_INPUTS = "the inputs hold NaN or infinities, which TVM does not promise to propagate"
+    WEAK = "wrong outputs would have matched too"
+
+    # This machine or this TVM cannot run it.
+    UNAVAILABLE = "this TVM, or the plugin, lacks what the check needs"
+    NO_DEVICE = "no target here can run it"
+    MISSING_FUNCTION = "it calls a function that this TVM lacks"
+    OTHER_DEVICE = "it is for another device"
+    TOO_LARGE = "it is too large or too slow"
+
+    # The module before some passes cannot serve as the reference.
+    ILL_FORMED = "the module before is ill formed"
+    DOES_NOT_RUN = "the module before does not run"
+    UNDEFINED = "the result of the module before is undefined"
+    NEEDS_THE_PASSES = "the build cannot do without the pass"
+    OUT_OF_ORDER = "the build cannot start from what the pass has lowered"
+    UNFINISHED = "the schedule does not build, and may be unfinished or for another device"
+    OTHER_PARAMETERS = "the new inputs cannot be derived from the old"
+
+    # These apply to a function other than the one that the test's inputs are for.
+    NOT_THE_ENTRY = "the inputs are for another function"
+    NEW_FUNCTION = "it is new, so there is nothing to compare it with"
+    NO_VERDICT = "its result cannot be judged"
+    GRADIENTS_OF_OTHER_VALUES = "it returns the gradients of values that are not parameters"
+    GRADIENTS_OF_UNKNOWN_VALUES = "it does not say whose gradients it returns"
+    NO_SCALAR_RESULT = "the function has no finite scalar result on these inputs"
+    NOISY_DIFFERENCES = "rounding hides its differences"
+
+
+class Kind(Enum):
+    OUT_OF_BOUNDS = auto()
+    RACE = auto()
+    UNWRITTEN = auto()
+    """A value that nothing wrote."""
+    OPEN = auto()
+    """A value that TIR leaves open, though each target gives some: an overflow, for example."""
+    INVALID = auto()
+    """Anything else that a program must not do, such as dividing an integer by zero."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A reason why a program has no defined result on some inputs."""
+
+    kind: Kind
+    text: str
+    """It continues "the module ...", and gives the statement and the indices."""
 
 
 class Stage(Enum):
@@ -271,3 +338,29 @@ def failure_of(error: Exception) -> Failure:
     kind = type(error) if isinstance(error, CheckError) else SourceError
     stage = Stage.SOURCE if issubclass(kind, SourceError) else Stage.IMPORT
     return Failure(kind, stage, cause=str(error))
+
+
+def symptom(failure: Failure) -> str:
+    words = [failure.kind.__name__]
+    if failure.missing_ops:
+        words.append(f"for lack of a converter for {', '.join(failure.missing_ops)}")
+    elif failure.mismatch:
+        words.append(f"in {' and '.join(_aspects(failure.mismatch)) or 'the number of outputs'}")
+    elif isinstance(failure.cause, BadKernel):
+        words.append(f"from a kernel's {failure.cause.kind}")
+    elif isinstance(failure.cause, Raised):
+        origin = failure.cause.origin
+        words.append(f"from {failure.cause.name}" + (f" in {origin}" if origin else ""))
+    else:
+        words.append(f"in the {failure.stage.name.lower()} stage")
+    if failure.function:
+        words.append(f"of {failure.function}")
+    return " ".join(words)
+
+
+def _aspects(mismatch: Mismatch) -> Iterator[str]:
+    for aspect in Aspect:
+        if outputs := sorted({output for output, how in mismatch.wrong if how is aspect}):
+            s = "s" if outputs[1:] else ""
+            noun = aspect.value if aspect is Aspect.VALUES else aspect.value + s
+            yield f"the {noun} of output{s} {', '.join(map(str, outputs))}"

@@ -1,13 +1,53 @@
-"""What a check found."""
+"""What a check found: the IR is right, it is wrong, or the check is inconclusive."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pytest_tvmir.core.reasons import Reason
-from pytest_tvmir.core.status import Status
+from pytest_tvmir.core.failure import Failure, Reason
+from pytest_tvmir.core.targets import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runs:
+    """What ran, whatever the verdict."""
+
+    matched: tuple[Target, ...] = ()
+    """The targets that ran and agreed with the oracle."""
+    not_run: Mapping[str, str] = field(default_factory=dict)
+    """Says what was and was not done, by the name of each target that has no device."""
+    outputs: list[Any] | None = field(default=None, compare=False)
+    """What TVM computed for the first sample."""
+
+    def as_keywords(self) -> dict[str, Any]:
+        return {"matched": self.matched, "not_run": self.not_run, "outputs": self.outputs}
+
+
+@dataclass(frozen=True)
+class Right(Runs):
+    failures: tuple[()] = field(default=(), init=False)
+    reason: None = field(default=None, init=False)
+
+
+@dataclass(frozen=True)
+class Wrong(Runs):
+    failures: tuple[Failure, ...]
+    reason: None = field(default=None, init=False)
+
+
+@dataclass(frozen=True)
+class Inconclusive(Runs):
+    reason: Reason
+    failures: tuple[Failure, ...] = ()
+    """What went wrong, although it does not show a fault of TVM's."""
+    detail: str | None = None
+    """Tells the user more than the reason does."""
+
+
+Status = Right | Wrong | Inconclusive
 
 
 @dataclass(frozen=True)
@@ -58,3 +98,47 @@ class Outcome:
     def text(self) -> str | None:
         """The snapshot without its header lines."""
         return None if self.ir is None else self.preamble + self.ir
+
+
+@dataclass(frozen=True)
+class Versions:
+    """The TVM and torch in use."""
+
+    tvm: str
+    tvm_path: str
+    torch: str
+    torch_path: str
+    release: tuple[int, int]
+    """For a build between two releases, this is the coming one."""
+    is_main: bool
+    """Whether TVM is a build of its main branch rather than a release."""
+    overlay: str | None = None
+    """The checkout whose Python is in use."""
+    is_whole_overlay: bool = False
+    """Whether that is all of its Python, and not only the frontends."""
+    is_stated: bool = False
+    """Whether the ini key tvm_release has given `release` and `is_main`."""
+
+    @property
+    def known_release(self) -> tuple[int, int] | None:
+        """Give None for an overlay, since the installed version says nothing of its commit."""
+        return None if self.overlay and not self.is_stated else (self.release[0], self.release[1])
+
+    @property
+    def exact_release(self) -> tuple[int, int] | None:
+        return None if self.is_main else self.known_release
+
+    @property
+    def for_specifiers(self) -> str:
+        """Give a version that sorts where this TVM stands. `<0.26` would not admit 0.26.dev0."""
+        if self.known_release is None:
+            return "9999"
+        major, minor = self.known_release
+        if not self.is_main:
+            return f"{major}.{minor}"
+        return f"{major}.{minor - 1}.9999" if minor else f"{major - 1}.9999"
+
+
+def is_before_a_release(version: str) -> bool:
+    """0.27.dev5 comes before 0.27. An edit of v0.26.0 is built as 0.26.1.dev0, and is 0.26."""
+    return re.match(r"\d+\.\d+(\.0)?\.?dev", version) is not None

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.locations import short_path
 from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.tracebacks import short_path
 from pytest_tvmir.frontends.script_start import ScriptStart
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array, Tolerance

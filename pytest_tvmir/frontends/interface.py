@@ -11,14 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import NumericsError, Unavailable, UsageError
-from pytest_tvmir.core.failure import Failure
-from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.failure import Failure, Reason
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.tensors.comparison import Array
-from pytest_tvmir.tensors.made_inputs import candidate_samples
+from pytest_tvmir.tensors.signatures import Parameter, candidate_samples
 
-# `from pytest_tvmir import *` must work without TVM, so the methods import what needs it.
 if TYPE_CHECKING:
     from pytest_tvmir.frontends.script_start import ScriptStart
     from pytest_tvmir.ir.programs.base import Program
@@ -128,9 +125,9 @@ class Frontend(ABC):
 
     def arguments(self, sample: Sample) -> list[Any]:
         """The inputs in the order and form that the converted function takes."""
-        from pytest_tvmir.frontends import signatures
+        from pytest_tvmir.frontends import values
 
-        return signatures.bind(self.parameters() or [], sample)
+        return values.bind(self.parameters() or [], sample)
 
     def results(self, outputs: list[Any]) -> list[Any]:
         """The flat outputs of `run` or of `reference=`, in the form that TVM returns them in."""
@@ -145,7 +142,7 @@ class Frontend(ABC):
 
     def made_inputs(self) -> list[Sample] | None:
         """For a test that gives none: candidates, the best first. None to wait for the IR."""
-        from pytest_tvmir.ir.text import normal_form
+        from pytest_tvmir.printer import normal_form
 
         if self.program is None:
             return None

@@ -12,7 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import nearest
 from pytest_tvmir.tensors.comparison import Array

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.findings import Kind
+from pytest_tvmir.core.failure import Kind
 from pytest_tvmir.interpreter.errors import CannotInterpret
 from pytest_tvmir.interpreter.lanes import InLane, Lanes
 from pytest_tvmir.interpreter.reading import Tir

@@ -1,7 +1,7 @@
 """The ways in which a run stops."""
 
 from pytest_tvmir.core.errors import Classified
-from pytest_tvmir.core.findings import Finding, Kind
+from pytest_tvmir.core.failure import Finding, Kind
 
 TOO_MANY_ITERATIONS = "it has too many iterations to be interpreted"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.findings import Kind
+from pytest_tvmir.core.failure import Kind
 from pytest_tvmir.interpreter.arithmetic import INTRINSICS, OPERATORS
 from pytest_tvmir.interpreter.errors import CannotInterpret, Undefined
 from pytest_tvmir.interpreter.lanes import Lanes

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.findings import Kind
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.failure import Kind
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.interpreter.arithmetic import REAL_FUNCTIONS, is_float, truncating_division
+from pytest_tvmir.interpreter.buffers import Tensor
 from pytest_tvmir.interpreter.errors import CannotInterpret
 from pytest_tvmir.interpreter.lanes import Lanes
 from pytest_tvmir.interpreter.layers import LAYERS
 from pytest_tvmir.interpreter.reading import parse_dtype
-from pytest_tvmir.interpreter.tensors import Tensor
 from pytest_tvmir.ir.releases import Node, dtype_name, identity, kind_of
 from pytest_tvmir.tensors.comparison import Shape
 

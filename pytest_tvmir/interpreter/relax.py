@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.interpreter import buffers, operators
-from pytest_tvmir.interpreter.calls import call_prim_func
+from pytest_tvmir.interpreter.buffers import Tensor, call_packed, from_host
 from pytest_tvmir.interpreter.errors import CannotInterpret, InputsDiverge, Undefined
 from pytest_tvmir.interpreter.expressions import evaluate
 from pytest_tvmir.interpreter.lanes import Lanes, Run
 from pytest_tvmir.interpreter.memory import Memory, Pointer
 from pytest_tvmir.interpreter.reading import Tir, parse_dtype
-from pytest_tvmir.interpreter.tensors import Tensor, call_packed, from_host
+from pytest_tvmir.interpreter.statements import call_prim_func
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import Node, identity, kind_of
 from pytest_tvmir.tensors.comparison import Shape

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.findings import Finding, Kind
+from pytest_tvmir.core.failure import Finding, Kind
+from pytest_tvmir.interpreter.buffers import Tensor, from_host
 from pytest_tvmir.interpreter.errors import (
     TOO_MANY_ITERATIONS,
     CannotInterpret,
@@ -22,7 +23,6 @@ from pytest_tvmir.interpreter.lanes import JUNK_CHOICES, Code, Lanes, Run
 from pytest_tvmir.interpreter.memory import Memory
 from pytest_tvmir.interpreter.reading import Tir
 from pytest_tvmir.interpreter.relax import call_function
-from pytest_tvmir.interpreter.tensors import Tensor, from_host
 from pytest_tvmir.ir.releases import kind_of
 from pytest_tvmir.tensors.comparison import Shape
 from pytest_tvmir.tensors.effects import has_the_same_bits, tensors_in

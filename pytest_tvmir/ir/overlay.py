@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_tvmir.core.errors import Misfit, UsageError
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.tracebacks import Attempt
 
 FRONTENDS = "tvm.relax.frontend"
 PACKAGE_FOLDER = Path("python/tvm")

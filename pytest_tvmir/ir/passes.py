@@ -16,7 +16,7 @@ from tvm import relax
 from tvm.ir.transform import Pass, PassContext, Sequential
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.ir import releases, traces
 
 # Every pipeline has these passes, and they compute nothing.

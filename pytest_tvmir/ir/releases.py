@@ -12,6 +12,7 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import tvm
@@ -20,19 +21,7 @@ from tvm import relax
 from pytest_tvmir.core.targets import BYTECODE
 
 IS_LEGACY = not hasattr(tvm.ir.IRModule, "__tvm_ffi_type_info__")
-if IS_LEGACY:
-    from tvm._ffi.base import _LIB
-    from tvm.ir import structural_equal
-    from tvm.ir.container import Array, Map
-    from tvm.runtime import DataType, Object, _ffi_node_api
-    from tvm.runtime import NDArray as Tensor
-    from tvm.runtime import ShapeTuple as Shape
-else:
-    from tvm_ffi import Array, Map, Object, Shape, Tensor, structural_equal
-    from tvm_ffi import dtype as DataType
-
 __all__ = ["Array", "DataType", "Map", "Shape", "Tensor", "structural_equal"]
-
 tir = getattr(tvm, "tirx", None) or tvm.tir
 s_tir = getattr(tvm, "s_tir", tir)
 dlight = importlib.import_module("tvm.s_tir.dlight" if hasattr(tvm, "s_tir") else "tvm.dlight")
@@ -41,7 +30,6 @@ RelaxTuple = getattr(relax, "TupleStructInfo", None) or relax.TupleType
 prim_value: Callable[[Any], Any] = getattr(relax, "prim_value", None) or relax.PrimValue
 IS_SCHEDULED = f"{tir.__name__.rpartition('.')[2]}.is_scheduled"
 empty_tensor: Callable[..., Any] = getattr(tvm.runtime, "empty", None) or tvm.nd.empty
-
 _NAMESPACE = re.compile(r"^(ir|prim|tirx?|s_tir|relax\.expr|relax|target)\.(?=\w+$)")
 _TIR_PREFIX = re.compile(r"^(tirx?|s_tir|prim)\.")
 _KINDS = {
@@ -85,9 +73,21 @@ _IGNORED_FIELDS = {
     ("Target", "features"),
 }
 _GLOBAL_FUNCTIONS = {"tvm.relax.struct_info.infer_by_sinfo_args": "tvm.relax.type.infer_by_ty_args"}
-
 _Getters = dict[str, Callable[[Any], Any]]
 _layouts: dict[Any, tuple[str, _Getters]] = {}
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+if IS_LEGACY:
+    from tvm._ffi.base import _LIB
+    from tvm.ir import structural_equal
+    from tvm.ir.container import Array, Map
+    from tvm.runtime import DataType, Object, _ffi_node_api
+    from tvm.runtime import NDArray as Tensor
+    from tvm.runtime import ShapeTuple as Shape
+else:
+    from tvm_ffi import Array, Map, Object, Shape, Tensor, structural_equal
+    from tvm_ffi import dtype as DataType
 
 
 class _DLTensor(ctypes.Structure):
@@ -97,11 +97,6 @@ class _DLTensor(ctypes.Structure):
         ("shape_and_strides", ctypes.c_void_p * 2),
         ("byte_offset", ctypes.c_uint64),
     )
-
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class Node:
@@ -379,3 +374,8 @@ def with_gpu_lock(work: Callable[[], Any]) -> Any:
     except ImportError:
         return work()
     return run_with_gpu_lock(work)
+
+
+def current_scopes() -> list[AbstractContextManager[Any]]:
+    scopes = [tvm.transform.PassContext.current(), tvm.target.Target.current(allow_none=True)]
+    return [scope for scope in scopes if scope is not None]

@@ -15,7 +15,7 @@ from unittest import mock
 
 import tvm
 
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import identity, kind_of, s_tir
 

@@ -1,1 +1,1 @@
-"""Comparison, portable values, made inputs and seeds. Knows nothing of TVM."""
+"""Arrays and their comparison, with numpy. Nothing here knows of TVM or of a frontend."""

@@ -1,4 +1,4 @@
-"""Weights and inputs that have the same bits on every machine.
+"""Values that repeat: weights and inputs with the same bits on every machine, and seeded draws.
 
 Seeded floats from torch differ in their low bits between instruction sets. Small integers over a
 power of two do not, and numpy promises never to change RandomState's stream.
@@ -6,8 +6,11 @@ power of two do not, and numpy promises never to change RandomState's stream.
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -75,3 +78,22 @@ class Portable:
 def _is_mask(buffer: torch.Tensor) -> bool:
     """A buffer of zeros, ones and infinities has a meaning, and is exact as it is."""
     return bool(((buffer == 0) | (buffer == 1) | ~buffer.isfinite()).all())
+
+
+def reseed(identity: str) -> None:
+    seed = int.from_bytes(hashlib.sha256(identity.encode(errors="replace")).digest()[:4], "big")
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would queue work for CUDA too.
+
+
+@contextmanager
+def seeded(identity: str) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    reseed(identity)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])

@@ -11,7 +11,7 @@ from tvm.script import relax as R
 
 from pytest_tvmir.ir.arrays import to_runtime
 from pytest_tvmir.ir.releases import tir
-from pytest_tvmir.ir.text import normal_form
+from pytest_tvmir.printer import normal_form
 
 Tensor = getattr(relax, "TensorStructInfo", None) or relax.TensorType
 prim_value = getattr(relax, "PrimValue", None) or relax.prim_value

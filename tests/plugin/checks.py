@@ -8,8 +8,8 @@ from tvm.relax.frontend.torch.exported_program_translator import ExportedProgram
 from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
 from pytest_tvmir.core.errors import CheckError
-from pytest_tvmir.session.lifecycle import pending_test
-from pytest_tvmir.session.options import Options
+from pytest_tvmir.snapshot.lifecycle import pending_test
+from pytest_tvmir.snapshot.options import Options
 
 
 class Check:

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_tvmir.check.running.installation import load_tvm
-from pytest_tvmir.check.running.quiet import tamed_warnings
+from pytest_tvmir.process.quiet import tamed_warnings
 
 pytest.register_assert_rewrite("projects")
 with tamed_warnings():

@@ -5,7 +5,7 @@ import re
 import pytest
 from projects import ROOT
 
-from pytest_tvmir.reporting.files import _JSON_FIELDS
+from pytest_tvmir.report.files import _JSON_FIELDS
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}

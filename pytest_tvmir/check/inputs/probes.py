@@ -8,23 +8,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pytest_tvmir.check.inputs.candidates import Candidates
-from pytest_tvmir.check.inputs.further import WORK
+from pytest_tvmir.check.dictionary import Dictionary
+from pytest_tvmir.check.inputs.further import WORK, Candidates
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.inputs.slots import Changes
-from pytest_tvmir.check.judging.counterexample import Counterexample
-from pytest_tvmir.check.judging.judge import Judge
-from pytest_tvmir.check.judging.oracle import Outputs
+from pytest_tvmir.check.judge.judge import Judge
+from pytest_tvmir.check.judge.oracle import Counterexample, Outputs
 from pytest_tvmir.check.running.execution import Run
 from pytest_tvmir.check.running.supervisor import Checkpoint, Supervisor
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.samples import FIRST, PROBE, Sample
 from pytest_tvmir.core.targets import Target
 from pytest_tvmir.frontends import values
-from pytest_tvmir.ir.dictionary import Dictionary
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact
-from pytest_tvmir.tensors.ties import has_ties
+from pytest_tvmir.tensors.open_results import has_ties
 
 _ROUNDS = 2  # Each draws the further inputs anew.
 _MOST_PROBES = 200

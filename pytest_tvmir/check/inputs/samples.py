@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.judging.oracle import Oracle, Outputs
+from pytest_tvmir.check.judge.oracle import Oracle, Outputs
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failed, failure_of
-from pytest_tvmir.core.foreign_errors import failing_as
 from pytest_tvmir.core.samples import AGAIN, FIRST, Origin, Sample, SampleId
+from pytest_tvmir.core.tracebacks import failing_as
 from pytest_tvmir.frontends import values
 
 _MADE_INPUTS = "The inputs were made from the signature; pass your own if they are the cause."

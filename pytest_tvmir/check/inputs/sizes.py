@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_tvmir.core.signature import Bounds, Parameter, Symbol, evaluate_size
-from pytest_tvmir.ir.dictionary import Dictionary
+from pytest_tvmir.check.dictionary import Dictionary
 from pytest_tvmir.tensors.dtypes import limits_of
+from pytest_tvmir.tensors.signatures import Bounds, Parameter, Symbol, evaluate_size
 
 # A build adds factors that the module does not show, up to the threads of a block.
 _MOST_LANES, _MOST_THREADS = 64, 1024

@@ -13,20 +13,19 @@ from typing import Any
 
 import numpy as np
 
+from pytest_tvmir.check.dictionary import Dictionary, Use
 from pytest_tvmir.check.inputs import sources
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.inputs.sizes import Resizer
 from pytest_tvmir.check.inputs.sources import Limits, Source
-from pytest_tvmir.check.judging.narrowing import Precision, floats_among
+from pytest_tvmir.check.judge.rounding import Precision, floats_among
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.samples import FIRST, Sample
-from pytest_tvmir.core.signature import leaves
 from pytest_tvmir.frontends import values
-from pytest_tvmir.ir.dictionary import Dictionary
-from pytest_tvmir.ir.input_uses import Use
 from pytest_tvmir.ir.programs.tir import with_outputs
 from pytest_tvmir.tensors.comparison import Array, largest_value
 from pytest_tvmir.tensors.dtypes import is_inexact, largest_of
+from pytest_tvmir.tensors.signatures import leaves
 
 Changes = Mapping[int, Array]
 """The new values of some slots, by their place."""

@@ -1,4 +1,4 @@
-"""Build a module for one target and run it."""
+"""Build a module for one target and run it: in a fork, in the worker, emulated or on a server."""
 
 from __future__ import annotations
 
@@ -6,40 +6,50 @@ import functools
 import os
 import signal
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pytest_tvmir.check.running import in_worker
-from pytest_tvmir.check.running.emulation import doing
-from pytest_tvmir.check.running.gpu_lock import holding_the_gpu
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.core.errors import (
     CheckError,
     CrashError,
+    ExecutionError,
     ServerError,
     Unavailable,
 )
 from pytest_tvmir.core.failure import (
+    Attachment,
     BadKernel,
     CannotJudge,
     Death,
     Failed,
     Failure,
+    Reason,
     Stage,
     Step,
     failure_of,
 )
-from pytest_tvmir.core.foreign_errors import Attempt, Raised
-from pytest_tvmir.core.reasons import Reason
 from pytest_tvmir.core.samples import FIRST, SampleId
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
-from pytest_tvmir.ir import externals, releases
+from pytest_tvmir.core.tracebacks import Attempt, Raised
+from pytest_tvmir.frontends.graph import Graph, Observed
+from pytest_tvmir.ir import contents, releases
 from pytest_tvmir.ir.programs.base import Program
-from pytest_tvmir.ir.targets import cuda_toolkit, devices, kernels, rpc, schedules
+from pytest_tvmir.ir.programs.relax import RelaxProgram
+from pytest_tvmir.ir.targets import cuda_setup, devices, emulator, rpc, schedules
 from pytest_tvmir.ir.targets.emulator.errors import FaultKind
-from pytest_tvmir.isolation.junk_memory import JUNK, junk_in_new_memory
+from pytest_tvmir.ir.targets.junk_memory import JUNK, junk_in_new_memory
+from pytest_tvmir.process import clock
+from pytest_tvmir.tensors.signatures import leaves
+
+Run = Callable[[SampleId, Sequence[Any]], list[Any]]
+T = TypeVar("T")
+_is_held = threading.Event()  # TVM's lock would wait for its own holder.
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,6 @@ class Execution:
     not_run: str | None = None
 
 
-Run = Callable[[SampleId, Sequence[Any]], list[Any]]
 Afterwards = Callable[[Run, Execution], None]
 """This is further work for the module. It runs in the process that has loaded it."""
 
@@ -67,7 +76,7 @@ def execute(
 ) -> Execution:
     job = _Job(program, target, arguments, supervisor, afterwards, junk)
     try:
-        with cuda_toolkit.headers_for(target):
+        with cuda_setup.headers_for(target):
             if supervisor.needs_worker(target):
                 return job.through_the_worker()
             return supervisor.run(job.in_one_process, supervisor.place_to_build(target))
@@ -118,7 +127,7 @@ class _Job:
         with self._doing(Stage.BUILD):
             built, tvm_target = self._build()
             if target.missing_device:
-                return self._not_run(kernels.compile_kernels(built, tvm_target))
+                return self._not_run(schedules.compile_kernels(built, tvm_target))
 
         def load_and_run() -> Execution:
             with self._doing(Stage.LOAD):
@@ -171,7 +180,7 @@ class _Job:
             return _why_it_does_not_load(load) or self._run_samples(run)
         except ServerError as error:
             # No runtime could load a module that calls a function which even this TVM lacks.
-            if externals.missing_functions(self.program.module):
+            if contents.missing_functions(self.program.module):
                 step = Step(Stage.LOAD, target=target)
                 raise Failed(Failure.at(step, cause=Raised.of(error))) from None
             raise
@@ -230,3 +239,98 @@ def _why_it_does_not_load(load: Callable[[], None]) -> str | None:
 def require_well_formed(program: Program, supervisor: Supervisor) -> None:
     with supervisor.doing(Step(Stage.WELL_FORMED)):
         program.check()
+
+
+@contextmanager
+def doing(supervisor: Supervisor, step: Step) -> Iterator[None]:
+    """Do as `Supervisor.doing` does, on a target that may be emulated."""
+    is_emulated = step.target and step.target.is_emulated and not step.target.missing_device
+    with (
+        supervisor.doing(step),
+        _emulating(supervisor, step) if is_emulated else nullcontext(),
+    ):
+        yield
+
+
+@contextmanager
+def _emulating(supervisor: Supervisor, step: Step) -> Iterator[None]:
+    supervisor.note("CUDA kernels were emulated on the CPU, and did not run on a device")
+    try:
+        if step.stage is Stage.BUILD:
+            deadline = supervisor.deadline
+            emulator.install(deadline and time.monotonic() + deadline - clock.now())
+        with emulator.reporting():
+            yield
+    except emulator.OutOfTime as limit:
+        # A skip would bless on a slow machine what fails on a quick one.
+        raise CannotJudge(Reason.TOO_LARGE, str(limit)) from None
+    except emulator.CannotEmulate as limit:
+        raise Unavailable(str(limit)) from None
+    except emulator.KernelFault as fault:
+        cause = BadKernel(fault.kind.value, str(fault), Attachment(fault.source))
+        raise Failed(Failure.at(step, ExecutionError, cause=cause)) from None
+
+
+def holding_the_gpu(target: Target, work: Callable[[], T]) -> T:
+    """The wait for the lock does not count against the time limit."""
+    if not target.is_gpu or target.missing_device or _is_held.is_set():
+        return work()
+
+    def with_the_lock() -> T:
+        clock.resume()
+        _is_held.set()
+        return work()
+
+    clock.stop()
+    try:
+        return releases.with_gpu_lock(with_the_lock)
+    finally:
+        _is_held.clear()
+        clock.resume()
+
+
+def limit_that_explains(failure: Failure, program: Program) -> Failure | None:
+    if failure.stage not in (Stage.BUILD, Stage.LOAD, Stage.RUN) or failure.target is None:
+        return None
+    if devices := contents.other_devices(program.module, failure.target.kind):
+        return CannotJudge(
+            Reason.OTHER_DEVICE,
+            f"the module is for {', '.join(devices)}, so it cannot run on {failure.target.name}",
+            'Choose its target with --tvm-target, or pass unverified="reason".',
+        ).failure
+    if missing := contents.missing_functions(program.module):
+        return CannotJudge(
+            Reason.MISSING_FUNCTION,
+            f"the module calls {', '.join(missing)}, which this TVM lacks",
+            'Register it with tvm.register_global_func, or pass unverified="reason".',
+        ).failure
+    return None
+
+
+def observe(
+    graph: Graph,
+    count: int,
+    arguments: Sequence[Any] | None,
+    target: Target,
+    supervisor: Supervisor,
+) -> Observed | None:
+    """Run the first `count` ops, or only build them if there are no arguments.
+
+    The result is None if that fails.
+    """
+    try:
+        with supervisor.doing(Step(Stage.IMPORT, "same")):
+            module, names = graph.convert(count)
+    except (Failed, CheckError):
+        return None
+    program = RelaxProgram(module)
+    samples = {} if arguments is None else {FIRST: arguments}
+    execution = execute(program, target, samples, supervisor)
+    if not execution.outputs:
+        return None if execution.failure else {}
+    results, outputs = program.results(), iter(execution.outputs[FIRST])
+    fields = results.fields if len(results.fields) == len(names) else [results]
+    return {
+        name: [next(outputs) for _ in leaves([field])]
+        for name, field in zip(names, fields, strict=False)
+    }

@@ -11,17 +11,17 @@ from typing import Any
 import tvm
 
 from pytest_tvmir.check.running.installation import load_tvm
-from pytest_tvmir.check.running.quiet import tamed_warnings
 from pytest_tvmir.core.errors import ServerError
-from pytest_tvmir.core.locations import REPRO_FILE
 from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.tracebacks import REPRO_FILE
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader
-from pytest_tvmir.ir.targets import cuda_toolkit, rpc
-from pytest_tvmir.isolation import clock
-from pytest_tvmir.isolation.child import ChildDied
-from pytest_tvmir.isolation.junk_memory import junk_in_new_memory
-from pytest_tvmir.isolation.worker import WORKER
+from pytest_tvmir.ir.targets import cuda_setup, rpc
+from pytest_tvmir.ir.targets.junk_memory import junk_in_new_memory
+from pytest_tvmir.process import clock
+from pytest_tvmir.process.fork import ChildDied
+from pytest_tvmir.process.quiet import tamed_warnings
+from pytest_tvmir.process.worker import WORKER
 
 _SECONDS_TO_UNLOAD = 5.0  # After that, killing the worker frees what it holds.
 
@@ -50,7 +50,7 @@ def load(library: str, loader: Loader, target: Target, seconds: float | None) ->
         _loaded[library] = loader(module, tvm.cpu())
         return
     device = releases.device_of(releases.make_target(target.spec))
-    with cuda_toolkit.headers_for(target):
+    with cuda_setup.headers_for(target):
         _loaded[library] = loader(tvm.runtime.load_module(library), device)
 
 
@@ -81,5 +81,5 @@ def run_script_part(source: str, is_first: bool, target: Target) -> None:
     if is_first:
         _script_scope.clear()
         _script_scope["__name__"] = "repro"
-    with cuda_toolkit.headers_for(target):
+    with cuda_setup.headers_for(target):
         exec(compile(source, REPRO_FILE, "exec", dont_inherit=True), _script_scope)

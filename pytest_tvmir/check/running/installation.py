@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 from pytest_tvmir.core.errors import UnfitBuild, UsageError
-from pytest_tvmir.core.records import Versions, is_before_a_release
+from pytest_tvmir.core.outcome import Versions, is_before_a_release
 from pytest_tvmir.ir import overlay
-from pytest_tvmir.ir.targets import cuda_driver
+from pytest_tvmir.ir.targets import cuda_setup
 
 _ADVICE = "Install the extra [tvm] (pip install apache-tvm), or put your own build on PYTHONPATH."
 
@@ -57,7 +57,7 @@ def load_tvm() -> Versions:
             f"TVM {version} at {path} was built without LLVM, so it cannot run anything. Set "
             "USE_LLVM to ON, or to the path of llvm-config, in build/config.cmake, and build again"
         )
-    cuda_driver.load_runtime(overlay.folder_of_loaded_libraries())
+    cuda_setup.load_runtime(overlay.folder_of_loaded_libraries())
     return Versions(
         tvm=version,
         tvm_path=path,

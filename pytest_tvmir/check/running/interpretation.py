@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
-from pytest_tvmir.core.failure import Failed
-from pytest_tvmir.core.findings import Finding
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.failure import Failed, Finding
 from pytest_tvmir.core.samples import SampleId
 from pytest_tvmir.core.targets import LLVM
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.interpreter import CannotInterpret, Interpreter, Result
-from pytest_tvmir.ir import arrays, externals, passes, releases
+from pytest_tvmir.ir import arrays, contents, passes, releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.calling import Lifted
 from pytest_tvmir.tensors.comparison import Shape
@@ -87,7 +86,7 @@ class Interpretation:
         is_tir = self.program.function_kind == "PrimFunc" and self.functions is None
         try:
             is_in_a_fork = self.supervisor.settings.isolate == "all"
-            if is_in_a_fork or (is_tir and not externals.has_packed_calls(self.program.module)):
+            if is_in_a_fork or (is_tir and not contents.has_packed_calls(self.program.module)):
                 return self.supervisor.run(work, Where.HERE)
             return self.supervisor.run_search(work)
         except Failed:

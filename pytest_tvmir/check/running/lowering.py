@@ -10,13 +10,13 @@ from typing import Any
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.case import Lowering
 from pytest_tvmir.core.failure import Failed
-from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.outcome import LoweredBy
 from pytest_tvmir.core.targets import LLVM
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.ir import passes, releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.targets import devices, schedules
-from pytest_tvmir.ir.text import normal_form
+from pytest_tvmir.printer import normal_form
 
 
 def lowered(

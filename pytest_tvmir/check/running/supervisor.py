@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import io
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+import os
+import pickle
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
@@ -14,16 +17,21 @@ import torch
 from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.errors import Classified, CrashError, ServerError, SourceError, Unavailable
 from pytest_tvmir.core.failure import Death, Failed, Failure, Stage, Step
-from pytest_tvmir.core.foreign_errors import Attempt, Raised
-from pytest_tvmir.core.locations import frames_of
 from pytest_tvmir.core.targets import Target
+from pytest_tvmir.core.tracebacks import Attempt, Raised, frames_of
 from pytest_tvmir.frontends.torch.internals import hide_cuda_for_good
-from pytest_tvmir.ir import ambient, overlay
-from pytest_tvmir.isolation import clock
-from pytest_tvmir.isolation.alarm import Overdue, alarm
-from pytest_tvmir.isolation.child import ChildDied, Report, run_in_child
-from pytest_tvmir.isolation.forking import CAN_FORK, NoChild
-from pytest_tvmir.isolation.worker import WORKER
+from pytest_tvmir.ir import overlay, releases
+from pytest_tvmir.process import clock
+from pytest_tvmir.process.clock import Overdue, alarm
+from pytest_tvmir.process.fork import (
+    CAN_FORK,
+    ChildDied,
+    NoChild,
+    Report,
+    run_in_child,
+    scratch_file,
+)
+from pytest_tvmir.process.worker import WORKER
 
 T = TypeVar("T")
 
@@ -33,6 +41,7 @@ _GRACE_SECONDS = 1.0
 SERVER_GRACE_SECONDS = 3.0
 # The first capture of a run also loads most of torch's compiler.
 _WARM_UP_SECONDS = 20.0
+R = TypeVar("R")
 
 
 class Where(Enum):
@@ -185,7 +194,7 @@ class Supervisor:
         return result
 
     def _in_fork(self, work: Callable[[], T], deadline: float | None, quiet: bool) -> T:
-        scopes, grad_enabled = ambient.current_scopes(), torch.is_grad_enabled()
+        scopes, grad_enabled = releases.current_scopes(), torch.is_grad_enabled()
         checkpoints = {str(place): each for place, each in enumerate(self._checkpoints)}
 
         def in_child(report: Report) -> T:
@@ -210,3 +219,43 @@ class Supervisor:
     def _crash(self, exit_code: int | None, **traces: Any) -> Failed:
         death = Death(exit_code, self.settings.timeout, **traces)
         return Failed(Failure.at(self._step.value, CrashError, cause=death))
+
+
+def map_in_a_child(
+    work: Callable[[T], R], items: Sequence[T], supervisor: Supervisor, seconds: float = 0
+) -> list[R | None]:
+    """Give None for an item that crashes, or takes more CPU time. A new child does the rest."""
+    results: list[R | None] = []
+    while remaining := items[len(results) :]:
+        done = _until_the_child_ends(work, remaining, supervisor, seconds)
+        results += [*done, None][: len(remaining)]
+    return results
+
+
+def guarded_map(
+    work: Callable[[T], R], items: Sequence[T], timeout: float | None
+) -> list[R | None]:
+    """Do as `map_in_a_child` does, outside any check. Each item has the time limit to itself."""
+    supervisor = Supervisor(Settings(timeout=timeout and timeout * (len(items) + 1)))
+    return map_in_a_child(work, items, supervisor, timeout or 0)
+
+
+def _until_the_child_ends(
+    work: Callable[[T], R], items: Sequence[T], supervisor: Supervisor, seconds: float
+) -> list[R]:
+    done, parent = supervisor.checkpoint(0), os.getpid()
+
+    def work_on_each() -> None:
+        for item in items:
+            if seconds and os.getpid() != parent:
+                # This signal ends the child. CPU time does not depend on how busy the machine is.
+                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+            results.write(pickle.dumps(work(item)))
+            results.flush()
+            done.set(done.value + 1)
+
+    with scratch_file() as results:
+        with suppress(Failed):
+            supervisor.run_search(work_on_each)
+        results.seek(0)
+        return [pickle.load(results) for _ in range(done.value)]

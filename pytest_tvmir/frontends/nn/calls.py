@@ -9,7 +9,7 @@ from typing import Any
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, UsageError
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.frontends import signatures, torch_reference, values
+from pytest_tvmir.frontends import torch_reference, values
 from pytest_tvmir.frontends.nn.frontend import Nn
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.script_start import ScriptStart
@@ -44,7 +44,7 @@ class NnCalls(Nn):
         for place, name in enumerate(self.case.calls):
             inputs = Sample(self._inputs(self._methods[name], self.samples[0].args[place]))
             try:
-                calls.append(Call(name, signatures.bind(own_parameters(module, name), inputs)))
+                calls.append(Call(name, values.bind(own_parameters(module, name), inputs)))
             except SourceError as error:
                 raise SourceError(f"in calls[{place}], {name}: {error}") from None
         if self.case.unverified:
@@ -54,7 +54,7 @@ class NnCalls(Nn):
     def arguments(self, sample: Sample) -> list[Any]:
         pairs = zip(self.case.calls, sample.args, strict=True)
         inputs = tuple(self._inputs(self._methods[name], arguments) for name, arguments in pairs)
-        return signatures.bind(self.parameters() or [], Sample(inputs))
+        return values.bind(self.parameters() or [], Sample(inputs))
 
     def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
         raise ValueError("a sequence of calls is written as IR")

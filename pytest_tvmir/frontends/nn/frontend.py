@@ -15,26 +15,29 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import torch
+import tvm
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
 from pytest_tvmir.core.failure import Failure, Stage
-from pytest_tvmir.core.foreign_errors import Attempt, Raised
-from pytest_tvmir.core.locations import is_of_interest
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.frontends import signatures, torch_reference, values
+from pytest_tvmir.core.tracebacks import Attempt, Raised, is_of_interest
+from pytest_tvmir.frontends import torch_reference, values
 from pytest_tvmir.frontends.graph import HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
-from pytest_tvmir.frontends.nn import script, submodules
-from pytest_tvmir.frontends.nn.appends import with_appended_entries
+from pytest_tvmir.frontends.nn import recording, script
+from pytest_tvmir.frontends.nn.recording import with_appended_entries
 from pytest_tvmir.frontends.nn.specs import Method
-from pytest_tvmir.frontends.nn.weights import bound, portable_weights
 from pytest_tvmir.frontends.script_start import ScriptStart
-from pytest_tvmir.ir import releases
+from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.effects import EffectsProgram
 from pytest_tvmir.ir.programs.modules import relax_program
-from pytest_tvmir.tensors.comparison import Tolerance
+from pytest_tvmir.tensors.comparison import Array, Tolerance
+from pytest_tvmir.tensors.portable import Portable
+
+Named = Sequence[tuple[str, Any]]
 
 
 class Nn(Frontend, HasSubmodules):
@@ -86,7 +89,7 @@ class Nn(Frontend, HasSubmodules):
         ):
             return "Caches start empty in each run, so the inputs may ask for more than they hold."
         caveat = super().caveat_on(failure)
-        members = (member for _, member in submodules.named_submodules(self.model))
+        members = (member for _, member in recording.named_submodules(self.model))
         is_tvms = all(type(each).__module__.startswith("tvm.") for each in (self.model, *members))
         return caveat or (None if is_tvms else "The mistake may be in the module's own code.")
 
@@ -178,25 +181,25 @@ class Nn(Frontend, HasSubmodules):
                 f"{self._function} takes the object {method.objects[0]}. Use calls=, with the "
                 "method that creates it as the first call"
             )
-        return signatures.bind(self.parameters() or [], Sample(method.inputs(sample)))
+        return values.bind(self.parameters() or [], Sample(method.inputs(sample)))
 
     def first_wrong_submodule(
         self, sample: Sample, run: Callable[[Program], list[Any]], tolerance: Tolerance
     ) -> str | None:
         if (torch_module := self._torch_module()) is None:
             return None
-        with submodules.recording_in_torch(torch_module) as in_torch:
+        with recording.recording_in_torch(torch_module) as in_torch:
             args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
             self.run(*args, **kwargs)
         kind = importlib.import_module("tvm.relax.frontend.nn.spec").ModuleSpec
         whole, roots, spec = kind.from_raw(self._spec(self._methods), self.model), {}, {}
         for name, method in zip(whole.method_names, whole.method_specs, strict=True):
-            roots[name] = submodules.Record(name, type(self.model).__name__, [])
+            roots[name] = recording.Record(name, type(self.model).__name__, [])
             spec[name] = copy.copy(method)
-            spec[name].method = submodules.recorded(self.model, method.method, roots[name])
+            spec[name].method = recording.recorded(self.model, method.method, roots[name])
         arrays = iter(run(self._program(self._export(spec))))
         called = [roots[name].filled(arrays) for name in self.case.calls or [self._function]]
-        return submodules.first_wrong(called, in_torch, tolerance)
+        return recording.first_wrong(called, in_torch, tolerance)
 
     def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
         method = self._methods[self._function]
@@ -291,3 +294,42 @@ def _base_of(model: Any) -> Any:
     """`nn.Module`, if the model is one. By name, so that nothing need be imported to tell."""
     names = {f"{base.__module__}.{base.__name__}": base for base in type(model).__mro__}
     return names.get("tvm.relax.frontend.nn.core.Module")
+
+
+def portable_weights(named: Named) -> list[Array]:
+    """Those that are set keep their values, and a tied one has the same under each name."""
+    portable, holder = Portable(), torch.nn.Module()
+    made: dict[int, Any] = {}
+    for name, parameter in named:
+        if parameter.data is not None or id(parameter) in made:
+            continue
+        shape, dtype = parameter.shape, getattr(torch, str(parameter.dtype), None)
+        if dtype is None or not all(isinstance(size, int) for size in shape):
+            raise SourceError(
+                f"cannot make the weight {name}, of {parameter.dtype} {tuple(shape)}; "
+                "give a torch module that has it as reference="
+            )
+        tensor = torch.nn.Parameter(portable(shape, dtype=dtype), requires_grad=False)
+        # `portable` goes by the end of a name, and torch takes no dots.
+        holder.register_parameter(f"{len(made)}_{name.rpartition('.')[2]}", tensor)
+        made[id(parameter)] = tensor
+    portable(holder)
+    return [values.to_numpy(made.get(id(parameter), parameter.data)) for _, parameter in named]
+
+
+@contextmanager
+def bound(named: Named, weights: Sequence[Array]) -> Iterator[None]:
+    """Set those that are unset for a while, so that a reference can read them."""
+    unset = [
+        (parameter, array)
+        for (_, parameter), array in zip(named, weights, strict=True)
+        if parameter.data is None
+        and tuple(map(str, parameter.shape)) == tuple(map(str, array.shape))
+    ]
+    try:
+        for parameter, array in unset:
+            parameter.data = arrays.to_runtime(array, tvm.cpu())
+        yield
+    finally:
+        for parameter, _ in unset:
+            parameter.data = None

@@ -12,17 +12,16 @@ import tvm
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.failure import Reason
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
 from pytest_tvmir.frontends.interface import Frontend, check_options, require_relay
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array, as_steps
-from pytest_tvmir.tensors.made_inputs import candidate_samples
+from pytest_tvmir.tensors.signatures import Parameter, candidate_samples
 
 _MOST_TO_EVALUATE = 2**16  # Elements. onnx's evaluator loops over many of them in Python.
 
@@ -90,15 +89,14 @@ class _FromOnnx(Frontend):
         return self._onnx.reference.run_on_the_evaluator(self._feeds(sample))
 
     def run_with_choice(self, choice: int, sample: Sample) -> Any:
-        from pytest_tvmir.frontends.onnx.open_results import with_choice
-        from pytest_tvmir.frontends.onnx.reference import OnnxReference
+        from pytest_tvmir.frontends.onnx.reference import OnnxReference, with_choice
 
         model = with_choice(self._onnx.proto, choice)
         return None if model is None else OnnxReference(model).run(self._feeds(sample))
 
     def slack(self, sample: Sample, outputs: Sequence[Any]) -> dict[int, Any]:
         """A value that lies between two steps may take either."""
-        from pytest_tvmir.frontends.onnx.open_results import spread
+        from pytest_tvmir.frontends.onnx.reference import spread
 
         if not self._onnx.leaning:
             return {}

@@ -18,11 +18,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.signature import Parameter, Symbol
-from pytest_tvmir.frontends.onnx import open_results
+from pytest_tvmir.core.tracebacks import Attempt
+from pytest_tvmir.frontends.onnx import reference
 from pytest_tvmir.frontends.onnx.reference import OnnxReference, checker_complaint
 from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.signatures import Parameter, Symbol
 
 _SMALL_TENSOR = 4
 _RANDOM_OPS = {
@@ -54,9 +54,9 @@ class OnnxModel:
     @cached_property
     def leaning(self) -> list[OnnxReference]:
         """The references that round half-way values up and down, if the model quantizes."""
-        if any(node.op_type in open_results.ROUNDING_OPS for node in self.proto.graph.node):
+        if any(node.op_type in reference.ROUNDING_OPS for node in self.proto.graph.node):
             with Attempt():
-                models = (open_results.leaning(self.proto, sign) for sign in (1, -1))
+                models = (reference.leaning(self.proto, sign) for sign in (1, -1))
                 return [OnnxReference(model, like=self.reference) for model in models]
         return []
 

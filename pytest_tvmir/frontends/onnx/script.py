@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from pytest_tvmir.core.foreign_errors import Attempt
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.frontends.onnx.model import graphs_under
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
 from pytest_tvmir.frontends.script_start import (

@@ -13,14 +13,14 @@ import numpy as np
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, Unavailable, UsageError
-from pytest_tvmir.core.foreign_errors import failing_as
-from pytest_tvmir.core.reasons import Reason
+from pytest_tvmir.core.failure import Reason
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.core.signature import Parameter
+from pytest_tvmir.core.tracebacks import failing_as
 from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
 from pytest_tvmir.frontends.interface import Frontend
 from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.signatures import Parameter
 
 _PACKAGES = ("ai_edge_litert", "tflite")
 _SMALL_TENSOR = 4
@@ -42,11 +42,11 @@ class Tflite(Frontend, Diagnosable):
             raise UsageError(
                 f"the tflite frontend needs {error.name}: install the extra [tflite]"
             ) from None
-        from pytest_tvmir.frontends.tflite import inputs, model, reading
+        from pytest_tvmir.frontends.tflite import inputs, model
 
         is_path = isinstance(case.model, str | os.PathLike)
-        content = reading.content_of(case.model)
-        tables = reading.tables_of(content, os.fspath(case.model) if is_path else "the model")
+        content = model.content_of(case.model)
+        tables = model.tables_of(content, os.fspath(case.model) if is_path else "the model")
         self._model = model.TfliteModel(tables, content)
         if not self._model.outputs:
             raise SourceError("the model has no outputs")
@@ -89,7 +89,7 @@ class Tflite(Frontend, Diagnosable):
         return importer_of(Tflite)(self._model.parsed(), **self._inputs.options)
 
     def run(self, /, *inputs: Any, **keywords: Any) -> Any:
-        from pytest_tvmir.frontends.tflite.interpreter import interpret
+        from pytest_tvmir.frontends.tflite.reference import interpret
 
         arguments = self.arguments(Sample(inputs, keywords))
         return interpret(self._model, arguments, forks=not self.is_isolated)
@@ -100,13 +100,13 @@ class Tflite(Frontend, Diagnosable):
         return "its optimized kernels" if has_two else None
 
     def run_in_other_framework(self, /, *inputs: Any, **keywords: Any) -> Any:
-        from pytest_tvmir.frontends.tflite.interpreter import interpret
+        from pytest_tvmir.frontends.tflite.reference import interpret
 
         arguments = self.arguments(Sample(inputs, keywords))
         return interpret(self._model, arguments, is_optimized=True)
 
     def unrounded(self, sample: Sample) -> list[Array] | None:
-        from pytest_tvmir.frontends.tflite.in_floats import unrounded
+        from pytest_tvmir.frontends.tflite.reference import unrounded
 
         with suppress(SourceError):
             return unrounded(self._model, self.arguments(sample))
@@ -118,7 +118,7 @@ class Tflite(Frontend, Diagnosable):
         return list(map(as_pairs, outputs))
 
     def slack(self, sample: Sample, outputs: Sequence[Any]) -> dict[int, Any]:
-        from pytest_tvmir.frontends.tflite.slack import slack
+        from pytest_tvmir.frontends.tflite.reference import slack
 
         return {
             place: amount
@@ -127,7 +127,7 @@ class Tflite(Frontend, Diagnosable):
         }
 
     def weights(self) -> dict[str, Array]:
-        from pytest_tvmir.frontends.tflite.weights import named_weights
+        from pytest_tvmir.frontends.tflite.model import named_weights
 
         return named_weights(self._model, self.program.module) if self.program else {}
 
@@ -136,7 +136,7 @@ class Tflite(Frontend, Diagnosable):
         return [float(number) for array in small for number in array.real.ravel()]
 
     def why_unspecified(self) -> Reason | None:
-        from pytest_tvmir.frontends.tflite.slack import random_tensors
+        from pytest_tvmir.frontends.tflite.reference import random_tensors
 
         return Reason.RANDOM if random_tensors(self._model) >= set(self._model.outputs) else None
 

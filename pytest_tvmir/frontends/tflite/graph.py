@@ -23,13 +23,16 @@ from pytest_tvmir.frontends.graph import (
     converted_by,
 )
 from pytest_tvmir.frontends.tflite import script
-from pytest_tvmir.frontends.tflite.in_floats import in_floats, unrounded
-from pytest_tvmir.frontends.tflite.interpreter import interpret
-from pytest_tvmir.frontends.tflite.model import TfliteModel
-from pytest_tvmir.frontends.tflite.reading import dtype_of, ints
-from pytest_tvmir.frontends.tflite.slack import random_tensors, slack
-from pytest_tvmir.tensors.bias import Rounded, is_biased
+from pytest_tvmir.frontends.tflite.model import TfliteModel, dtype_of, ints
+from pytest_tvmir.frontends.tflite.reference import (
+    in_floats,
+    interpret,
+    random_tensors,
+    slack,
+    unrounded,
+)
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare, loosened
+from pytest_tvmir.tensors.open_results import Rounded, is_biased
 
 _SIZES_ONLY = ("SHAPE", "RANK")
 _ABOUT_THE_INPUTS = ("shape_dict", "dtype_dict")

@@ -10,13 +10,11 @@ import numpy as np
 
 from pytest_tvmir.core.errors import SourceError, UsageError
 from pytest_tvmir.core.samples import Sample
-from pytest_tvmir.core.signature import Parameter, Size
-from pytest_tvmir.frontends import signatures, values
+from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import nearest
-from pytest_tvmir.frontends.tflite.model import TfliteModel, as_pairs
-from pytest_tvmir.frontends.tflite.reading import dtype_of, ints
-from pytest_tvmir.ir.programs.sizes import sizes_of
-from pytest_tvmir.tensors.made_inputs import candidate_samples
+from pytest_tvmir.frontends.tflite.model import TfliteModel, as_pairs, dtype_of, ints
+from pytest_tvmir.ir.programs.base import sizes_of
+from pytest_tvmir.tensors.signatures import Parameter, Size, candidate_samples
 
 _PAIR_DTYPES = {"complex64": "float32", "complex128": "float64"}
 
@@ -36,7 +34,7 @@ class Inputs:
         self.parameters = [self._parameter(index) for index in model.inputs]
 
     def bind(self, sample: Sample) -> list[Any]:
-        return signatures.bind(self.parameters, self._plain(sample))
+        return values.bind(self.parameters, self._plain(sample))
 
     def made(self) -> list[Sample]:
         """A quantized input takes its dtype's whole range, which stands for a few units."""
@@ -54,7 +52,7 @@ class Inputs:
     def _fix_sizes(self, first: Sample) -> None:
         """The importer reads the sizes that the file has in place of open ones, usually 1."""
         given, indices = self.options.get("shape_dict") or {}, self._model.inputs
-        arrays = signatures.bind(
+        arrays = values.bind(
             [self._parameter(i, is_open=True) for i in indices], self._plain(first)
         )
         shapes = {}

@@ -9,14 +9,13 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from pytest_tvmir.frontends.script_start import SPELLED_WEIGHTS, ScriptStart, keyword_options
-from pytest_tvmir.frontends.tflite.interpreter import (
+from pytest_tvmir.frontends.tflite.model import TfliteModel, name_in
+from pytest_tvmir.frontends.tflite.reference import (
     OPTIMIZED_KERNELS,
     REFERENCE_KERNELS,
     interpret,
+    slack,
 )
-from pytest_tvmir.frontends.tflite.model import TfliteModel
-from pytest_tvmir.frontends.tflite.reading import name_in
-from pytest_tvmir.frontends.tflite.slack import slack
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.literals import literal, shortest_float, wrapped
 

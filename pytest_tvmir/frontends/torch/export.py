@@ -1,39 +1,45 @@
-"""PyTorch to Relax through torch.export."""
+"""PyTorch to Relax through torch.export. Its ops are those that are left after decomposition."""
 
 from __future__ import annotations
 
+import inspect
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import empty, fx
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError, UsageError
-from pytest_tvmir.core.foreign_errors import Attempt, failing_as
 from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.tracebacks import Attempt, failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
-from pytest_tvmir.frontends.torch.base import TorchFrontend
+from pytest_tvmir.frontends.torch.base import TorchFrontend, private_module
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.torch.copies import private_module
-from pytest_tvmir.frontends.torch.export_graph import ExportGraph, as_imported, converters
+from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
 from pytest_tvmir.frontends.torch.internals import (
     forget_example_inputs,
     recording_user_lines,
     warm_up_decompositions,
+    with_graph,
     with_own_weights,
 )
+from pytest_tvmir.frontends.torch.script import FxScriptWriter
 from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.effects import has_the_same_bits
+
+_DECOMPOSE = "run_ep_decomposition"
 
 
 class TorchExport(TorchFrontend, Diagnosable):
@@ -205,3 +211,55 @@ def _require_fit(exported: ExportedProgram, sample: Sample, label: str) -> None:
                 f"{label}: {slot.name} is {tensor.dtype} {tuple(tensor.shape)}, but the exported "
                 f"program takes {wanted.dtype} {tuple(wanted.shape)}"
             )
+
+
+class ExportGraph(FxGraph):
+    def __init__(
+        self,
+        exported: ExportedProgram,
+        tensors: Sequence[Any],
+        options: Mapping[str, Any],
+        decomposed: bool = True,
+    ) -> None:
+        self.options_for_a_part = without_output_options(options)
+        if _can_decompose():
+            self.options_for_a_part[_DECOMPOSE] = False
+        self._exported = exported = as_imported(exported, options) if decomposed else exported
+        # An effect token has no target, and any tensor can stand for it.
+        given, held = iter(tensors), {**exported.constants, **exported.state_dict, None: empty(0)}
+        inputs = [
+            getattr(spec.arg, "value", None)
+            if hasattr(spec.arg, "value")
+            else next(given)
+            if spec.kind is InputKind.USER_INPUT
+            else held[spec.target]
+            for spec in exported.graph_signature.input_specs
+        ]
+        super().__init__(exported.graph_module, inputs, FxScriptWriter("export", options))
+
+    def results(self) -> Any:
+        pairs = zip(super().results(), self._exported.graph_signature.output_specs, strict=True)
+        return tuple(node for node, spec in pairs if spec.kind is OutputKind.USER_OUTPUT)
+
+    def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
+        part = with_graph(with_own_weights(self._exported), graph, outputs)
+        return in_frontend("torch.from_exported_program")(part, **self.options_for_a_part)
+
+    def converter(self, node: fx.Node) -> Any:
+        return converters(self.options_for_a_part).get(node.target.__name__)
+
+
+def as_imported(exported: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
+    """The program whose ops the importer converts."""
+    decomposes = _can_decompose() and options.get(_DECOMPOSE, True)
+    return exported.run_decompositions() if decomposes else exported
+
+
+def converters(options: Mapping[str, Any]) -> dict[str, Any]:
+    table = in_frontend("torch.exported_program_translator.ExportedProgramImporter")().convert_map
+    return {**table, **(options.get("custom_convert_map") or {})}
+
+
+def _can_decompose() -> bool:
+    """Older importers never decompose, and have no option for it."""
+    return _DECOMPOSE in inspect.signature(in_frontend("torch.from_exported_program")).parameters

@@ -8,13 +8,12 @@ from typing import Any
 from torch import fx, nn
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.foreign_errors import Attempt, failing_as
 from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.tracebacks import Attempt, failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
-from pytest_tvmir.frontends.torch.base import TorchFrontend
+from pytest_tvmir.frontends.torch.base import TorchFrontend, private_module
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
 from pytest_tvmir.frontends.torch.internals import recording_user_lines
 from pytest_tvmir.frontends.torch.script import FxScriptWriter

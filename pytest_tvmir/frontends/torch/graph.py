@@ -17,8 +17,7 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.locations import is_of_interest, short_path
+from pytest_tvmir.core.tracebacks import Attempt, is_of_interest, short_path
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.graph import (
     Graph,
@@ -29,9 +28,8 @@ from pytest_tvmir.frontends.graph import (
     Replayed,
     converted_by,
 )
-from pytest_tvmir.frontends.torch.randomness import why_unspecified
+from pytest_tvmir.frontends.torch.open_results import Ordering, OrderingWatch, why_unspecified
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
-from pytest_tvmir.frontends.torch.ties import Ordering, OrderingWatch
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PICKS = (operator.getitem, getattr)

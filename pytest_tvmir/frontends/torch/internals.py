@@ -23,7 +23,7 @@ from torch.export.graph_signature import (
 )
 from torch.fx.proxy import TracerBase
 
-from pytest_tvmir.core.locations import is_of_interest
+from pytest_tvmir.core.tracebacks import is_of_interest
 
 
 @contextmanager

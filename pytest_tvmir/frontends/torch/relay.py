@@ -9,13 +9,12 @@ import torch
 
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.foreign_errors import Attempt, failing_as
 from pytest_tvmir.core.samples import Sample
+from pytest_tvmir.core.tracebacks import Attempt, failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import check_options, require_relay
-from pytest_tvmir.frontends.torch.base import TorchFrontend
+from pytest_tvmir.frontends.torch.base import TorchFrontend, private_module
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.torch.copies import private_module
 from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare

@@ -9,11 +9,11 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from pytest_tvmir.core.signature import Parameter, leaves
 from pytest_tvmir.ir import releases
-from pytest_tvmir.ir.programs.sizes import parameter_of
+from pytest_tvmir.ir.programs.base import parameter_of
 from pytest_tvmir.ir.releases import Node, attrs_dict, identity, kind_of
 from pytest_tvmir.ir.walking import op_name, walk
+from pytest_tvmir.tensors.signatures import Parameter, leaves
 
 _OFFLOADING = ("Codegen", "Composite")
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.core.failure import CannotJudge
-from pytest_tvmir.core.reasons import Reason
-from pytest_tvmir.core.signature import (
+from pytest_tvmir.core.failure import CannotJudge, Reason
+from pytest_tvmir.ir import arrays
+from pytest_tvmir.tensors.comparison import Shape
+from pytest_tvmir.tensors.dtypes import numpy_dtype
+from pytest_tvmir.tensors.signatures import (
     Formula,
     Parameter,
     Size,
@@ -19,9 +21,6 @@ from pytest_tvmir.core.signature import (
     evaluate_size,
     leaves,
 )
-from pytest_tvmir.ir import arrays
-from pytest_tvmir.tensors.comparison import Shape
-from pytest_tvmir.tensors.dtypes import numpy_dtype
 
 
 @dataclass(frozen=True)

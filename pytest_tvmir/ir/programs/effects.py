@@ -9,11 +9,11 @@ from typing import Any
 
 from tvm import relax
 
-from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.relax import RelaxProgram
 from pytest_tvmir.ir.releases import Node, attrs_dict, identity, kind_of, name_of
 from pytest_tvmir.ir.walking import walk
+from pytest_tvmir.tensors.signatures import Parameter
 
 INITIALIZER = "_initialize_effect"
 _CREATE_CACHE = "vm.builtin.attention_kv_cache_create"

@@ -13,16 +13,15 @@ import tvm
 from tvm import relax
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.signature import Bounds, Parameter
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.orderings import orderings
 from pytest_tvmir.ir.programs import buildable
-from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
+from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program, parameter_of
 from pytest_tvmir.ir.programs.calling import Calling, Lifted, derive, have_one_form
-from pytest_tvmir.ir.programs.sizes import parameter_of
 from pytest_tvmir.ir.releases import Node, attrs_dict
-from pytest_tvmir.ir.targets import kernels, memory_pool, rpc, schedules
+from pytest_tvmir.ir.targets import junk_memory, rpc, schedules
 from pytest_tvmir.tensors.effects import with_effects
+from pytest_tvmir.tensors.signatures import Bounds, Parameter
 
 
 class RelaxProgram(Program):
@@ -174,7 +173,7 @@ class RelaxProgram(Program):
 
     def scheduled_functions(self, target: Any) -> dict[str, Any]:
         with target:
-            return kernels.called_kernels(
+            return schedules.called_kernels(
                 relax.get_default_pipeline(target)(self._to_build(target))
             )
 
@@ -184,7 +183,7 @@ class RelaxProgram(Program):
             module, target, self.scheduled_for, self.is_lowered, self.exec_mode
         )
         if lowered is not None:
-            kernels.require_kernels(lowered, executable, target)
+            schedules.require_kernels(lowered, executable, target)
         return executable
 
     def loader(self) -> Loader:
@@ -221,7 +220,7 @@ def _load(
 
     def run(arguments: Sequence[Any]) -> list[Any]:
         if device != tvm.cpu():
-            memory_pool.soil_on(device, output_sizes)
+            junk_memory.soil_on(device, output_sizes)
         values = [arrays.to_runtime(argument, device) for argument in arguments]
         if calling:
             result = function(

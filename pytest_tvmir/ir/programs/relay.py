@@ -13,13 +13,12 @@ import tvm
 from tvm import relay
 from tvm.contrib import graph_executor
 
-from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.orderings import orderings
-from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
-from pytest_tvmir.ir.programs.sizes import sizes_of
+from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program, sizes_of
+from pytest_tvmir.ir.programs.relay_graph import post_order
 from pytest_tvmir.ir.releases import kind_of
-from pytest_tvmir.ir.text.relay_graph import post_order
+from pytest_tvmir.tensors.signatures import Parameter
 
 _GRAPH_KINDS = {"relay.Call", "relay.Tuple", "relay.TupleGetItem"}
 

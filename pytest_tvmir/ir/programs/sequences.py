@@ -13,7 +13,6 @@ import numpy as np
 from tvm import relax
 
 from pytest_tvmir.core.errors import SourceError
-from pytest_tvmir.core.signature import Parameter
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.programs.effects import INITIALIZER, EffectsProgram
 from pytest_tvmir.ir.programs.relax import RelaxProgram
@@ -21,6 +20,7 @@ from pytest_tvmir.ir.releases import Node, kind_of
 from pytest_tvmir.ir.targets import schedules
 from pytest_tvmir.ir.walking import walk
 from pytest_tvmir.tensors.comparison import Shape
+from pytest_tvmir.tensors.signatures import Parameter
 
 _ENTRY = "tvmir_calls"
 # These make objects that must be told of each sequence, and of each step's length.

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.core.errors import SourceError, Unavailable
-from pytest_tvmir.core.foreign_errors import Attempt
-from pytest_tvmir.core.signature import Parameter, Symbol, evaluate_size, symbol_values
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.ir import arrays, passes, releases
-from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program
+from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program, sizes_of
 from pytest_tvmir.ir.programs.calling import have_one_form, no_way
-from pytest_tvmir.ir.programs.sizes import sizes_of
 from pytest_tvmir.ir.releases import Node, is_buffer, kind_of
 from pytest_tvmir.ir.targets import schedules
 from pytest_tvmir.ir.walking import storage_of, views, walk
 from pytest_tvmir.tensors.dtypes import numpy_dtype
+from pytest_tvmir.tensors.signatures import Parameter, Symbol, evaluate_size, symbol_values
 
 
 class TirProgram(Program):

@@ -12,11 +12,11 @@ import tvm
 from tvm import te
 
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.targets import EMULATED_CUDA, Target
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.ir import overlay, releases
 from pytest_tvmir.ir.programs.tir import TirProgram
-from pytest_tvmir.ir.targets import cuda_driver, cuda_toolkit, emulator
+from pytest_tvmir.ir.targets import cuda_setup, emulator
 
 # With no device to ask, TVM assumes sm_50, which CUDA 13 rejects. This is the first with bfloat16.
 DEFAULT_CUDA_ARCH = "sm_80"
@@ -64,7 +64,7 @@ def why_no_kernel_compiles(target: Target) -> str | None:
     """With a device, TVM compiles as it builds, and needs a compiler and headers for that."""
     source = te.placeholder((1,))
     function = te.create_prim_func([source, te.compute((1,), lambda i: source[i])])
-    with Attempt() as attempt, cuda_toolkit.headers_for(target):
+    with Attempt() as attempt, cuda_setup.headers_for(target):
         TirProgram(tvm.IRModule({"main": function})).build(releases.make_target(target.spec))
     if attempt.error:
         return (
@@ -110,9 +110,9 @@ def _why_not_runnable(target: Any) -> str | None:
         return None
     if kind != "cuda":
         return f"TVM finds no {kind} device"
-    if not cuda_driver.has_driver():
+    if not cuda_setup.has_driver():
         return "there is no CUDA device (no NVIDIA driver, libcuda.so.1, is installed)"
-    if cause := cuda_driver.load_runtime(overlay.folder_of_loaded_libraries()):
+    if cause := cuda_setup.load_runtime(overlay.folder_of_loaded_libraries()):
         return f"TVM's CUDA runtime does not load: {cause} (the extra [cuda] has what it needs)"
     if not tvm.runtime.enabled("cuda"):
         return "this TVM was built without CUDA"

@@ -22,11 +22,11 @@ import tvm
 from tvm import relax
 
 from pytest_tvmir.core.errors import ServerError
-from pytest_tvmir.core.foreign_errors import Attempt
 from pytest_tvmir.core.targets import Server
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.ir import arrays, releases
-from pytest_tvmir.ir.targets import memory_pool
-from pytest_tvmir.isolation.child import ChildDied
+from pytest_tvmir.ir.targets import junk_memory
+from pytest_tvmir.process.fork import ChildDied
 
 # A VM refuses to be asked for a name that its own bytecode calls, such as vm.builtin.make_tuple.
 _MAKE_TUPLE = "ffi.Array"
@@ -105,7 +105,7 @@ class RemoteModule:
         leaves = list(_leaves(arguments))
         with self._loading():
             sizes = [*_sizes(leaves), *self._output_sizes]
-            memory_pool.soil(sizes, self._machine_for, self._send_array)
+            junk_memory.soil(sizes, self._machine_for, self._send_array)
             caller = self._machine_for(
                 _caller_of(name, arguments, len(leaves)), self._machine.module
             )

@@ -172,7 +172,9 @@ class TestPagedCache:
     @pytest.mark.slow
     def test_a_cache_that_is_too_small_is_not_tvms_fault(self, check, monkeypatch):
         # Building the cache's kernels again for each pass would take a minute.
-        monkeypatch.setattr("pytest_tvmir.check.diagnose.search.BuildSearch.culprit", lambda *_: None)
+        monkeypatch.setattr(
+            "pytest_tvmir.check.diagnose.search.BuildSearch.culprit", lambda *_: None
+        )
         with pytest.raises(ExecutionError, match="may ask for more than they hold"):
             check(Attention(), **self.arguments(("create", 2, 64, 4, 16), *self.steps))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from interpreting import answer, interpreted, kernel
 
-from pytest_tvmir.core.findings import Finding, Kind
+from pytest_tvmir.core.failure import Finding, Kind
 from pytest_tvmir.interpreter import CannotInterpret, Interpreter, TooLarge, reading
 from pytest_tvmir.ir.releases import tir
 

@@ -1,8 +1,10 @@
-"""The two ways in which emulation ends without a result."""
+"""The ways in which emulation ends without a result, and the runtime's findings as exceptions."""
 
 from __future__ import annotations
 
+import ctypes
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -71,3 +73,43 @@ def quote(source: str, line: int) -> str:
     text = line_of(source, line)
     ellipsis = " ..." if len(text) > _LONGEST_QUOTE else ""
     return f"line {line}: {text[:_LONGEST_QUOTE]}{ellipsis}"
+
+
+_KINDS: tuple[FaultKind | type[CannotEmulate], ...] = (
+    CannotEmulate,
+    *FaultKind,
+    OutOfTime,
+)  # In the order of the C++ enum.
+
+
+class _Place(ctypes.Structure):
+    _fields_ = (("block", ctypes.c_uint * 3), ("thread", ctypes.c_uint * 3), ("line", ctypes.c_int))
+
+
+class _Finding(ctypes.Structure):
+    _fields_ = (
+        ("kind", ctypes.c_int),
+        ("source", ctypes.c_int),
+        ("kernel", ctypes.c_char_p),
+        ("buffer", ctypes.c_char_p),
+        ("line", ctypes.c_int),
+        ("place_count", ctypes.c_int),
+        ("places", _Place * 2),
+        ("detail", ctypes.c_char * 256),
+    )
+
+
+def take(runtime: ctypes.CDLL, sources: Sequence[str]) -> CannotEmulate | KernelFault | None:
+    found = _Finding()
+    runtime.emulator_take_finding.restype = ctypes.c_bool
+    if not runtime.emulator_take_finding(ctypes.byref(found)):
+        return None
+    kind, source = _KINDS[found.kind], sources[found.source]
+    kernel, detail = found.kernel.decode(), found.detail.decode()
+    places = found.places[: found.place_count]
+    threads = tuple(Thread(tuple(each.block), tuple(each.thread), each.line) for each in places)
+    if not isinstance(kind, FaultKind):
+        where = f", {quote(source, found.line)}" if threads else ""
+        return kind(f"{detail}; in kernel {kernel}{where}")
+    buffer = found.buffer.decode() if found.buffer else None
+    return KernelFault(kind, kernel, buffer, threads, found.line, detail, source)

@@ -12,7 +12,7 @@ from tvm.relax import op
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from pytest_tvmir import NumericsError, SourceError
-from pytest_tvmir.ir.input_uses import InputUses, Use
+from pytest_tvmir.check.dictionary import InputUses, Use
 from pytest_tvmir.ir.programs.modules import program_for
 
 T = tvm.tirx

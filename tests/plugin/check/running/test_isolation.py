@@ -17,7 +17,7 @@ from tvm import relax
 
 from pytest_tvmir import CrashError, ExecutionError, NumericsError
 from pytest_tvmir.check.running.targets import select_targets
-from pytest_tvmir.isolation import forking
+from pytest_tvmir.process import fork
 
 x = torch.arange(4.0)
 SPINNING = """
@@ -196,7 +196,7 @@ def test_when_the_system_refuses_a_fork_it_says_so(check, monkeypatch, isolate):
 
 
 def test_a_child_that_gets_no_thread_is_no_crash_of_tvms(check, monkeypatch):
-    monkeypatch.setattr(forking, "_STACK_BYTES", 2**60)
+    monkeypatch.setattr(fork, "_STACK_BYTES", 2**60)
     assert check.passes(torch.relu, x)
     assert "could start: can't start new thread" in check.record.notes[0]
 

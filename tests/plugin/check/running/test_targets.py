@@ -19,7 +19,7 @@ from pytest_tvmir.check.running import targets
 from pytest_tvmir.check.running.targets import select_targets
 from pytest_tvmir.core.errors import CrashError, ExecutionError
 from pytest_tvmir.core.targets import LLVM
-from pytest_tvmir.ir.targets import cuda_driver, cuda_toolkit, devices
+from pytest_tvmir.ir.targets import cuda_setup, devices
 
 A = "snapshots/test_a/test_a.txt"
 EXP = "def test_a(tvmir): tvmir.check(torch.exp, x, frontend='fx'); print('reached', 'the end')"
@@ -88,7 +88,7 @@ def test_code_for_another_machine_is_built_and_not_run(project):
 
 def test_a_cuda_runtime_that_does_not_load_gives_its_cause(tmp_path):
     (tmp_path / "libtvm_runtime_cuda.so").write_bytes(b"not a library")
-    assert "libtvm_runtime_cuda.so: file too short" in cuda_driver.load_runtime(tmp_path)
+    assert "libtvm_runtime_cuda.so: file too short" in cuda_setup.load_runtime(tmp_path)
 
 
 def test_the_cuda_runtime_comes_from_where_tvm_has_its_libraries(project, tmp_path):
@@ -131,11 +131,11 @@ def test_code_for_this_very_cpu_runs(check):
 @with_nvcc
 @pytest.mark.parametrize(("mode", "compiler"), [("", "nvrtc"), ("nvcc", "nvcc")])
 def test_the_compiler_is_the_one_that_tvm_would_use(monkeypatch, mode, compiler):
-    monkeypatch.setattr(cuda_toolkit, "_has_nvrtc", lambda: True)
+    monkeypatch.setattr(cuda_setup, "_has_nvrtc", lambda: True)
     monkeypatch.delenv("TVM_CUDA_COMPILE_MODE", raising=False)
     if mode:
         monkeypatch.setenv("TVM_CUDA_COMPILE_MODE", mode)
-    assert cuda_toolkit.compiler() == compiler
+    assert cuda_setup.compiler() == compiler
 
 
 @pytest.mark.parametrize("isolate", ["run", "all", "none"])
@@ -292,7 +292,7 @@ class TestWithADeviceThatNothingCompilesFor:
             raise RuntimeError("Cannot find CUDA path")
 
         monkeypatch.delenv("TVM_TEST_TARGETS", raising=False)
-        monkeypatch.setattr(cuda_driver, "has_driver", lambda: True)
+        monkeypatch.setattr(cuda_setup, "has_driver", lambda: True)
         monkeypatch.setattr(devices, "_why_not_runnable", lambda target: None)
         monkeypatch.setattr(tvm.tirx, "build", compile_as_it_builds)
 

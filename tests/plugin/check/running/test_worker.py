@@ -13,7 +13,7 @@ from tvm import relax
 
 from pytest_tvmir import CrashError, NumericsError
 from pytest_tvmir.check.running import supervisor
-from pytest_tvmir.isolation.worker import WORKER
+from pytest_tvmir.process.worker import WORKER
 
 x = torch.arange(4.0)
 NO_FORK = "only generated code is isolated: for builds, that needs Linux's fork"

@@ -11,7 +11,7 @@ from tvm import relax
 
 from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.targets import emulator
-from pytest_tvmir.isolation.child import run_in_child
+from pytest_tvmir.process.fork import run_in_child
 
 needs_emulator = pytest.mark.skipif(
     not hasattr(tvm, "tirx") or emulator.missing_compiler() is not None,

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from emulating import emulated, needs_emulator
 
-from pytest_tvmir.ir.targets.emulator import CannotEmulate, compiler, library, missing_compiler
+from pytest_tvmir.ir.targets.emulator import CannotEmulate, compiler, missing_compiler
 
 pytestmark = needs_emulator
 
@@ -33,7 +33,7 @@ void use(int* i, unsigned* u, float4* v, half* h, nv_bfloat162* b) {
 
 
 def test_the_runtime_compiles_without_warnings(tmp_path):
-    library.compile_runtime(tmp_path / "runtime.so", None, *WARNINGS)
+    compiler.compile_runtime(tmp_path / "runtime.so", None, *WARNINGS)
     assert (tmp_path / "runtime.so").stat().st_size
 
 
@@ -50,14 +50,14 @@ def test_callers_that_race_compile_the_runtime_once(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", shlex.join(["sh", str(wrapper)]))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     with ThreadPoolExecutor() as pool:
-        (path,) = set(pool.map(library.cached_runtime, [None] * 3))
-    assert library.cached_runtime(None) == path
+        (path,) = set(pool.map(compiler.cached_runtime, [None] * 3))
+    assert compiler.cached_runtime(None) == path
     assert calls.read_text().count("-shared") == 1
     assert sorted(file.suffix for file in path.parent.iterdir()) == [".lock", ".so"]
 
 
 def test_a_cached_runtime_that_is_cut_short_is_built_again(tmp_path, monkeypatch):
-    whole = library.cached_runtime(None)
+    whole = compiler.cached_runtime(None)
     cut = tmp_path / "pytest-tvmir" / whole.name
     cut.parent.mkdir()
     cut.write_bytes(whole.read_bytes()[:4096])

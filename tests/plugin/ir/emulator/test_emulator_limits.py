@@ -10,7 +10,7 @@ from emulating import call_prim_func, emulated, needs_emulator, prim_func, run_k
 from pytest_tvmir.ir import arrays
 from pytest_tvmir.ir.targets import emulator
 from pytest_tvmir.ir.targets.emulator import CannotEmulate
-from pytest_tvmir.isolation.child import run_in_child
+from pytest_tvmir.process.fork import run_in_child
 
 pytestmark = needs_emulator
 

@@ -1,1 +1,0 @@
-"""The sources of expected outputs."""

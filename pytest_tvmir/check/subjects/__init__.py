@@ -1,1 +1,0 @@
-"""The things under test: an imported model, hand-built IR, or the result of passes."""

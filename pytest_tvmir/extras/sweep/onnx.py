@@ -1,0 +1,79 @@
+"""The node test cases that come with onnx."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from pytest_tvmir.core.case import Case
+from pytest_tvmir.extras.sweep.items import SuiteSample
+from pytest_tvmir.printer.base import short_dtype
+
+
+@functools.cache  # onnx makes them once, as it imports the modules that define them.
+def operators(suite: str) -> dict[str, Any]:
+    with np.errstate(all="ignore"):
+        return {case.name.removeprefix("test_"): case for case in collect_testcases(None)}
+
+
+def keywords(test: Any) -> list[str]:
+    """`-k` finds a case of one node by the type of its operator too."""
+    nodes = test.model.graph.node
+    return [nodes[0].op_type] if len(nodes) == 1 else []
+
+
+def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SuiteSample]:
+    for index, pair in enumerate(test.data_sets[:most]):
+        inputs, outputs = ([as_array(value) for value in values] for values in pair)
+        # The case's own tolerance is meant for float32; the narrow types keep ours.
+        is_wide = all(
+            str(getattr(output, "dtype", "")) not in ("float16", "bfloat16") for output in outputs
+        )
+        reference = None if is_probing else outputs
+        case = Case(
+            test.model, tuple(inputs), reference=reference, rtol=test.rtol if is_wide else None
+        )
+        yield SuiteSample(str(index), replace(case, call=call_of(test.model)))
+
+
+def call_of(model: Any) -> str:
+    """Write a model as in `Softmax(x: f32[3, 4], axis=0), opset 13`."""
+    graph = model.graph
+    shown = [f"{value.name}: {_type(value.type)}" for value in graph.input]
+    name = f"a graph of {len(graph.node)} nodes"
+    if len(graph.node) == 1:
+        name = graph.node[0].op_type
+        shown += (f"{a.name}={_attribute(a)}" for a in graph.node[0].attribute)
+    versions = [f", opset {o.version}" for o in model.opset_import if o.domain in ("", "ai.onnx")]
+    return f"{name}({', '.join(shown)}){''.join(versions)}"
+
+
+def _type(kind: Any) -> str:
+    if not kind.HasField("tensor_type"):
+        return str(kind.WhichOneof("value")).removesuffix("_type")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type).name
+    sizes = (size.dim_param or str(size.dim_value) for size in kind.tensor_type.shape.dim)
+    return f"{short_dtype(dtype)}[{', '.join(sizes)}]"
+
+
+def _attribute(attribute: Any) -> str:
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, bytes):
+        return repr(value.decode(errors="replace"))
+    return "..." if hasattr(value, "SerializeToString") else textwrap.shorten(repr(value), 60)
+
+
+def as_array(value: Any) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value

@@ -1,1 +1,0 @@
-"""Run a callable in a child process, under a deadline."""

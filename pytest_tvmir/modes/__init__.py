@@ -1,1 +1,0 @@
-"""Cases that no user wrote. Each mode owns its flags."""

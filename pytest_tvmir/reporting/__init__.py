@@ -1,1 +1,0 @@
-"""From outcomes to text for people."""

@@ -1,1 +1,0 @@
-"""Where snapshots lie, and what their bytes mean."""
