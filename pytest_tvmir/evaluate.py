@@ -18,14 +18,14 @@ from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.lowering import lowered
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
-from pytest_tvmir.check.subjects import Companion, HandBuiltIR, Model, Subject, imported
+from pytest_tvmir.check.subjects import ExtraCheck, HandBuiltIR, Model, Subject, imported
 from pytest_tvmir.check.verify import status_of, verify
 from pytest_tvmir.core.case import Case, Lowering, Settings
 from pytest_tvmir.core.errors import CheckError, SourceError, Unavailable
 from pytest_tvmir.core.failure import CannotJudge, Failed, Failure, Reason, failure_of
 from pytest_tvmir.core.outcome import Inconclusive, Outcome, Runs, Status
 from pytest_tvmir.core.targets import Target
-from pytest_tvmir.core.tracebacks import failing_as, owning_up
+from pytest_tvmir.core.tracebacks import as_plugin_error, failing_as
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.choosing import HandBuilt, open_frontend
 from pytest_tvmir.frontends.torch.internals import quick_decompositions
@@ -49,7 +49,7 @@ def evaluate(case: Case, settings: Settings) -> Outcome:
 
 
 def _evaluate_once(case: Case, settings: Settings) -> Outcome:
-    with _checking(case, settings), owning_up():
+    with _checking(case, settings), as_plugin_error():
         return _outcome(case, settings)
 
 
@@ -144,8 +144,8 @@ def _verified(subject: Subject) -> Outcome:
 
 
 def verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -> Outcome:
-    def verified(companion: Companion) -> Status:
-        return _verify_function(companion.subject, companion.inputs, targets)
+    def verified(extra: ExtraCheck) -> Status:
+        return _verify_function(extra.subject, extra.inputs, targets)
 
     status = _verify_function(subject, inputs, targets)
     has_run = status.matched or status.not_run or any(f.target for f in status.failures)

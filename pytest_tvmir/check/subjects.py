@@ -52,7 +52,7 @@ class Text(NamedTuple):
     preamble: str = ""
 
 
-class Companion(NamedTuple):
+class ExtraCheck(NamedTuple):
     """Something else to verify along with a subject."""
 
     subject: Subject
@@ -123,7 +123,7 @@ class Subject(ABC):
         """Look for a fault that leaves all outputs right."""
         return wrong_cache(self.program, inputs, matched, self.supervisor)
 
-    def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:
+    def second_opinion(self, inputs: Inputs, outputs: Outputs) -> ExtraCheck | None:
         """Give the same function with another oracle, if that sees what the first cannot."""
         return None
 
@@ -136,7 +136,7 @@ class Subject(ABC):
         called = self.program.called_functions()
         return [name for name in public_functions(self.program, self.printed) if name not in called]
 
-    def other_function(self, name: str) -> Companion | Reason:
+    def other_function(self, name: str) -> ExtraCheck | Reason:
         return Reason.NOT_THE_ENTRY
 
 

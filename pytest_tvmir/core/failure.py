@@ -27,8 +27,6 @@ class Reason(Enum):
     # Nothing ran, on purpose.
     UNVERIFIED = "the test asks for nothing to run"
     UNCHANGED = "the IR is known to be right"
-    EXPECTS_AN_ERROR = "the test expects an error"
-    ILL_FORMED_ON_PURPOSE = "the test uses ill-formed IR on purpose"
 
     # There is nothing to compare with.
     NO_REFERENCE = "the framework cannot capture or run it"
@@ -171,29 +169,17 @@ class Blame(Enum):
     OP = auto()
     PASS = auto()
     SUBMODULE = auto()
-    NO_SINGLE_OP = auto()
-    INPUTS_ALONE = auto()
-    """It fails with no op at all."""
-    OUTPUTS_OR_BUILD = auto()
-    """Every op is right, and so is the whole once their results are kept."""
     DRIFT = auto()
     CAPTURE = auto()
     """The graph that TVM was given differs from the reference."""
-    NO_PASS = auto()
-    """The passes changed nothing."""
-    MODULE_BEFORE = auto()
     BUILD = auto()
-    """The module is right before one of the build's own passes, and wrong after it."""
-    CODE_GENERATOR = auto()
-    """The module is right after each pass that can be interpreted, and the built code is wrong."""
+    """The module is right before a pass of the build, or its code generator, and not after."""
     FALSE_HINT = auto()
     """A block accesses more than it says, and the build trusts it."""
     LOWERING = auto()
     """One of the build's own passes fails on a module that is well formed."""
-    MISSING_STEP = auto()
-    """A whole pipeline's result is right only once it is lowered again."""
-    UNKNOWN = auto()
-    """The search itself failed."""
+    NO_STEP = auto()
+    """No single step can be named. The culprit's `remark` says what the search has shown."""
 
 
 @dataclass(frozen=True)
@@ -218,6 +204,8 @@ class Culprit:
     """Whether the build is just as wrong for the module before the passes."""
     legalizer: str | None = None
     """It names the pass that makes an op wrong, if the importer's IR for the op is right."""
+    remark: str | None = None
+    """A sentence on what the search has shown, where the blame alone does not say it."""
     stopped_by: Failure | None = None
     """Why the search itself failed."""
 

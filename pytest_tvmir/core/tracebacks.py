@@ -144,7 +144,7 @@ def failing_as(kind: type[CheckError], what: str) -> Iterator[None]:
 
 
 @contextmanager
-def owning_up() -> Iterator[None]:
+def as_plugin_error() -> Iterator[None]:
     """Report an exception that nothing has classified as a bug of the plugin."""
     try:
         yield

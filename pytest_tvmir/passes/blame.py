@@ -38,6 +38,12 @@ _LARGE = 2**24  # In multiplications. With 16-bit floats, a run of that many can
 _UNSOUND = "The schedule itself may be at fault: TVM does not refuse every unsound one."
 _UNFINISHED = "The schedule may be unfinished, or for another device."
 _UNTRACED = "The schedule's trace does not give its result on this module. Was it made of another?"
+_NO_CHANGE = "The passes changed nothing, so the fault lies in the build or the reference."
+_FAILS_BEFORE = "The module before the passes fails in the same way."
+_MISSING_STEP = (
+    "The passes are a whole pipeline, so their result was not lowered again. If it is, it is "
+    "right: a step is missing, or comes too early."
+)
 _NOT_INTERPRETED = "The module after could not be interpreted, so its build may be at fault."
 
 
@@ -189,7 +195,7 @@ class _Search:
                 return self._in_the_build(Culprit(Blame.BUILD, "LegalizeOps"), referee)
             return self._among_the_steps(self._of_modules(either))
         if history.is_whole_pipeline and self._of_modules(built)(history.after):
-            return replace(failure, culprit=Culprit(Blame.MISSING_STEP))
+            return replace(failure, culprit=Culprit(Blame.NO_STEP, remark=_MISSING_STEP))
         culprit = BuildSearch(harness, found, referee).culprit(harness.subject.program, is_right)
         if culprit and culprit.blame is Blame.FALSE_HINT:
             self._failure = replace(failure, advice=f"The module {culprit.detail}.")
@@ -234,13 +240,13 @@ class _Search:
     def _among_the_steps(self, is_right: IsRight) -> Failure:
         history, failure = self._history, self._failure
         if not history.changes:
-            return replace(failure, culprit=Culprit(Blame.NO_PASS))
+            return replace(failure, culprit=Culprit(Blame.NO_STEP, remark=_NO_CHANGE))
         is_meant_to_differ = history.under_test & passes.MEANT_TO_DIFFER and not failure.finding
         if not is_meant_to_differ and is_right(history.before.module) is False:
             if failure.is_interpreted and not failure.finding and self._harness.oracle.is_a_module:
                 # The reference was built without the passes, and that has made it wrong.
                 return CannotJudge(Reason.NEEDS_THE_PASSES, because=failure).failure
-            return replace(failure, culprit=Culprit(Blame.MODULE_BEFORE))
+            return replace(failure, culprit=Culprit(Blame.NO_STEP, remark=_FAILS_BEFORE))
         modules = [history.before.module, *(applied.after for applied in history.changes)]
         *others, applied = (history.changes[place - 1] for place in first_wrong(modules, is_right))
         culprit = Culprit(Blame.PASS, applied.label, or_one_of=tuple(a.label for a in others))

@@ -17,7 +17,7 @@ from pytest_tvmir.check.judge.rounding import Precision, narrowest
 from pytest_tvmir.check.references import python_oracle
 from pytest_tvmir.check.running.execution import require_well_formed
 from pytest_tvmir.check.running.supervisor import Supervisor
-from pytest_tvmir.check.subjects import Companion, Subject, Text, public_functions
+from pytest_tvmir.check.subjects import ExtraCheck, Subject, Text, public_functions
 from pytest_tvmir.core.case import Case
 from pytest_tvmir.core.errors import ConversionError, SourceError, Unavailable, UsageError
 from pytest_tvmir.core.failure import (
@@ -132,7 +132,7 @@ class PassResult(Subject):
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
         return super().hidden_fault(inputs, matched) if self.precision.narrowed_to is None else None
 
-    def second_opinion(self, inputs: Inputs, outputs: Outputs) -> Companion | None:
+    def second_opinion(self, inputs: Inputs, outputs: Outputs) -> ExtraCheck | None:
         """`reference=` says nothing of what a PrimFunc reads from its outputs, or writes elsewhere.
 
         The module before does, if it agrees with the reference. After passes that narrow the
@@ -141,7 +141,7 @@ class PassResult(Subject):
         is_new = self._before.module is self.history.after
         if (narrow := self.precision.narrowed_to) is not None and not is_new:
             widened = Widened.of(self, narrow.name)
-            return Companion(widened, Inputs(inputs.oracle)) if widened else None
+            return ExtraCheck(widened, Inputs(inputs.oracle)) if widened else None
         if self.case.reference is None or is_new or not self.program.buffer_names():
             return None
         first = inputs.samples[FIRST]
@@ -156,7 +156,7 @@ class PassResult(Subject):
             )
         except (Failed, SourceError, Unavailable):
             return None
-        return None if differs else Companion(subject, before)
+        return None if differs else ExtraCheck(subject, before)
 
     def other_functions(self) -> Sequence[str]:
         public_before = public_functions(self.history.before, self.history.printed_before)
@@ -164,7 +164,7 @@ class PassResult(Subject):
         names = {*super().other_functions(), *were_public} - {self.program.entry_name()}
         return list(filter(self.history.has_changed, sorted(names)))
 
-    def other_function(self, name: str) -> Companion | Reason:
+    def other_function(self, name: str) -> ExtraCheck | Reason:
         old = self.history.printed_before.functions
         primal = name if name in old else name.removesuffix(_ADJOINT)
         if primal not in old or (
@@ -184,7 +184,7 @@ class PassResult(Subject):
             reason = failure_of(error).reason
             return reason if reason in _REASONS_IN_SNAPSHOTS else Reason.DOES_NOT_RUN
         try:
-            return Companion(subject, inputs) if primal == name else self._adjoint(name, inputs)
+            return ExtraCheck(subject, inputs) if primal == name else self._adjoint(name, inputs)
         except CannotJudge as obstacle:
             return obstacle.reason
 
@@ -205,7 +205,7 @@ class PassResult(Subject):
         subject.prepare_to_run()
         return subject
 
-    def _adjoint(self, name: str, primal: Inputs) -> Companion:
+    def _adjoint(self, name: str, primal: Inputs) -> ExtraCheck:
         adjoint = RelaxProgram(self.history.after)
         adjoint.entry = name
         # Later passes may rename the variables from which it can be told whose gradients they are.
@@ -223,7 +223,7 @@ class PassResult(Subject):
         inputs = Inputs(oracle)
         for point in gradients.further_points(primal, sample):
             oracle.add_to(inputs, *point)
-        return Companion(subject, inputs, own_reasons)
+        return ExtraCheck(subject, inputs, own_reasons)
 
     def _chosen_function(self) -> Program:
         """Find the function that the inputs are for: as it was before the passes, unless new."""

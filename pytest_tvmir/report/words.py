@@ -53,23 +53,13 @@ _BLAME = {
     Blame.OP: "first wrong op: {name}",
     Blame.PASS: "first wrong pass: {name}",
     Blame.SUBMODULE: "first wrong submodule: {name}",
-    Blame.NO_SINGLE_OP: "No single op is at fault.",
-    Blame.INPUTS_ALONE: "No single op is at fault: it fails with the inputs alone.",
-    Blame.OUTPUTS_OR_BUILD: "Every op is right, and so is the whole once their results are kept: "
-    "look at how the importer returns outputs, or at the build's passes.",
     Blame.DRIFT: "Every op is right alone, so this is drift: rounding that adds up. {advice}",
     Blame.CAPTURE: "Every op agrees with the captured graph, and that differs from the reference: "
     "look at reference=, or at side effects that tracing lost.",
-    Blame.NO_PASS: "The passes changed nothing, so the fault lies in the build or the reference.",
-    Blame.MODULE_BEFORE: "The module before the passes fails in the same way.",
     Blame.BUILD: "first wrong pass: {name}, in the build. The module is right before it",
-    Blame.CODE_GENERATOR: "first wrong pass: {name}. The module is right after each pass of the "
-    "build that can be interpreted",
     Blame.FALSE_HINT: "The build trusts a block's T.reads and T.writes, which are false.",
     Blame.LOWERING: "first wrong pass: {name}, in the build. It fails on a well-formed module",
-    Blame.MISSING_STEP: "The passes are a whole pipeline, so their result was not lowered again. "
-    "If it is, it is right: a step is missing, or comes too early.",
-    Blame.UNKNOWN: "The search for the wrong op stopped: {name}",
+    Blame.NO_STEP: "No single op is at fault.",
 }
 
 
@@ -236,8 +226,9 @@ def _culprit_lines(culprit: Culprit) -> list[str]:
         advice = "No tolerance covers it; change the inputs."
     else:
         advice = f"It passes with atol={culprit.passing_atol:g}."
-    name = headline(culprit.stopped_by) if culprit.stopped_by else culprit.full_name
-    line = _BLAME[culprit.blame].format(name=name, advice=advice)
+    line = culprit.remark or _BLAME[culprit.blame].format(name=culprit.full_name, advice=advice)
+    if culprit.stopped_by:
+        line = f"The search for the wrong op stopped: {headline(culprit.stopped_by)}"
     if culprit.blame is Blame.DRIFT and culprit.name:
         line = f"The error is small enough to be rounding in {culprit.name} that adds up. {advice}"
     lines = [line]

@@ -168,7 +168,7 @@ def _wrong_ops(failures: Sequence[Failure]) -> list[dict[str, Any]]:
 
 
 def _wrong_pass(failure: Failure) -> str | None:
-    name = failure.culprit_name(Blame.PASS, Blame.BUILD, Blame.LOWERING, Blame.CODE_GENERATOR)
+    name = failure.culprit_name(Blame.PASS, Blame.BUILD, Blame.LOWERING)
     return name or (failure.culprit.legalizer if failure.culprit else None)
 
 

@@ -147,6 +147,6 @@ def _blamed_on(failure: Failure, name: str, converter: str) -> Failure:
     own = failure.culprit
     if own and own.legalizer:
         culprit = replace(culprit, converter=None, legalizer=own.legalizer)
-    elif own and own.blame in (Blame.BUILD, Blame.LOWERING, Blame.CODE_GENERATOR):
+    elif own and own.blame in (Blame.BUILD, Blame.LOWERING):
         culprit = replace(culprit, converter=None, legalizer=own.name)
     return replace(failure, culprit=culprit, sample=FIRST)

@@ -96,7 +96,7 @@ class Diagnosis:
                     orders = failure.sample.is_further and self._harness.dictionary.uses.orders
                     culprit, op = OpSearch(graph, arguments, found, supervisor, orders).culprit()
             except (SourceError, PluginError) as error:
-                culprit = Culprit(Blame.UNKNOWN, stopped_by=failure_of(error))
+                culprit = Culprit(Blame.NO_STEP, stopped_by=failure_of(error))
             if supervisor.is_overdue:  # Parts failed for lack of time, so the blame means nothing.
                 raise SourceError("the time limit ran out")
             best.set(replace(failure, culprit=culprit))
@@ -110,7 +110,7 @@ class Diagnosis:
         try:
             supervisor.run_search(search)
         except Classified as error:
-            stopped = Culprit(Blame.UNKNOWN, stopped_by=failure_of(error))
+            stopped = Culprit(Blame.NO_STEP, stopped_by=failure_of(error))
             return replace(best.value, culprit=best.value.culprit or stopped)
         return best.value
 

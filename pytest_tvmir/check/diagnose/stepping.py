@@ -208,7 +208,11 @@ class BuildSearch:
         if failure.mismatch and not compare(self._found.actual, outputs, self._found.tolerance):
             return None
         name = f"the code generator for {failure.target.kind}"
-        return Culprit(Blame.CODE_GENERATOR, name, or_one_of=names)
+        remark = (
+            f"first wrong pass: {name}. The module is right after each pass of the build that can "
+            "be interpreted"
+        )
+        return Culprit(Blame.BUILD, name, or_one_of=names, remark=remark)
 
     def _as_failing(self, name: str | None) -> Culprit | None:
         if name is None or self._failure.stage is not Stage.BUILD:

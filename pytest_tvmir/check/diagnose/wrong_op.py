@@ -28,6 +28,12 @@ from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import Tolerance
 from pytest_tvmir.tensors.dtypes import is_inexact
 
+_INPUTS_ALONE = "No single op is at fault: it fails with the inputs alone."
+_OUTPUTS_OR_BUILD = (
+    "Every op is right, and so is the whole once their results are kept: look at how the importer "
+    "returns outputs, or at the build's passes."
+)
+
 
 class OpSearch:
     def __init__(
@@ -58,7 +64,7 @@ class OpSearch:
         broken = None
         if fails(count):
             if fails(0):
-                return Culprit(Blame.INPUTS_ALONE), None
+                return Culprit(Blame.NO_STEP, remark=_INPUTS_ALONE), None
             broken = count = first_wrong(range(count + 1), lambda ops: not fails(ops))[-1] - 1
         observed = self._observe(count) if count else {}
         replays = [] if observed is None else list(self._graph.replay(observed))
@@ -78,7 +84,7 @@ class OpSearch:
             return replace(self._blamed(culprit.op), alone=mismatch), culprit.op
         if error is NumericsError and observed is not None and broken is None:
             return self._with_every_op_right(observed), None
-        return Culprit(Blame.NO_SINGLE_OP), None
+        return Culprit(Blame.NO_STEP), None
 
     def _blamed(self, op: int) -> Culprit:
         return Culprit(Blame.OP, *self._graph.describe(op), op=op)
@@ -150,9 +156,9 @@ class OpSearch:
         if comparison.compare(self._graph.outputs_with_ties(observed), found.expected, Tolerance()):
             return Culprit(Blame.CAPTURE)
         if not differs(self._graph.outputs(observed)):
-            return Culprit(Blame.OUTPUTS_OR_BUILD)
+            return Culprit(Blame.NO_STEP, remark=_OUTPUTS_OR_BUILD)
         if comparison.differ_in_type(found.actual, found.expected):
-            return Culprit(Blame.NO_SINGLE_OP)
+            return Culprit(Blame.NO_STEP)
         atol = comparison.passing_atol(found.actual, found.expected, found.tolerance)
         return Culprit(Blame.DRIFT, passing_atol=atol)
 

@@ -12,7 +12,7 @@ from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import PluginError, UsageError
 from pytest_tvmir.core.failure import Failure, Reason
 from pytest_tvmir.core.outcome import Inconclusive, Outcome, Status, Wrong
-from pytest_tvmir.core.tracebacks import owning_up
+from pytest_tvmir.core.tracebacks import as_plugin_error
 from pytest_tvmir.evaluate import is_under_way
 from pytest_tvmir.extras.callers import is_inside_raises
 from pytest_tvmir.report.records import CheckRecord, State
@@ -73,7 +73,7 @@ class Audit:
 
         def patiently(case: Case, settings: Settings) -> Outcome:
             try:
-                with owning_up(), warnings.catch_warnings():
+                with as_plugin_error(), warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     return evaluate(case, settings)
             except UsageError as error:  # The test was not written to be checked.

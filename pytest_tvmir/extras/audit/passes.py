@@ -93,9 +93,9 @@ class PassAudit(Audit):
             for mark in test.item.iter_markers("xfail")
         )
         if expects_an_error or any(map(any, conditions)):
-            self._leave(test, Reason.EXPECTS_AN_ERROR, dialect=dialect)
+            self._leave(test, Reason.NO_RESULT, "the test expects an error", dialect)
         elif any(mark.startswith("skip_well_formed_check") for mark in marks):
-            self._leave(test, Reason.ILL_FORMED_ON_PURPOSE, dialect=dialect)
+            self._leave(test, Reason.NO_RESULT, "the test uses ill-formed IR on purpose", dialect)
         else:
             case = Case(applied.before, passes=applied, seed=test.item.name, is_automatic=True)
             settings = test.options.for_automatic_cases(_DEFAULT_TIMEOUT)
