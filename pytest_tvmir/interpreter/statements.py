@@ -24,7 +24,8 @@ from pytest_tvmir.interpreter.expressions import (
     under_predicate,
     view_of,
 )
-from pytest_tvmir.interpreter.lanes import Lanes, Run, iterations_of
+from pytest_tvmir.interpreter.lanes import Lanes, Run
+from pytest_tvmir.interpreter.loops import iterations_of
 from pytest_tvmir.interpreter.memory import Pointer
 from pytest_tvmir.interpreter.reading import Tir
 from pytest_tvmir.ir.releases import attrs_dict, kind_of, tir_name

@@ -18,13 +18,10 @@ from pytest_tvmir.interpreter.buffers import require_known_scope
 from pytest_tvmir.interpreter.errors import CannotInterpret
 from pytest_tvmir.interpreter.expressions import SPECIAL_CALLS, evaluate, evaluate_indices, view_of
 from pytest_tvmir.interpreter.lanes import (
-    MOST_LANES,
     Lanes,
     Role,
-    chunks,
-    memories_written_by,
-    watching,
 )
+from pytest_tvmir.interpreter.loops import MOST_LANES, chunks, memories_written_by, watching
 from pytest_tvmir.interpreter.reading import Tir
 
 

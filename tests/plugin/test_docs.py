@@ -31,7 +31,8 @@ def test_example(project, name):
     for conftest in CONFTESTS.get(name.rpartition("-")[0], ()):
         project.write("conftest.py", conftest)
     blessing = project.bless()
-    assert (blessing.ret, bool(blessing.changed)) == (pytest.ExitCode.OK, True)
+    uses_the_fixture = "tvmir" in EXAMPLES[name]  # A witness needs no plugin.
+    assert (blessing.ret, bool(blessing.changed)) == (pytest.ExitCode.OK, uses_the_fixture)
     assert project.run().ret == pytest.ExitCode.OK
 
 

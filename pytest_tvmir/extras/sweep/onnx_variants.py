@@ -145,9 +145,15 @@ class _FromSchema(OnnxVariants):
                 return self._is_valid(node)
             return False
 
-        nodes = dict(onnx_nodes(self.operator, _newest_opset()))
-        are_valid = guarded_map(is_valid, list(nodes.values()), timeout=SECONDS)
-        return dict(itertools.compress(nodes.items(), are_valid))
+        # onnxruntime may have a kernel only for an older version of the operator.
+        opset = _newest_opset()
+        while onnx.defs.has(self.operator, opset):
+            nodes = dict(onnx_nodes(self.operator, opset))
+            are_valid = guarded_map(is_valid, list(nodes.values()), timeout=SECONDS)
+            if any(are_valid):
+                return dict(itertools.compress(nodes.items(), are_valid))
+            opset = onnx.defs.get_schema(self.operator, opset).since_version - 1
+        return {}
 
 
 def _is_as_declared(output: Any, value: Any) -> bool:

@@ -24,4 +24,5 @@ def watch_if_asked(config: pytest.Config) -> None:
     if options.tvm_watch and IN_A_ROUND not in os.environ and not (options.help or options.version):
         from pytest_tvmir.extras.watch.rounds import watch
 
+        os.environ[IN_A_ROUND] = "1"
         raise SystemExit(watch(config))

@@ -17,7 +17,6 @@ import pytest
 
 from pytest_tvmir.core.tracebacks import short_path
 from pytest_tvmir.extras.watch.changes import Changes
-from pytest_tvmir.extras.watch.flags import IN_A_ROUND
 from pytest_tvmir.ir.targets import cuda_setup
 from pytest_tvmir.process.fork import CAN_FORK, end_with_parent, flush_streams
 
@@ -30,7 +29,6 @@ def watch(config: pytest.Config) -> int:
     """Run rounds until Ctrl-C, and give the exit status."""
     arguments = list(map(str, config.invocation_params.args))
     changes = Changes(config)
-    os.environ[IN_A_ROUND] = "1"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with changes.watching():

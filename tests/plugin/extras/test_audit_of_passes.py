@@ -19,7 +19,7 @@ doubled = te.create_prim_func([a, te.compute(a.shape, lambda i: a[i] * 2)])
 def test_right(): relax.transform.ConvertToDataflow(1)(module(relax.op.exp(x)))
 def test_same(): relax.transform.FoldConstant()(module(relax.op.exp(x)))
 def test_wrong(): becomes(lambda: relax.op.sin(x))(module(relax.op.exp(x)))
-def test_needed(): relax.transform.LegalizeOps()(module(relax.op.cumsum(x)))
+def test_needed(): relax.transform.LegalizeOps()(module(relax.op.image.resize2d(relax.op.reshape(x, (1, 1, 2, 2)), (4, 4))))
 def test_build(): relax.build(module(relax.op.exp(x)), "llvm")
 def test_crash(): becomes(os.abort)(module(x))
 def test_error():

@@ -71,9 +71,9 @@ def test_the_pass_inside_a_pipeline_is_named(check, inner):
 
 
 def test_only_the_passes_that_the_build_needs_are_listed(check):
-    pooled = graph(lambda b, x: op.nn.avg_pool1d(x), x=[1, 1, 4])
+    resized = graph(lambda b, x: op.image.resize2d(x, (4, 4)), x=[1, 1, 2, 2])
     with pytest.raises(SourceError, match="cannot do without LegalizeOps, so"):
-        check(pooled, passes=relax.get_pipeline("zero"))
+        check(resized, passes=relax.get_pipeline("zero"))
 
 
 def test_a_missing_function_is_a_limit(check):
