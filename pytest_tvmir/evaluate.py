@@ -87,12 +87,14 @@ def _checking(case: Case, settings: Settings) -> Iterator[None]:
         stack.callback(_under_way.pop)
         for scope in (tamed_warnings(), no_trace_log(), seeded(f"{case.seed} source")):
             stack.enter_context(scope)
-        for scope in (one_collection(), quick_decompositions()) if settings.speedups else ():
-            stack.enter_context(scope)
+        if settings.speedups:
+            stack.enter_context(one_collection())
+            stack.enter_context(quick_decompositions())
         yield
 
 
 def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
+    """Let the source framework capture the model, and then verify it."""
     for inputs in (case.inputs, case.kwargs, *case.more_inputs):
         values.require_shallow("the inputs", inputs)
     with supervisor.capturing():
@@ -108,14 +110,17 @@ def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
 
 
 def _subject_of(case: Case, supervisor: Supervisor) -> Subject:
-    """This is the only place that asks what kind of check a case is."""
+    """Choose the kind of subject. The rest of a check is the same for all kinds."""
     if case.passes is not None:
         return PassResult(case if is_ir(case.model) else imported(case, supervisor), supervisor)
     frontend = open_frontend(case)
-    return (HandBuiltIR if isinstance(frontend, HandBuilt) else Model)(frontend, supervisor)
+    if isinstance(frontend, HandBuilt):
+        return HandBuiltIR(frontend, supervisor)
+    return Model(frontend, supervisor)
 
 
 def _verified(subject: Subject) -> Outcome:
+    """Run the reference where that can come first, and then all that calls TVM."""
     case, supervisor, settings = subject.case, subject.supervisor, subject.supervisor.settings
     if any(map(supervisor.needs_worker, settings.targets)):
         with suppress(NoChild, ChildDied):  # Starting it must not count against the time limit.
@@ -127,7 +132,7 @@ def _verified(subject: Subject) -> Outcome:
             _ = inputs.expected  # A model that cannot run is no concern of TVM's.
 
     def work() -> Outcome:
-        outcome = verify_module(subject, inputs, settings.targets)
+        outcome = _verify_module(subject, inputs, settings.targets)
         outcome = with_other_wrong_ops(outcome, subject, inputs, _outcome)
         is_buildable = outcome.ir is not None and subject.program.has_entry()
         if settings.lowering is Lowering.NONE or not is_buildable:
@@ -143,7 +148,7 @@ def _verified(subject: Subject) -> Outcome:
     return outcome
 
 
-def verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -> Outcome:
+def _verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -> Outcome:
     def verified(extra: ExtraCheck) -> Status:
         return _verify_function(extra.subject, extra.inputs, targets)
 
@@ -153,7 +158,8 @@ def verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -
         return Outcome(status, *subject.text)
 
     is_right = not status.failures and status.outputs
-    if is_right and (opinion := subject.second_opinion(inputs, status.outputs or [])):
+    opinion = subject.second_opinion(inputs, status.outputs or []) if is_right else None
+    if opinion:
         failures = list(filter(None, map(opinion.subject.counts, verified(opinion).failures)))
         status = _joined(subject, status, failures, {})
 

@@ -284,7 +284,9 @@ class Failure:
         return self.culprit is not None and self.culprit.blame is blame
 
     def culprit_name(self, *blames: Blame) -> str | None:
-        return self.culprit.full_name if self.culprit and self.culprit.blame in blames else None
+        if self.culprit is None or self.culprit.blame not in blames:
+            return None
+        return self.culprit.full_name
 
 
 class Failed(Classified):
@@ -329,6 +331,7 @@ def failure_of(error: Exception) -> Failure:
 
 
 def symptom(failure: Failure) -> str:
+    """Describe a failure with no value, path, line, signal or target, so that machines agree."""
     words = [failure.kind.__name__]
     if failure.missing_ops:
         words.append(f"for lack of a converter for {', '.join(failure.missing_ops)}")
@@ -348,7 +351,8 @@ def symptom(failure: Failure) -> str:
 
 def _aspects(mismatch: Mismatch) -> Iterator[str]:
     for aspect in Aspect:
-        if outputs := sorted({output for output, how in mismatch.wrong if how is aspect}):
-            s = "s" if outputs[1:] else ""
-            noun = aspect.value if aspect is Aspect.VALUES else aspect.value + s
-            yield f"the {noun} of output{s} {', '.join(map(str, outputs))}"
+        outputs = sorted({output for output, how in mismatch.wrong if how is aspect})
+        if len(outputs) == 1:
+            yield f"the {aspect.value} of output {outputs[0]}"
+        elif outputs:
+            yield f"the {aspect.value.removesuffix('s')}s of outputs {', '.join(map(str, outputs))}"

@@ -122,7 +122,10 @@ class Versions:
     @property
     def known_release(self) -> tuple[int, int] | None:
         """Give None for an overlay, since the installed version says nothing of its commit."""
-        return None if self.overlay and not self.is_stated else (self.release[0], self.release[1])
+        if self.overlay and not self.is_stated:
+            return None
+        major, minor = self.release  # It is a list once it has crossed xdist.
+        return major, minor
 
     @property
     def exact_release(self) -> tuple[int, int] | None:

@@ -30,7 +30,9 @@ class SampleId(NamedTuple):
         return self.origin in (Origin.MADE, Origin.PROBE)
 
 
-FIRST, AGAIN, PROBE = SampleId(), SampleId(Origin.AGAIN), SampleId(Origin.PROBE)
+FIRST = SampleId()
+AGAIN = SampleId(Origin.AGAIN)
+PROBE = SampleId(Origin.PROBE)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-BYTECODE, COMPILED = "bytecode", "compiled"
+# These are the two ways in which the Relax VM can run a module.
+BYTECODE = "bytecode"
+COMPILED = "compiled"
 
 
 @dataclass(frozen=True)

@@ -18,88 +18,20 @@ from pytest_tvmir.core.errors import CheckError, Classified, PluginError
 
 _PLUGIN = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+# Frames in these packages tell a user nothing about their model or about a converter.
 _MACHINERY = {"torch", "tvm_ffi", "_ffi", "_pytest", "pluggy", "xdist", "execnet", "numpy"}
-_FRAMES = 3
+_FRAMES = 3  # The innermost few say where an error began, and more would bury the message.
 REPRO_FILE = "<repro>"
 TEST_FUNCTION = "test_witness"
 """The name of the function in a test that the plugin has written, until that is saved."""
 
 # Blank lines, and the C++ stack that older TVM puts before the cause.
 _NOISE = re.compile(r"\s*$|Traceback \(most|  \d+: |\s+at /|  File \".*\.(cc|h)\"")
-_MESSAGE_LINES, _LINE_LENGTH = 14, 500
+# An error of TVM may quote a whole module, on many lines or on one.
+_MESSAGE_LINES = 14
+_LINE_LENGTH = 500
 # The plugin never raises these on purpose. A compiled library that it calls may raise others.
 _PROGRAMMING_ERRORS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError)
-
-
-class Frame(NamedTuple):
-    file: str
-    line: int | None
-    function: str
-
-    def __str__(self) -> str:
-        return f"at {short_path(self.file)}:{self.line} in {self.function}"
-
-
-def frames_of(error: BaseException) -> tuple[Frame, ...]:
-    """Give the innermost frames that are the user's code or TVM's Python."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_of_interest(f.filename)]
-    return tuple(Frame(f.filename, f.lineno, f.name) for f in frames[-_FRAMES:])
-
-
-def is_in_the_plugin(filename: str) -> bool:
-    return Path(filename).is_relative_to(_PLUGIN)
-
-
-def is_ours(filename: str) -> bool:
-    """Say whether a file is the plugin's own code, or a script that the plugin wrote."""
-    return filename == REPRO_FILE or is_in_the_plugin(filename)
-
-
-@functools.cache
-def is_of_interest(filename: str) -> bool:
-    path = Path(filename)
-    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
-    return (
-        path.suffix == ".py"
-        and not is_standard
-        and path.parts[-2:] != ("pytest", "__main__.py")
-        and not is_ours(filename)
-        and ("frontend" in path.parts or not _MACHINERY & set(path.parts))
-    )
-
-
-def short_path(path: str | Path) -> str:
-    """Make a path relative to the working directory, if it lies inside it."""
-    absolute = Path(os.path.abspath(path))
-    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else path)
-
-
-@dataclass(frozen=True)
-class Raised:
-    """The parts of an exception that messages need. Unlike many exceptions, it can be pickled."""
-
-    name: str
-    message: tuple[str, ...]
-    frames: tuple[Frame, ...] = ()
-    origin: str | None = None
-    """The function that raised, or that made the call into TVM's core which did."""
-    site: tuple[str, int] | None = None
-    """The file and line, outside the plugin, where it began. It tells one error from another."""
-
-    @classmethod
-    def of(cls, error: BaseException) -> Raised:
-        return cls(
-            type(error).__name__,
-            tuple(_message(error)),
-            frames_of(error),
-            _origin(error),
-            _site(error),
-        )
-
-    def __str__(self) -> str:
-        first, *rest = self.message
-        headline = f"{self.name}: {first.removeprefix(f'{self.name}: ')}"
-        return "\n".join([headline, *rest, *map(str, self.frames)])
 
 
 class Attempt:
@@ -154,6 +86,79 @@ def as_plugin_error() -> Iterator[None]:
         raise PluginError.caused_by(error) from error
 
 
+class Frame(NamedTuple):
+    file: str
+    line: int | None
+    function: str
+
+    def __str__(self) -> str:
+        return f"at {short_path(self.file)}:{self.line} in {self.function}"
+
+
+@dataclass(frozen=True)
+class Raised:
+    """The parts of an exception that messages need. Unlike many exceptions, it can be pickled."""
+
+    name: str
+    message: tuple[str, ...]
+    frames: tuple[Frame, ...] = ()
+    origin: str | None = None
+    """The function that raised, or that made the call into TVM's core which did."""
+    site: tuple[str, int] | None = None
+    """The file and line, outside the plugin, where it began. It tells one error from another."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> Raised:
+        return cls(
+            type(error).__name__,
+            tuple(_message(error)),
+            frames_of(error),
+            _origin(error),
+            _site(error),
+        )
+
+    def __str__(self) -> str:
+        first, *rest = self.message
+        headline = f"{self.name}: {first.removeprefix(f'{self.name}: ')}"
+        return "\n".join([headline, *rest, *map(str, self.frames)])
+
+
+def frames_of(error: BaseException) -> tuple[Frame, ...]:
+    """Give the innermost frames that are the user's code or TVM's Python."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_of_interest(f.filename)]
+    return tuple(Frame(f.filename, f.lineno, f.name) for f in frames[-_FRAMES:])
+
+
+def is_in_the_plugin(filename: str) -> bool:
+    return Path(filename).is_relative_to(_PLUGIN)
+
+
+def is_ours(filename: str) -> bool:
+    """Say whether a file is the plugin's own code, or a script that the plugin wrote."""
+    return filename == REPRO_FILE or is_in_the_plugin(filename)
+
+
+@functools.cache
+def is_of_interest(filename: str) -> bool:
+    path = Path(filename)
+    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
+    return (
+        path.suffix == ".py"
+        and not is_standard
+        and path.parts[-2:] != ("pytest", "__main__.py")
+        and not is_ours(filename)
+        and ("frontend" in path.parts or not _MACHINERY & set(path.parts))
+    )
+
+
+def short_path(path: str | Path) -> str:
+    """Make a path relative to the working directory, if it lies inside it."""
+    absolute = Path(os.path.abspath(path))
+    if absolute.is_relative_to(Path.cwd()):
+        return str(absolute.relative_to(Path.cwd()))
+    return str(path)
+
+
 def _is_our_mistake(error: Exception) -> bool:
     *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
     return (
@@ -164,15 +169,21 @@ def _is_our_mistake(error: Exception) -> bool:
 
 
 def _site(error: BaseException) -> tuple[str, int] | None:
-    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
-    if frames and is_ours(frames[-1][0]) and error.__context__ is not None:
-        return _site(error.__context__)  # We have only put it in other words.
-    return frames[-1] if frames and not is_ours(frames[-1][0]) else None
+    frames = list(traceback.walk_tb(error.__traceback__))
+    if not frames:
+        return None
+    innermost, line = frames[-1]
+    if not is_ours(innermost.f_code.co_filename):
+        return innermost.f_code.co_filename, line
+    if error.__context__ is None:
+        return None
+    return _site(error.__context__)  # We have only put it in other words.
 
 
 def _origin(error: BaseException) -> str | None:
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        package, name = str(frame.f_globals.get("__name__")).split("."), frame.f_code.co_name
+        package = str(frame.f_globals.get("__name__")).split(".")
+        name = frame.f_code.co_name
         is_core = package[0] == "tvm" and not {"frontend", "legalize_ops"} & set(package)
         # Comprehensions have frames in some versions of Python only.
         if is_of_interest(frame.f_code.co_filename) and not is_core and not name.endswith("comp>"):

@@ -75,6 +75,11 @@ class Repository:
         behind = [branch for branch in branches if distances[branch]] or branches
         return min(behind, key=distances.__getitem__, default=None)
 
+    def latest_tag(self) -> str | None:
+        """Give the commit of the nearest release that HEAD descends from."""
+        tag = self._answer("describe", "--tags", "--abbrev=0", "--match=v[0-9]*")
+        return self.commit(tag) if tag else None
+
     def count_between(self, old: str, new: str) -> int:
         return int(self._answer("rev-list", "--count", f"{old}..{new}", "--") or 0)
 
@@ -171,8 +176,10 @@ def _edited_modules(repository: Repository) -> list[Path]:
     if not repository.exists() or not repository.commit("HEAD"):
         return []
     upstream = repository.commit(repository.nearest_remote_branch(_MAIN_BRANCH) or _MAIN_BRANCH)
-    base = upstream and repository.merge_base(upstream)
-    changed = [*repository.files_changed_since(base or "HEAD"), *repository.untracked_files()]
+    # A release has commits of its own, which are not the user's either.
+    starts = filter(None, [upstream and repository.merge_base(upstream), repository.latest_tag()])
+    base = min(starts, key=lambda start: repository.count_between(start, "HEAD"), default="HEAD")
+    changed = [*repository.files_changed_since(base), *repository.untracked_files()]
     return sorted(
         path.relative_to(PACKAGE_FOLDER)
         for path in map(Path, changed)

@@ -89,7 +89,9 @@ def _verdict_line(run: RunRecord, compared: Compared) -> str:
         line += f"; {plural(len(compared.not_compared), 'file')} not compared"
     if compared.failed_tests:
         line += f"; {plural(len(compared.failed_tests), 'test')} failed outside a check"
-    return line + "; the run was cut short" * run.is_cut_short
+    if run.is_cut_short:
+        line += "; the run was cut short"
+    return line
 
 
 def _still_wrong(run: RunRecord) -> list[str]:

@@ -1,9 +1,7 @@
 """Make the diff of two texts of IR, show it, and group those of many checks that are alike.
 
-A diff stays short and quick on long, repetitive programs.
-
-difflib is quadratic on those, or with its junk heuristic replaces all the lines between two
-edits. Myers' search costs the length times the number of edits, and its result is minimal.
+On a long, repetitive program difflib is quadratic, or with its junk heuristic replaces all the
+lines between two edits. Myers' search costs the length times the number of edits, and is minimal.
 """
 
 from __future__ import annotations
@@ -19,9 +17,9 @@ from typing import Any
 from pytest_tvmir.report.records import CheckRecord
 from pytest_tvmir.report.words import EFFECTS
 
-_CONTEXT = 2
+_CONTEXT = 2  # Lines of IR are long, so a hunk has fewer around it than git's three.
 _MOST_EDITS = 1000  # Past this, nobody reads the diff for its brevity.
-DIFF_LIMIT = 120
+DIFF_LIMIT = 120  # The terminal shows this many lines without -vv.
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _SHAPE = re.compile(r"((?:\b(?:[iufc]|bf)\d+\w*|bool|Shape|Tensor|R\.shape\()\[)[^\]]*\]")
 _ELEMENT = re.compile(r"\w+\[[^\[\]]*\]")  # In TIR, the indices follow the rank.
@@ -32,7 +30,7 @@ _NO_NAME = re.compile(r'"|([iufc]|bf)\d+$|(True|False|None|bool|inf|nan)$')
 
 
 def diff_lines(old: str, new: str) -> list[str]:
-    """Hunks in unified form."""
+    """Give the hunks of a unified diff."""
     before, after = old.splitlines(), new.splitlines()
     script = _shortest_script(before, after)
     if script is None:
@@ -51,7 +49,7 @@ def diff_lines(old: str, new: str) -> list[str]:
 
 
 def _shortest_script(before: Sequence[str], after: Sequence[str]) -> list[str] | None:
-    """Every line, marked as kept, removed or added; None if that takes too many edits."""
+    """Mark every line as kept, removed or added. Give None if that takes too many edits."""
     # For each number of edits: how far into `before` a path gets on each diagonal.
     reach: list[dict[int, int]] = [{1: 0}]
     for edits in range(_MOST_EDITS + 1):
@@ -94,10 +92,10 @@ class Style:
 
     def diff(self, lines: Sequence[str]) -> list[str]:
         shown = lines if self.show_all else lines[:DIFF_LIMIT]
-        text = [
-            "  " + (self.markup(line, _COLOURS[line[0]]) if line[0] in _COLOURS else line)
-            for line in shown
-        ]
+        text = []
+        for line in shown:
+            colour = _COLOURS.get(line[0])
+            text.append(f"  {self.markup(line, colour) if colour else line}")
         if len(shown) < len(lines):
             text.append(
                 f"  ... cut at {DIFF_LIMIT} of {len(lines)} lines; run with -vv to see the rest"
@@ -145,6 +143,7 @@ def alike(records: Iterable[CheckRecord]) -> list[list[CheckRecord]]:
 
 
 def _outline(diff: Sequence[str]) -> tuple[str, ...]:
+    """Take the shapes and weights out of a diff, and number its names."""
     names: dict[str, str] = {}
 
     def numbered(word: re.Match[str]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.report.diffs import shared_hunks
-from pytest_tvmir.report.records import RunRecord
+from pytest_tvmir.report.records import Compared, RunRecord
 
 JSON_VERSION = 1
 _SUFFIXES = (".html", ".md", ".json")
@@ -52,15 +52,16 @@ def write_report(path: Path, run: RunRecord) -> None:
         from pytest_tvmir.report.markdown import comment
 
         text = comment(run)
-    with path.open(
-        "a" if _is_step_summary(path) else "w", encoding="utf-8", errors="backslashreplace"
-    ) as file:
+    mode = "a" if _is_step_summary(path) else "w"
+    with path.open(mode, encoding="utf-8", errors="backslashreplace") as file:
         file.write(text)
 
 
 def _as_json(run: RunRecord) -> dict[str, object]:
-    against = run.against
-    checks = [c if against else c.but(effect=None, before=None, after=None) for c in run.checks]
+    against, checks = run.against, run.checks
+    if against is None:  # The effects are relative to the snapshots then, and not for programs.
+        against = Compared("", "", ())
+        checks = [check.but(effect=None, before=None, after=None) for check in checks]
     return {
         "version": JSON_VERSION,
         "tvm": run.versions and run.versions.tvm,
@@ -68,11 +69,9 @@ def _as_json(run: RunRecord) -> dict[str, object]:
         "is_cut_short": run.is_cut_short,
         "counts": Counter(check.verdict for check in run.checks),
         "changes": [asdict(change) for change in shared_hunks(run.checks)],
-        "against": against.base if against else None,
-        "unreached": list(against.unreached if against else ()),
-        "unreached_lines": [*against.unreached_lines, *against.unreached_deletions]
-        if against
-        else [],
-        "not_compared": list(against.not_compared if against else ()),
+        "against": against.base or None,
+        "unreached": list(against.unreached),
+        "unreached_lines": [*against.unreached_lines, *against.unreached_deletions],
+        "not_compared": list(against.not_compared),
         "checks": [{name: getattr(check, name) for name in _JSON_FIELDS} for check in checks],
     }

@@ -18,7 +18,8 @@ from pytest_tvmir.report.summary import operator_name, operator_verdict, sweep_r
 from pytest_tvmir.report.words import EFFECTS
 
 _WORD = re.compile(r"\w+|\s+|.")
-_MOST_ROWS, _MOST_WORDS = 400, 600
+_MOST_ROWS = 400  # A page with many longer diffs would be slow to open.
+_MOST_WORDS = 600  # Matching the words of two lines is quadratic.
 
 Words = list[tuple[str, bool]]
 """Each piece of a line comes with whether it has changed."""
@@ -45,11 +46,12 @@ def page(run: RunRecord) -> str:
         key=lambda check: (check.verdict != "failed", check.effect != "fixed", not check.diff),
     )
     sweeps: dict[str, dict[str, list[tuple[int, str]]]] = defaultdict(lambda: defaultdict(list))
-    for number, check in sorted(
-        enumerate(checks), key=lambda pair: (sweep_rank(operator_verdict(pair[1])), pair[1].test)
-    ):
+    numbered = list(enumerate(checks))
+    numbered.sort(key=lambda pair: (sweep_rank(operator_verdict(pair[1])), pair[1].test))
+    for number, check in numbered:
         if check.sweep and not run.against:
             sweeps[check.sweep][operator_verdict(check)].append((number, operator_name(check)))
+    effects = Counter(check.effect for check in checks)
     return environment.get_template("report.html").render(
         run=run,
         totals=against.totals(run) if run.against else [],
@@ -57,7 +59,7 @@ def page(run: RunRecord) -> str:
         checks=checks,
         counts=Counter(check.verdict for check in checks),
         written=sum(check.written for check in checks),
-        effects={e: n for e in EFFECTS if (n := sum(check.effect == e for check in checks))},
+        effects={effect: effects[effect] for effect in EFFECTS if effects[effect]},
         shared=[group for group in alike(checks) if len(group) > 1],
         sweeps=sweeps,
         rows=lambda diff: list(itertools.islice(side_by_side(diff), _MOST_ROWS + 1)),

@@ -12,21 +12,25 @@ from pytest_tvmir.report.records import CheckRecord, Compared, RunRecord
 from pytest_tvmir.report.words import EFFECTS, plural
 
 LIMIT = 60_000  # This counts bytes. GitHub refuses a comment of more than 65,536 characters.
-_LINES, _LINE_LENGTH, _TESTS, _ROWS = 200, 400, 50, 30
-_OPEN_LINES, _OPEN_DIFF_LINES, _OPEN_TESTS = 24, 14, 5  # More than these are folded.
+# One block, line, list or table is cut at these, so that it cannot use up that limit.
+_LINES = 200
+_LINE_LENGTH = 400
+_TESTS = 50
+_ROWS = 30
+# More than these are folded, so that the report of a small patch fits one screen.
+_OPEN_LINES = 24
+_OPEN_DIFF_LINES = 14
+_OPEN_TESTS = 5
 
 
 def comment(run: RunRecord) -> str:
     left_out = Counter[str]()
     if run.against:
         text, ending = _verdict(run, run.against), _what_did_not_run(run)
-        sections = {
-            f"{effect} case": (
-                effect.capitalize(),
-                _effects([c for c in run.checks if c.effect == effect]),
-            )
-            for effect in EFFECTS
-        }
+        sections = {}
+        for effect in EFFECTS:
+            checks = [check for check in run.checks if check.effect == effect]
+            sections[f"{effect} case"] = effect.capitalize(), _effects(checks)
     else:
         text, ending = _head(run) + _table(run.checks), ""
         sections = {
@@ -59,8 +63,10 @@ def _head(run: RunRecord) -> str:
     parts = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
     written = sum(check.written for check in run.checks)
     text = f"{plural(len(run.checks), 'check')}: {', '.join(parts)}, {written} written."
-    cut_short = " **The run was cut short.**" * run.is_cut_short
-    return f"## TVM IR checks\n\n{text}{_setting(run)}{cut_short}\n"
+    text += _setting(run)
+    if run.is_cut_short:
+        text += " **The run was cut short.**"
+    return f"## TVM IR checks\n\n{text}\n"
 
 
 def _setting(run: RunRecord) -> str:
@@ -100,7 +106,9 @@ def _effects(checks: Sequence[CheckRecord]) -> Iterator[str]:
             body += "\n" + _block(_error_lines(first), "text")
         if first.witness_source:
             body += "\n" + _block(first.witness_source.splitlines(), "python")
-        title = plural(len(group), "check") + ", and a test" * bool(first.witness_source)
+        title = plural(len(group), "check")
+        if first.witness_source:
+            title += ", and a test"
         yield text + _details(title, body)
 
 
@@ -119,7 +127,8 @@ def _table(checks: Sequence[CheckRecord]) -> str:
     for effect in EFFECTS:
         own = [check for check in checks if check.effect == effect]
         rows += [f"| {effect} | {_cell(c.label)} | {c.before} | {c.after} |" for c in own[:_ROWS]]
-        rows += [f"| {effect} | and {len(own) - _ROWS} more | | |"] * (len(own) > _ROWS)
+        if len(own) > _ROWS:
+            rows.append(f"| {effect} | and {len(own) - _ROWS} more | | |")
     head = ["", "| Effect | Check | Before | After |", "|---|---|---|---|"]
     return "\n".join([*head, *rows, ""]) if rows else ""
 
@@ -187,7 +196,9 @@ def _cell(text: str) -> str:
 
 def _list(items: Sequence[str], most: int = _TESTS) -> str:
     lines = [f"- {_code(item)}\n" for item in items[:most]]
-    return "".join(lines) + f"- and {len(items) - most} more, cut here\n" * (len(items) > most)
+    if len(items) > most:
+        lines.append(f"- and {len(items) - most} more, cut here\n")
+    return "".join(lines)
 
 
 def _folded(lines: Sequence[str], language: str, title: str, most: int = _OPEN_LINES) -> str:

@@ -10,6 +10,32 @@ from typing import Any
 from pytest_tvmir.core.outcome import Versions
 
 
+class State(Enum):
+    """The values are those of the JSON report."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    KNOWN_BUG = "known bug"
+    UNVERIFIED = "unverified"
+    UNCHANGED = "unchanged"
+    NO_DEVICE = "no device"
+    NOT_JUDGED = "not judged"
+    SKIPPED = "skipped"
+
+
+class Effect(Enum):
+    """The gravest comes first. The values are those of the JSON report."""
+
+    BROKEN = "broken"
+    FIXED = "fixed"
+    CHANGED = "changed"
+    NONE = "none"
+
+
+def gravest(effects: Iterable[Effect | None]) -> Effect | None:
+    return min(filter(None, effects), key=list(Effect).index, default=None)
+
+
 @dataclass(frozen=True)
 class CheckRecord:
     """The end of the run needs to know this of each check. It crosses xdist as JSON.
@@ -123,29 +149,3 @@ class RunRecord:
     versions: Versions | None
     is_cut_short: bool = False
     against: Compared | None = None
-
-
-class State(Enum):
-    """The values are those of the JSON report."""
-
-    PASSED = "passed"
-    FAILED = "failed"
-    KNOWN_BUG = "known bug"
-    UNVERIFIED = "unverified"
-    UNCHANGED = "unchanged"
-    NO_DEVICE = "no device"
-    NOT_JUDGED = "not judged"
-    SKIPPED = "skipped"
-
-
-class Effect(Enum):
-    """The gravest comes first. The values are those of the JSON report."""
-
-    BROKEN = "broken"
-    FIXED = "fixed"
-    CHANGED = "changed"
-    NONE = "none"
-
-
-def gravest(effects: Iterable[Effect | None]) -> Effect | None:
-    return min(filter(None, effects), key=list(Effect).index, default=None)

@@ -30,12 +30,11 @@ def summary_lines(run: RunRecord, versions: Versions, verbose: bool = False) -> 
     for dialect in sorted({record.dialect for record in records if record.dialect}):
         yield from _pass_lines(dialect, [r for r in records if r.dialect == dialect], verbose)
     yield from sorted({note for record in run.checks for note in record.notes})
-    part = "Python" if versions.is_whole_overlay else "frontends"
-    is_another = versions.overlay and Path(versions.tvm_path) != Path(
-        versions.overlay, "python/tvm"
-    )
-    overlay = f", with the {part} of {versions.overlay}" if is_another else ""
-    yield f"TVM {versions.tvm} at {versions.tvm_path}{overlay}"
+    tvm = f"TVM {versions.tvm} at {versions.tvm_path}"
+    if versions.overlay and Path(versions.tvm_path) != Path(versions.overlay, "python/tvm"):
+        part = "Python" if versions.is_whole_overlay else "frontends"
+        tvm += f", with the {part} of {versions.overlay}"
+    yield tvm
     yield f"torch {versions.torch} at {versions.torch_path}"
 
 
@@ -47,12 +46,10 @@ def _check_lines(records: Sequence[CheckRecord], verbose: bool) -> Iterator[str]
         f"{len(written)} written",
         f"{verdicts['unverified']} unverified",
         plural(verdicts["known bug"], "known bug"),
-        *(
-            f"{verdicts[name]} {name}"
-            for name in ("failed", "no device", "skipped")
-            if verdicts[name]
-        ),
     ]
+    for name in ("failed", "no device", "skipped"):
+        if verdicts[name]:
+            counts.append(f"{verdicts[name]} {name}")
     if verdicts["unchanged"]:
         counts.append(
             f"{verdicts['unchanged']} not run, as the IR is unchanged (--tvm-run=changed)"
@@ -80,7 +77,10 @@ def operator_name(record: CheckRecord) -> str:
 
 
 def sweep_rank(verdict: str) -> tuple[int, str]:
-    return (_SWEEP_ORDER.index(verdict) if verdict in _SWEEP_ORDER else len(_SWEEP_ORDER)), verdict
+    """Sort the errors, by name, after the verdicts that are no fault."""
+    if verdict in _SWEEP_ORDER:
+        return _SWEEP_ORDER.index(verdict), verdict
+    return len(_SWEEP_ORDER), verdict
 
 
 def operator_verdict(record: CheckRecord) -> str:
@@ -102,8 +102,9 @@ def _pass_lines(dialect: str, records: Sequence[CheckRecord], verbose: bool) -> 
     reasons = Counter((r.verdict, r.reason) for r in records if r.reason)
     for (verdict, reason), count in reasons.most_common():
         yield f"{count:>6} {'verified' if verdict == 'passed' else verdict}: {reason}"
-        tests = (record.test for record in records if verbose and record.reason == reason)
-        yield from (f"          {test}" for test in dict.fromkeys(tests))
+        if verbose:
+            tests = dict.fromkeys(record.test for record in records if record.reason == reason)
+            yield from (f"          {test}" for test in tests)
 
 
 def _audit_counts(records: Sequence[CheckRecord], noun: str) -> str:

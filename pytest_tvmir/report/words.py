@@ -25,8 +25,10 @@ from pytest_tvmir.core.tracebacks import Raised, is_of_interest
 
 EFFECTS = ("broken", "fixed", "changed")
 T = TypeVar("T")
-_LISTED = 20
-_STDERR_LINES, _EDITS = 20, 8
+_LISTED = 20  # Without -v, a summary gives this many of a list.
+# A message should fit a screen, so longer lists than these are cut.
+_STDERR_LINES = 20
+_EDITS = 8
 _PYTHON_FRAME = re.compile(r'\s*File "(.*)", line')
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 _LIKELY_CAUSES = {
@@ -64,6 +66,7 @@ _BLAME = {
 
 
 def listed(label: str, items: Sequence[str], verbose: bool) -> Iterator[str]:
+    """Give a line for each item, or for the first few."""
     shown = items if verbose else items[:_LISTED]
     yield from (f"{label} {item}" for item in shown)
     if len(shown) < len(items):
@@ -89,7 +92,26 @@ def headline(failure: Failure) -> str:
 
 
 def lines_of(failure: Failure) -> list[str]:
+    """Describe one failure: what showed, what explains it, who is at fault, and its files."""
     head, *lines = _symptom(failure)
+    if failure.sweep_sample is not None:
+        head = f"sample {failure.sweep_sample}: {head}"
+    lines += _explanation_lines(failure)
+    if failure.culprit:
+        lines += _culprit_lines(failure.culprit)
+    lines += _hint_lines(failure)
+    if isinstance(failure.cause, BadKernel):
+        lines += _attachment_lines("CUDA source", failure.cause.source)
+    if failure.repro:
+        lines += _attachment_lines("repro", failure.repro)
+    lines += _other_op_lines(failure.other_ops)
+    if failure.audited_call is not None:
+        lines.append(f"in {failure.audited_call} of the test")
+    return [head, *lines]
+
+
+def _explanation_lines(failure: Failure) -> list[str]:
+    lines = []
     if because := failure.because:
         first, *rest = lines_of(because)
         lines += [first if because.reason else f"{because.kind.__name__}: {first}", *rest]
@@ -103,31 +125,21 @@ def lines_of(failure: Failure) -> list[str]:
         lines += ["To keep this input in the test:", *(f"  {line}" for line in failure.inputs)]
         if failure.sweep_sample is None and failure.audited_call is None:
             lines.append(_PRECONDITION)
-    if failure.culprit:
-        lines += _culprit_lines(failure.culprit)
-    lines += (f"changed code that it ran: {label}" for label in failure.changed_code[:_EDITS])
+    return lines
+
+
+def _hint_lines(failure: Failure) -> list[str]:
+    """Say where to look, beyond the culprit."""
+    lines = [f"changed code that it ran: {label}" for label in failure.changed_code[:_EDITS]]
     if len(failure.changed_code) > _EDITS:
         lines.append(f"and {len(failure.changed_code) - _EDITS} more edits")
     if failure.right_on:
         right = ", ".join(target.name for target in failure.right_on)
         lines.append(f"{right} is right, so the IR is: look at this target's schedule and code")
-    if (
-        failure.is_in_values
-        and failure.target
-        and failure.target.kind == "cuda"
-        and not failure.is_interpreted
-    ):
+    ran_on_cuda = failure.target and failure.target.kind == "cuda" and not failure.is_interpreted
+    if failure.is_in_values and ran_on_cuda:
         lines.append("TVM compiles CUDA with fast math, which changes some results, such as powf's")
-    if isinstance(failure.cause, BadKernel):
-        lines += _attachment_lines("CUDA source", failure.cause.source)
-    if failure.repro:
-        lines += _attachment_lines("repro", failure.repro)
-    lines += _other_op_lines(failure.other_ops)
-    if failure.sweep_sample is not None:
-        head = f"sample {failure.sweep_sample}: {head}"
-    if failure.audited_call is not None:
-        lines.append(f"in {failure.audited_call} of the test")
-    return [head, *lines]
+    return lines
 
 
 def _other_op_lines(failures: Sequence[Failure]) -> list[str]:
@@ -137,7 +149,7 @@ def _other_op_lines(failures: Sequence[Failure]) -> list[str]:
         label = "unsupported op" if failure.missing_ops else "wrong op"
         lines.append(f"also {label}: {failure.culprit.full_name}")
         if not failure.missing_ops:
-            lines.append(f"  by itself: {by_itself(failure)}")
+            lines.append(f"  by itself: {_by_itself(failure)}")
         if failure.culprit.legalizer:
             lines.append(f"  The importer's IR is right, and {failure.culprit.legalizer} is not")
         if failure.repro:
@@ -145,7 +157,7 @@ def _other_op_lines(failures: Sequence[Failure]) -> list[str]:
     return lines
 
 
-def by_itself(failure: Failure) -> str:
+def _by_itself(failure: Failure) -> str:
     """Say in one line what is wrong with a model of one op."""
     if failure.mismatch:
         return failure.mismatch.details[0]
@@ -166,7 +178,9 @@ def _symptom(failure: Failure) -> list[str]:
     )
     cause, mismatch = failure.cause, failure.mismatch
     if failure.function:
-        doing += f", in the function {failure.function}" + "," * (failure.stage is Stage.COMPARE)
+        doing += f", in the function {failure.function}"
+        if failure.stage is Stage.COMPARE:
+            doing += ","
     if isinstance(cause, Death):
         return _death_lines(cause, doing)
     if isinstance(cause, BadKernel):
@@ -201,8 +215,10 @@ def _symptom(failure: Failure) -> list[str]:
 
 def _where(failure: Failure) -> str:
     target = failure.target
-    if failure.is_interpreted or target is None:
-        return "the interpreter" if failure.is_interpreted else ""
+    if failure.is_interpreted:
+        return "the interpreter"
+    if target is None:
+        return ""
     where = target.name
     if target.server and failure.stage is not Stage.BUILD:
         where += f" at {target.server}"
@@ -266,13 +282,14 @@ def _death_lines(death: Death, doing: str) -> list[str]:
 
 
 def _stderr_lines(stderr: str) -> list[str]:
-    lines = [
-        line
-        for line in stderr.splitlines()
-        if line.strip()
-        and not line.startswith(("Extension modules:", "Stack (most recent"))
-        and not ((frame := _PYTHON_FRAME.match(line)) and not is_of_interest(frame[1]))
-    ]
+    """Keep what TVM has printed, and those of faulthandler's frames that are of interest."""
+    lines = []
+    for line in stderr.splitlines():
+        frame = _PYTHON_FRAME.match(line)
+        if frame and not is_of_interest(frame[1]):
+            continue
+        if line.strip() and not line.startswith(("Extension modules:", "Stack (most recent")):
+            lines.append(line)
     if len(lines) > _STDERR_LINES:
         lines[_STDERR_LINES // 2 : -_STDERR_LINES // 2] = ["..."]
     return ["stderr:", *(f"  {line}" for line in lines)] if lines else []

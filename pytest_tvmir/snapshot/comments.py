@@ -22,7 +22,9 @@ from pytest_tvmir.snapshot.format import (
     UnusableSnapshot,
 )
 
-_BEFORE, _AFTER, _BEFORE_AND_AFTER = "# before", "# after ", "# before and after "
+_BEFORE = "# before"
+_AFTER = "# after "
+_BEFORE_AND_AFTER = "# before and after "
 _SKIPPED_PASS = re.compile(r"# skipped: .* \(.*\)")
 _IDLE_PASS = re.compile(r"# (.*) changed nothing")
 _KERNELS = re.compile(r"# kernels for \S+ sm_\w+")

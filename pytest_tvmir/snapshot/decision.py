@@ -2,8 +2,8 @@
 
 `verify` finds a Status, which an Outcome holds together with the IR's text. `decide` holds that
 against the snapshot and the known bugs, and gives the Verdict of one case. `decide_samples` joins
-the verdicts that share a snapshot in a sweep, and `decide_change` takes its place where there is a
-base to compare with. `decide_test` joins all the verdicts of a test into its Ending.
+the verdicts that share a snapshot in a sweep. `decide_test` joins all the verdicts of a test into
+its Ending.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from pytest_tvmir.report.records import Effect, State
 from pytest_tvmir.report.words import one_line
 from pytest_tvmir.snapshot.format import BugLine, Entry, Stored, not_run_line
 from pytest_tvmir.snapshot.known_bugs import AT_RUN_TIME, KnownBug
-from pytest_tvmir.snapshot.old_formats import as_format_1_had_it, ir_as_format_2_had_it
+from pytest_tvmir.snapshot.old_formats import as_stored_in
 
 
 class Update(Enum):
@@ -125,7 +125,7 @@ def decide(
 ) -> Verdict:
     status = outcome.status
     if status.reason in policy.excused:
-        verdict = _not_judged(outcome, stored, policy)
+        verdict = _not_judged(outcome, policy)
     elif status.reason is Reason.UNAVAILABLE:
         return Verdict(State.SKIPPED, Entry(), reason=status.reason)
     elif policy.records_failures:
@@ -153,20 +153,21 @@ def decide_samples(
     """Join the verdicts of an operator's samples, by label. `text` is their common snapshot."""
     entry = Entry(text, unverified=None if verdicts else "it has no samples")
     if objections := [verdict.objection for verdict in verdicts.values() if verdict.objection]:
-        failures = tuple(
-            replace(failure, sweep_sample=label)
-            for label, verdict in verdicts.items()
-            for failure in (verdict.failures if verdict.objection else ())
-        )
+        failures = []
+        for label, sample in verdicts.items():
+            if sample.objection:
+                failures += [replace(failure, sweep_sample=label) for failure in sample.failures]
         is_regression = Objection.NO_LONGER_RIGHT in objections
         objection = Objection.NO_LONGER_RIGHT if is_regression else Objection.WRONG
-        return Verdict(State.FAILED, entry, objection, failures)
+        return Verdict(State.FAILED, entry, objection, tuple(failures))
     samples = list(verdicts.values())
     recorded = sorted({bug.description for sample in samples for bug in sample.entry.bugs})
     if recorded:
         state = State.KNOWN_BUG
+    elif any(sample.entry.is_right for sample in samples):
+        state = State.PASSED
     else:
-        state = State.PASSED if any(s.entry.is_right for s in samples) else State.UNVERIFIED
+        state = State.UNVERIFIED
     has_same_labels = bool(samples) and list(verdicts) == list(stored_labels)
     verdict = Verdict(
         state,
@@ -221,7 +222,7 @@ def is_expected(failure: Failure, stored: Stored, known_bugs: Sequence[KnownBug]
     )
 
 
-def _not_judged(outcome: Outcome, stored: Stored, policy: Policy) -> Verdict:
+def _not_judged(outcome: Outcome, policy: Policy) -> Verdict:
     status, text = outcome.status, outcome.text or ""
     assert status.reason is not None
     if policy.records_failures and _is_right_somewhere(status):
@@ -232,6 +233,7 @@ def _not_judged(outcome: Outcome, stored: Stored, policy: Policy) -> Verdict:
 
 
 def _judged(outcome: Outcome, stored: Stored, known_bugs: Sequence[KnownBug]) -> Verdict:
+    """Fail a test's own check for each failure that no known bug explains."""
     status, text = outcome.status, outcome.text or ""
     failures: tuple[Failure, ...] = status.failures
     if new := tuple(f for f in failures if not any(bug.explains(f) for bug in known_bugs)):
@@ -269,6 +271,7 @@ def _shows_otherwise(bug: KnownBug, failures: Sequence[Failure], stored: Stored)
 
 
 def _recorded(outcome: Outcome, stored: Stored) -> Verdict:
+    """Store the failure of a sweep's sample as a known bug."""
     status, text = outcome.status, outcome.text or ""
     failures: tuple[Failure, ...] = status.failures
     if _is_right_somewhere(status):
@@ -291,6 +294,7 @@ def _recorded(outcome: Outcome, stored: Stored) -> Verdict:
 
 
 def _compared(verdict: Verdict, stored: Stored, update: Update) -> Verdict:
+    """Hold a verdict's entry against the stored one, and say whether it is to be written."""
     if stored.problem:
         return replace(verdict, state=State.FAILED, objection=Objection.UNUSABLE_SNAPSHOT)
     if verdict.entry == stored.entry:
@@ -311,11 +315,11 @@ def _agrees(entry: Entry, stored: Stored) -> bool:
     """Whether the stored entry says the same, as far as it says anything."""
     if (old := stored.entry) is None:
         return False
-    bugs = tuple(line if old.shows_as(line[0]) else BugLine(line[0]) for line in entry.bugs)
-    entry = replace(entry, bugs=bugs)
-    if (stored.is_format_1 or stored.is_format_2) and entry.ir != old.ir:
-        entry = replace(entry, ir=ir_as_format_2_had_it(entry.ir))
-    return (as_format_1_had_it(entry, old) if stored.is_format_1 else entry) == old
+    bugs = []
+    for line in entry.bugs:
+        is_described = bool(old.shows_as(line.description))
+        bugs.append(line if is_described else BugLine(line.description))
+    return as_stored_in(stored.format, replace(entry, bugs=tuple(bugs)), old) == old
 
 
 def _plain_state(status: Status) -> State:

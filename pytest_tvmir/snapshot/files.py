@@ -19,7 +19,6 @@ from pytest_tvmir.core.outcome import Versions
 from pytest_tvmir.core.tracebacks import short_path
 from pytest_tvmir.snapshot.comments import Comment, put_back, split
 from pytest_tvmir.snapshot.format import (
-    FORMAT,
     Document,
     Stored,
     UnusableSnapshot,
@@ -35,7 +34,10 @@ _UNSAFE_IN_ID = r"[^A-Za-z0-9_.,=() +@-]"  # Between brackets, + and @ are plain
 _UNSAFE_IN_FOLDER = re.compile(r'[<>:"\\|?*~\x00-\x1f]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 # With these the longest name stays under the 255 bytes that file systems allow.
-_TEST_LENGTH, _ID_LENGTH, _CHECK_LENGTH = 100, 70, 40
+_TEST_LENGTH = 100
+_ID_LENGTH = 70
+_CHECK_LENGTH = 40
+_FOLDER_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class TestIdentity:
     def path(
         self, name: str | None = None, release: str | None = None, keeps_blanks: bool = False
     ) -> Path:
-        """Relative to the snapshot folder. Older files keep blanks, which break TVM's lint."""
+        """Give the path in the snapshot folder. Older files keep blanks, which break TVM's lint."""
 
         def safe(text: str, unsafe: str, length: int) -> str:
             return _safe(text, re.compile(unsafe if keeps_blanks else f"{unsafe}| "), length)
@@ -69,7 +71,7 @@ class TestIdentity:
         return Path(*self.folder, _not_a_device(stem) + SUFFIX)
 
     def path_in(self, snapshots: Path, name: str | None, release: str | None) -> Path:
-        """The file with blanks in its name if that exists, and else the one without."""
+        """Give the file with blanks in its name if that exists, and else the one without."""
         old = snapshots / self.path(name, release, keeps_blanks=True)
         return old if os.path.lexists(old) else snapshots / self.path(name, release)
 
@@ -99,16 +101,16 @@ class FileName:
 
 
 def module_folder(module: Path, root: Path) -> tuple[str, ...]:
-    """The path of a test module, less its suffix and a leading `tests`."""
+    """Give the path of a test module, less its suffix and a leading `tests`."""
     parts = Path(os.path.relpath(os.path.splitext(module)[0], root)).parts
     # With both tests/test_a.py and test_a.py, the shorter path is taken.
     if parts[:1] == ("tests",) and parts[1:] and not Path(root, *parts[1:-1], module.name).exists():
         parts = parts[1:]
-    return tuple(_not_a_device(_safe(part, _UNSAFE_IN_FOLDER, 200)) for part in parts)
+    return tuple(_not_a_device(_safe(part, _UNSAFE_IN_FOLDER, _FOLDER_LENGTH)) for part in parts)
 
 
 def _safe(text: str, unsafe: re.Pattern[str], length: int) -> str:
-    """The text if it can stand as it is; else as much as can, and a digest of the whole."""
+    """Keep a text that can stand as it is. Else keep what can, and add a digest of the whole."""
     kept = re.sub(r"\.\.+", "_", unsafe.sub("_", text))[:length]
     return kept if kept == text else kept + _digest(text)
 
@@ -122,7 +124,7 @@ def _digest(text: str) -> str:
 
 
 def read(path: Path) -> Document | None:
-    """None if there is no such snapshot. Raises OSError and UnusableSnapshot."""
+    """Give None if there is no such snapshot. This raises OSError and UnusableSnapshot."""
     try:
         return decode(path.read_bytes())
     except FileNotFoundError:
@@ -130,7 +132,7 @@ def read(path: Path) -> Document | None:
 
 
 def write(path: Path, document: Document) -> None:
-    """Atomically, and with the mode of any other file, where tempfile's would be private."""
+    """Write atomically, and with the mode of any other file, where tempfile's would be private."""
     path = Path(os.path.realpath(path))  # Through a symbolic link, which stays.
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
@@ -144,7 +146,9 @@ def write(path: Path, document: Document) -> None:
 
 
 @dataclass(frozen=True)
-class Slot:
+class SnapshotSlot:
+    """The files of one check, and what the one to compare with holds."""
+
     compared: Path
     written: Path
     base: Path
@@ -171,15 +175,14 @@ class Slot:
 
     @property
     def stored(self) -> Stored:
-        entry = None if self.text is None else entry_of(self.text)
-        format = (self.document.format or 1) if self.document else FORMAT
+        is_for_another_release = self.compared != self.written
+        if self.document is None or self.text is None:
+            return Stored(None, self.problem, is_for_another_release)
         return Stored(
-            entry,
-            self.problem,
-            is_for_another_release=self.compared != self.written,
-            is_format_1=format == 1,
-            is_format_2=format == 2,
-            framework_version=self.document.framework_version if self.document else None,
+            entry_of(self.text),
+            is_for_another_release=is_for_another_release,
+            format=self.document.format or 1,
+            framework_version=self.document.framework_version,
         )
 
     def updated(self, text: str, framework_version: str | None) -> Document:
@@ -213,11 +216,11 @@ def writes_variant(
     return has_reason if base_release is None else versions.release < base_release
 
 
-def open_slot(base: Path, variant: Path | None, is_sweep: bool) -> Slot:
+def open_slot(base: Path, variant: Path | None, is_sweep: bool) -> SnapshotSlot:
     """`variant` is the file of this release, if that is the one to write."""
     written = variant or base
     compared = written if os.path.exists(written) else base
-    slot = Slot(compared, written, base, is_sweep)
+    slot = SnapshotSlot(compared, written, base, is_sweep)
     try:
         document = read(compared)
         if document is None:

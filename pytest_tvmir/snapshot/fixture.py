@@ -32,7 +32,7 @@ from pytest_tvmir.snapshot.files import open_slot, writes_variant
 from pytest_tvmir.snapshot.format import Stored, text_of
 from pytest_tvmir.snapshot.identity import GeneratedItem
 from pytest_tvmir.snapshot.messages import (
-    Context,
+    MessageContext,
     error_of,
     numeric_verdict,
     other_framework,
@@ -189,8 +189,11 @@ class Checker:
 
     def _evaluate(self, case: Case, name: str | None) -> Result:
         _validate(case)
-        kernels_name = case.kernels and f"{name + '.' if name else ''}{case.kernels}-kernels"
-        keys = {self._free_name(name), self._free_name(kernels_name or name)}
+        keys = {self._free_name(name)}
+        kernels_name = None
+        if case.kernels:
+            kernels_name = f"{name}.{case.kernels}-kernels" if name else f"{case.kernels}-kernels"
+            keys.add(self._free_name(kernels_name))
         outcome = self._outcome(replace(case, kernels=None), name, name)
         if case.kernels:
             self._outcome(case, kernels_name, name)
@@ -268,9 +271,8 @@ def _with_calls(case: Case, calls: Any) -> Case:
 def _validate(case: Case) -> None:
     for argument in ("rtol", "atol"):
         value = getattr(case, argument)
-        if value is not None and not (
-            isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
-        ):
+        is_a_tolerance = isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+        if value is not None and not is_a_tolerance:
             raise UsageError(f"{argument}= takes a finite number from 0 up, not {value!r}")
     if not (isinstance(case.further_inputs, bool) or callable(case.further_inputs)):
         raise UsageError(
@@ -295,6 +297,8 @@ def _validate(case: Case) -> None:
 
 
 class SnapshotCheck(PendingCheck):
+    """Acts on the verdict of a check that has a snapshot: records it, and raises or stages."""
+
     def __init__(self, test: PendingTest, name: str | None = None) -> None:
         self._test, options = test, test.options
         is_a_copy = options.has_a_copy_of_the_snapshots
@@ -305,9 +309,8 @@ class SnapshotCheck(PendingCheck):
                 "project's own snapshot folder. Update with -n in place of --tx, or without xdist"
             )
         release = "{}.{}".format(*options.versions.release)
-        base, variant = (
-            test.identity.path_in(options.snapshot_folder, name, r) for r in (None, release)
-        )
+        base = test.identity.path_in(options.snapshot_folder, name, None)
+        variant = test.identity.path_in(options.snapshot_folder, name, release)
         has_reason = os.path.exists(variant) or any(bug.is_of_some_releases for bug in test.bugs)
         is_older = writes_variant(options.versions, options.base_release, has_reason)
         is_sweep = isinstance(test.item, GeneratedItem)
@@ -362,12 +365,14 @@ class SnapshotCheck(PendingCheck):
         self.update(staged=True, spare_variant=None)
 
     def _error(self, verdict: Verdict) -> CheckError:
-        test, slot, stored, diff = self._test, self.slot, self.slot.stored, None
+        test, slot = self._test, self.slot
+        stored = slot.stored
+        diff = None
         if verdict.differs:
             diff = self._diff(slot.text, text_of(verdict.entry))
         elif verdict.entry.ir and not stored.problem:  # The headers would only repeat the failure.
             diff = self._diff(stored.entry.ir if stored.entry else None, verdict.entry.ir)
-        context = Context(
+        context = MessageContext(
             stored,
             short_path(slot.compared),
             short_path(slot.written),

@@ -10,7 +10,7 @@ import itertools
 import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_tvmir.core.failure import Reason
@@ -23,11 +23,14 @@ _NOT_RUN_WORDS = {
     Reason.DOES_NOT_RUN: "it does not run before the passes",
 }
 FORMAT = 3
-KNOWN_BUG, SHOWS_AS = "# known bug: ", "# shows as: "
-UNVERIFIED, NOT_RUN = "# unverified: ", "# not run: "
+KNOWN_BUG = "# known bug: "
+SHOWS_AS = "# shows as: "
+UNVERIFIED = "# unverified: "
+NOT_RUN = "# not run: "
+SAMPLE = "# sample "
+RIGHT = "# right"
 _FORMAT_LINE = re.compile(r"# pytest-tvmir format (\d+)(?:, ([^#]*[^#\s]))?\s*(#.*)?")
 _CONFLICT_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
-SAMPLE, RIGHT = "# sample ", "# right"
 
 
 def not_run_line(function: str, reason: Reason, entry: str | None) -> str:
@@ -66,9 +69,8 @@ class Stored:
     """Why the file cannot be used."""
     is_for_another_release: bool = False
     """If so, an update leaves the file alone, and writes a variant for this release."""
-    is_format_1: bool = False
+    format: int = FORMAT
     framework_version: str | None = None
-    is_format_2: bool = False
 
     @property
     def is_right(self) -> bool:
@@ -103,30 +105,33 @@ def header(prefix: str, reason: str) -> str:
 
 
 def text_of(entry: Entry) -> str:
-    lines = [
-        *(pair for bug in entry.bugs for pair in zip((KNOWN_BUG, SHOWS_AS), bug, strict=True)),
-        (UNVERIFIED, entry.unverified),
-        *((NOT_RUN, function) for function in entry.not_run),
-    ]
+    lines: list[tuple[str, str | None]] = []
+    for bug in entry.bugs:
+        lines += [(KNOWN_BUG, bug.description), (SHOWS_AS, bug.shows_as)]
+    lines.append((UNVERIFIED, entry.unverified))
+    lines += [(NOT_RUN, function) for function in entry.not_run]
     return "".join(header(prefix, words) for prefix, words in lines if words) + entry.ir
 
 
 def entry_of(text: str) -> Entry:
-    entry = Entry(text)
+    """Take the header lines off a text. What is left is the IR."""
+    bugs: list[BugLine] = []
+    not_run: list[str] = []
+    unverified = None
     while True:
-        line, _, rest = entry.ir.partition("\n")
+        line, _, rest = text.partition("\n")
         words = line.partition(": ")[2]
         if line.startswith(KNOWN_BUG):
-            entry = replace(entry, bugs=(*entry.bugs, BugLine(words)))
-        elif line.startswith(SHOWS_AS) and entry.bugs:
-            entry = replace(entry, bugs=(*entry.bugs[:-1], BugLine(entry.bugs[-1][0], words)))
+            bugs.append(BugLine(words))
+        elif line.startswith(SHOWS_AS) and bugs:
+            bugs[-1] = BugLine(bugs[-1].description, words)
         elif line.startswith(UNVERIFIED):
-            entry = replace(entry, unverified=words)
+            unverified = words
         elif line.startswith(NOT_RUN):
-            entry = replace(entry, not_run=(*entry.not_run, words))
+            not_run.append(words)
         else:
-            return entry
-        entry = replace(entry, ir=rest)
+            return Entry(text, tuple(bugs), unverified, tuple(not_run))
+        text = rest
 
 
 def encode(document: Document) -> bytes:
@@ -170,10 +175,11 @@ def _joined(lines: list[str]) -> str:
 
 
 def text_of_samples(entries: Mapping[str, Entry]) -> str:
-    return "\n".join(
-        header(SAMPLE, label) + f"{RIGHT}\n" * entry.is_right + text_of(entry)
-        for label, entry in entries.items()
-    )
+    blocks = []
+    for label, entry in entries.items():
+        state = f"{RIGHT}\n" if entry.is_right else ""
+        blocks.append(header(SAMPLE, label) + state + text_of(entry))
+    return "\n".join(blocks)
 
 
 def samples_in(text: str) -> dict[str, Entry]:

@@ -27,7 +27,7 @@ class GeneratedItem(pytest.Item):
 def note_children(
     collector: pytest.Collector, children: Sequence[pytest.Item | pytest.Collector]
 ) -> None:
-    """Called before any selection, so that a file's name never depends on which tests run."""
+    """Call this before any selection, so that a file's name never depends on which tests run."""
     if not isinstance(collector, pytest.Directory | pytest.Session):
         collector.stash[_FOLDED_NAMES] = Counter(child.name.lower() for child in children)
 
@@ -38,7 +38,7 @@ def folder_of(node: pytest.Item | pytest.Collector) -> tuple[str, ...]:
 
 
 def _name_of_one_run(item: pytest.Item) -> str:
-    """Less the part of its id by which pytest-repeat or pytest-flakefinder tells repeats apart."""
+    """Take out of a test's name what pytest-repeat or pytest-flakefinder has added."""
     function, bracket, id = item.name.removesuffix("]").partition("[")
     for name, value in getattr(getattr(item, "callspec", None), "params", {}).items():
         if name == "__pytest_repeat_step_number":

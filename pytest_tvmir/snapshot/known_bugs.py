@@ -54,7 +54,7 @@ class KnownBug:
         )
 
     def shows_as(self, failures: Iterable[Failure]) -> str | None:
-        """Describe a failure with no value, path, line, signal or target, so machines agree."""
+        """Give the symptoms on the first target that shows the bug, for the snapshot's header."""
         own = [failure for failure in failures if self.explains(failure)]
         own = [failure for failure in own if failure.target == own[0].target]
         words = one_line("; ".join(map(symptom, own)))

@@ -17,7 +17,7 @@ from pytest_tvmir.snapshot.known_bugs import KnownBug
 
 
 @dataclass(frozen=True)
-class Context:
+class MessageContext:
     """What the message of a check needs beyond its verdict."""
 
     stored: Stored
@@ -33,7 +33,7 @@ class Context:
     other_framework: str | None
 
 
-def error_of(verdict: Verdict, context: Context) -> CheckError:
+def error_of(verdict: Verdict, context: MessageContext) -> CheckError:
     if verdict.objection is Objection.UNUSABLE_SNAPSHOT:
         return SnapshotError(context.stored.problem)
     if verdict.objection is Objection.SNAPSHOT_DIFFERS:
@@ -45,7 +45,7 @@ def error_of(verdict: Verdict, context: Context) -> CheckError:
     return verdict.failures[0].kind(message(verdict.failures, closing))
 
 
-def snapshot_headline(context: Context) -> str:
+def snapshot_headline(context: MessageContext) -> str:
     if context.stored.entry is None:
         return context.stored.problem or f"snapshot {context.written} is missing"
     differs = f"the IR differs from {context.compared}"
@@ -54,11 +54,9 @@ def snapshot_headline(context: Context) -> str:
 
 def other_framework(stored: Stored, now: str | None) -> str | None:
     then = stored.framework_version
-    return (
-        f"the snapshot was made with {then}, this is {now}"
-        if then and now and then != now
-        else None
-    )
+    if then and now and then != now:
+        return f"the snapshot was made with {then}, this is {now}"
+    return None
 
 
 def gone(bug: KnownBug, other_framework: str | None) -> str:
@@ -122,8 +120,12 @@ def one_line_result(status: Status) -> str:
 
 
 def stored_verdict(entries: Iterable[Entry]) -> str:
-    words = ("right" if e.is_right else "known bug" if e.bugs else "unverified" for e in entries)
-    return ", ".join(dict.fromkeys(words))
+    def words(entry: Entry) -> str:
+        if entry.is_right:
+            return "right"
+        return "known bug" if entry.bugs else "unverified"
+
+    return ", ".join(dict.fromkeys(map(words, entries)))
 
 
 def with_findings(record: CheckRecord, outcome: Outcome) -> CheckRecord:
@@ -168,11 +170,13 @@ def _wrong_ops(failures: Sequence[Failure]) -> list[dict[str, Any]]:
 
 
 def _wrong_pass(failure: Failure) -> str | None:
+    if failure.culprit is None:
+        return None
     name = failure.culprit_name(Blame.PASS, Blame.BUILD, Blame.LOWERING)
-    return name or (failure.culprit.legalizer if failure.culprit else None)
+    return name or failure.culprit.legalizer
 
 
-def _other_snapshot(verdict: Verdict, context: Context) -> list[str]:
+def _other_snapshot(verdict: Verdict, context: MessageContext) -> list[str]:
     old, versions = context.stored.entry, context.versions
     lines = [
         snapshot_headline(context),
@@ -188,7 +192,7 @@ def _other_snapshot(verdict: Verdict, context: Context) -> list[str]:
     return [*lines, f"To write {what}, if this is right:", f"  {context.bless_command}"]
 
 
-def _about_the_ir(context: Context) -> list[str]:
+def _about_the_ir(context: MessageContext) -> list[str]:
     if context.stored.problem:
         return [f"Also: {context.stored.problem}"]
     if context.diff is None:
@@ -201,7 +205,7 @@ def _about_the_ir(context: Context) -> list[str]:
     return [f"The IR also differs from {context.compared}{aside}:", *context.diff]
 
 
-def _advice(verdict: Verdict, context: Context) -> list[str]:
+def _advice(verdict: Verdict, context: MessageContext) -> list[str]:
     if verdict.objection is Objection.NO_LONGER_RIGHT:
         return [
             "Not blessed: an update never turns a right sample into anything else. "

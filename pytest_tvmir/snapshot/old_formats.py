@@ -15,8 +15,16 @@ _SUPPLIED_WEIGHTS = re.compile(r"\n(?:supplied\(.*\n)+\Z")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
-def as_format_1_had_it(entry: Entry, old: Entry) -> Entry:
+def as_stored_in(format: int, entry: Entry, old: Entry) -> Entry:
     """Give `entry` without the differences from `old` that are due to the format alone."""
+    if format <= 2 and entry.ir != old.ir:
+        entry = replace(entry, ir=ir_as_format_2_had_it(entry.ir))
+    if format == 1:
+        entry = _as_format_1_had_it(entry, old)
+    return entry
+
+
+def _as_format_1_had_it(entry: Entry, old: Entry) -> Entry:
     ir = old.ir if _differs_in_weight_names_alone(old.ir, entry.ir) else entry.ir
     entry = replace(entry, ir=ir, not_run=())
     # Sweeps did not judge ties, and took drift for a bug.
@@ -36,6 +44,8 @@ def _differs_in_weight_names_alone(old: str, new: str) -> bool:
 
 
 def ir_as_format_2_had_it(ir: str) -> str:
+    """Formats 1 and 2 did not show how an importer had arranged the weights."""
+
     def without_transpositions(names: re.Match[str]) -> str:
         plain = (_TRANSPOSITION.sub("", name) for name in _STRING.findall(names[0]))
         return " | ".join(sorted(plain, key=json.loads))

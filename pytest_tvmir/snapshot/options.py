@@ -23,7 +23,7 @@ from pytest_tvmir.core.targets import Server, Target
 from pytest_tvmir.ir.overlay import Overlay, checkout_around, of_checkout
 from pytest_tvmir.snapshot.decision import Update
 
-DEFAULT_TIMEOUT = 300.0
+DEFAULT_TIMEOUT = 300.0  # This leaves room for a real network, and still ends an endless loop.
 SNAPSHOT_ADDRESS = "tvmir_snapshot_address"
 """Under this key, xdist's controller tells a worker where the project's snapshots are."""
 _SECONDS_FOR_A_SERVER_TO_ANSWER = 20.0  # A slow board may have to link a library in this time.
@@ -190,15 +190,18 @@ class Options:
                 "--tvm-run=changed does not go with --tvm-rpc: an unchanged snapshot does not show "
                 "that the code ever ran on that server"
             )
-        for path in () if hasattr(self._config, "workerinput") else self.reports:
+        if self.reports and not hasattr(self._config, "workerinput"):
             from pytest_tvmir.report.files import require_writable
 
             with blaming("--tvm-report"):
-                require_writable(path)
-        for name in ("overlay", "rpc", "target"):
-            if option(f"tvm_{name}"):
-                with blaming(f"--tvm-{name}"):
-                    _ = self.versions if name == "overlay" else self.settings
+                for path in self.reports:
+                    require_writable(path)
+        if option("tvm_overlay"):
+            with blaming("--tvm-overlay"):
+                _ = self.versions
+        if option("tvm_rpc") or option("tvm_target"):
+            with blaming("--tvm-rpc" if option("tvm_rpc") else "--tvm-target"):
+                _ = self.settings
 
     @property
     def has_a_copy_of_the_snapshots(self) -> bool:
@@ -271,24 +274,26 @@ class Options:
     @cached_property
     def settings(self) -> Settings:
         option = self._config.getoption
-        debugging = option("usepdb", False) or option("trace", False)
         timeout = DEFAULT_TIMEOUT if self.timeout is None else self.timeout
-        return Settings(
+        settings = Settings(
             targets=tuple(self._targets[0]),
-            isolate="none" if debugging else option("tvm_isolate"),
-            timeout=None if debugging else timeout or None,
+            isolate=option("tvm_isolate"),
+            timeout=timeout or None,
             speedups=not option("tvm_no_speedups"),
             probe=option("tvm_probe"),
         )
+        if option("usepdb", False) or option("trace", False):  # A debugger needs this process.
+            return replace(settings, isolate="none", timeout=None)
+        return settings
 
     def for_automatic_cases(self, timeout: float) -> Settings:
         """Nobody has tried these cases, so importers run in a fork too, with a shorter limit."""
         settings = self.settings
-        return replace(
-            settings,
-            isolate="all" if settings.isolate == "run" else settings.isolate,
-            timeout=timeout if settings.timeout and self.timeout is None else settings.timeout,
-        )
+        if settings.isolate == "run":
+            settings = replace(settings, isolate="all")
+        if settings.timeout and self.timeout is None:
+            settings = replace(settings, timeout=timeout)
+        return settings
 
 
 def _update(config: pytest.Config) -> Update:

@@ -103,12 +103,10 @@ class PendingTest:
 
     @property
     def bless_command(self) -> str:
-        item, overlay = self.item, self.options.versions.overlay
-        command = [
-            "pytest",
-            "--snapshot-update",
-            *([f"--tvm-overlay={overlay}"] if overlay else []),
-        ]
+        item = self.item
+        command = ["pytest", "--snapshot-update"]
+        if overlay := self.options.versions.overlay:
+            command.append(f"--tvm-overlay={overlay}")
         if isinstance(item, GeneratedItem):
             return shlex.join([*command, *item.selecting_arguments])
         module = os.path.relpath(item.path, item.config.invocation_params.dir)
@@ -128,11 +126,8 @@ class PendingTest:
         return replace(case, frontends=self.frontends, seed=self.seed(label), is_automatic=True)
 
     def skip_check(self, reason: str, notes: Sequence[str] = ()) -> NoReturn:
-        self.checks.append(
-            PendingCheck(
-                CheckRecord(self.item.nodeid, "", State.SKIPPED.value, reason=reason, notes=notes)
-            )
-        )
+        record = CheckRecord(self.item.nodeid, "", State.SKIPPED.value, reason=reason, notes=notes)
+        self.checks.append(PendingCheck(record))
         raise _skipped(reason)
 
     def require_targets(self) -> None:
@@ -181,7 +176,8 @@ class PendingTest:
         if not self.item.config.getoption("runxfail", False):
             reason = " ".join(bug.description.split())
             self._end_well(pytest.xfail.Exception(f"known bug: {reason}"))
-        if failures := next((verdict.failures for verdict in verdicts if verdict.bugs), None):
+        failures = next((verdict.failures for verdict in verdicts if verdict.bugs), ())
+        if failures:
             raise failures[0].kind(message(failures))
 
     def _end_well(self, exit: BaseException) -> NoReturn:
@@ -200,7 +196,9 @@ class PendingTest:
         text = gone(bug, next(filter(None, (c.other_framework for c in self.checks)), None))
         for check in self.checks[-1:]:
             check.update(verdict=State.FAILED.value, error=SnapshotError.__name__, message=text)
-        return "\n  ".join([text, *(["The IR changes:", *changes] if changes else [])])
+        if changes:
+            return "\n  ".join([text, "The IR changes:", *changes])
+        return text
 
     def observe(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         raised = call.excinfo.value if call.excinfo else None
@@ -229,8 +227,10 @@ class PendingTest:
 
     def close(self) -> list[str]:
         """Write what is staged if the test ended well. Give the errors of that."""
+        if not self._ended_well:
+            return []
         errors = []
-        for check in self.checks if self._ended_well else ():
+        for check in self.checks:
             if check.staged:
                 path, document = check.staged
                 try:
@@ -267,9 +267,11 @@ def _skipped(reason: str) -> BaseException:
 def with_saved_files(
     failures: Sequence[Failure], test: PendingTest, stem: str
 ) -> tuple[Failure, ...]:
-    """Each sample of a sweep, and each target, may have files of its own."""
-    stems = (stem, *(f"{stem}.{number}" for number in range(2, len(failures) + 1)))
-    return tuple(_with_files(f, test, own) for f, own in zip(failures, stems, strict=False))
+    """Save the repros and CUDA sources. Each sample of a sweep, and each target, has its own."""
+    saved = []
+    for number, failure in enumerate(failures, 1):
+        saved.append(_with_files(failure, test, stem if number == 1 else f"{stem}.{number}"))
+    return tuple(saved)
 
 
 def _with_files(failure: Failure, test: PendingTest, stem: str) -> Failure:

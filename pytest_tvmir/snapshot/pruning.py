@@ -45,6 +45,100 @@ _SELECTING_OPTIONS = {
 }
 
 
+class Pruner:
+    def __init__(self, config: pytest.Config, run: RunRecord, inventory: Inventory) -> None:
+        self._config, self._run = config, run
+        self._options = config.stash[OPTIONS]
+        self._folder = self._options.snapshot_folder
+        self._owners = Owners(config, inventory)
+        self._used = {self._folder / name for check in run.checks for name in check.files}
+
+    def finish(self, exitstatus: int) -> list[str]:
+        """Prune if asked, and return the lines for the summary."""
+        self._owners.remember(self._used)
+        is_asked = self._config.getoption("tvm_prune")
+        reason = self._why_partial()
+        if is_asked and not reason and exitstatus != pytest.ExitCode.OK:
+            reason = "the run is not green"
+        if reason:
+            return [f"--tvm-prune refused, and deleted nothing: {reason}"] if is_asked else []
+        found = sorted(self._unused())
+        orphans = [path for path, owner in found if owner is Owner.GONE]
+        uncertain = [short_path(path) for path, owner in found if owner is Owner.UNKNOWN]
+        verbose = self._config.get_verbosity() > 0
+        if is_asked:
+            lines = list(map(self._delete, orphans)) or ["--tvm-prune found nothing to delete"]
+        else:
+            lines = list(listed("no test owns", list(map(short_path, orphans)), verbose))
+            if orphans:
+                lines.append("--tvm-prune deletes them")
+        return [*lines, *listed("kept, as its test may still exist:", uncertain, verbose)]
+
+    def _why_partial(self) -> str | None:
+        config = self._config
+        if self._run.is_cut_short:
+            return "the run was cut short"
+        for option, flag in _SELECTING_OPTIONS.items():
+            if config.getoption(option, None):
+                return f"{flag} makes this a partial run"
+        # A project's standing -m is its full run, and the tests left out keep their files.
+        marks = config.getoption("markexpr")
+        standing = {option.removeprefix("-m") for option in config.getini("addopts")}
+        if marks and marks not in standing:
+            return "-m makes this a partial run"
+        if config.args_source is pytest.Config.ArgsSource.TESTPATHS or self._covers_all_modules():
+            return None
+        return f"a run of {' '.join(config.args)} alone is a partial run"
+
+    def _covers_all_modules(self) -> bool:
+        here = self._config.invocation_params.dir
+        folders = [Path(here, name).resolve() for name in self._config.args]
+        if not all(folder.is_dir() for folder in folders):
+            return False
+        return all(any(map(module.resolve().is_relative_to, folders)) for module in self._modules())
+
+    def _modules(self) -> list[Path]:
+        folders = {path.parent.relative_to(self._folder).as_posix() for path in self._files}
+        return [module for name in folders for module in modules_for(self._config.rootpath, name)]
+
+    @functools.cached_property
+    def _files(self) -> list[Path]:
+        return list(self._folder.rglob(f"*{SUFFIX}"))
+
+    def _unused(self) -> Iterator[tuple[Path, Owner]]:
+        """Yield each snapshot that this run had no use for, and what is known of its test."""
+        used, base_release = self._used, self._options.base_release
+        spare = {self._folder / c.spare_variant for c in self._run.checks if c.spare_variant}
+        linked = {path.resolve() for path in self._files if path.is_symlink()}
+        linked |= {path.resolve() for path in used if path.parent.is_symlink()}
+        release = self._run.versions and self._run.versions.exact_release
+        is_older = bool(release and base_release and release < base_release)
+        for path in self._files:
+            is_in_use = path in used and path not in spare
+            if is_in_use or path.resolve() in linked or not _is_ours(path):
+                continue
+            name = FileName.of(path)
+            base = path.with_name(path.stem.rpartition("@")[0] + SUFFIX) if name.release else None
+            if base in used and path not in spare:
+                continue
+            owner = Owner.GONE if path in spare else self._owners.of(path)
+            # This run could not write another release's file again, should its test be back.
+            is_anothers = name.release != release if name.release else is_older
+            if owner is Owner.GONE and is_anothers:
+                owner = Owner.UNKNOWN
+            yield path, owner
+
+    def _delete(self, path: Path) -> str:
+        try:
+            path.unlink()
+        except OSError as error:
+            return f"cannot delete {short_path(path)}: {error.strerror}"
+        with contextlib.suppress(OSError):  # This stops at the first folder that is not empty.
+            for folder in path.relative_to(self._folder).parents[:-1]:
+                (self._folder / folder).rmdir()
+        return f"deleted {short_path(path)}"
+
+
 class Owner(Enum):
     NOT_RUN = auto()
     UNKNOWN = auto()
@@ -52,6 +146,8 @@ class Owner(Enum):
 
 
 class Owners:
+    """Says whether the test that an unused snapshot belongs to is gone."""
+
     def __init__(self, config: pytest.Config, inventory: Inventory) -> None:
         self._root, self._snapshots = config.rootpath, config.stash[OPTIONS].snapshot_folder
         self._inventory = inventory
@@ -179,109 +275,6 @@ def _module_paths(folder: str) -> tuple[str, str]:
 def modules_for(root: Path, folder: str) -> list[Path]:
     """Find the test modules that a snapshot folder may belong to."""
     return [root / path for path in _module_paths(folder) if os.path.isfile(root / path)]
-
-
-class Pruner:
-    def __init__(self, config: pytest.Config, run: RunRecord, inventory: Inventory) -> None:
-        self._config, self._run = config, run
-        self._options = config.stash[OPTIONS]
-        self._folder = self._options.snapshot_folder
-        self._owners = Owners(config, inventory)
-        self._used = {self._folder / name for check in run.checks for name in check.files}
-
-    def finish(self, exitstatus: int) -> list[str]:
-        """Prune if asked, and return the lines for the summary."""
-        self._owners.remember(self._used)
-        is_asked, reason = self._config.getoption("tvm_prune"), self._why_partial()
-        if is_asked and not reason and exitstatus != pytest.ExitCode.OK:
-            reason = "the run is not green"
-        if reason:
-            return [f"--tvm-prune refused, and deleted nothing: {reason}"] if is_asked else []
-        found = dict(self._unused())
-        orphans, uncertain = (
-            [path for path in sorted(found) if found[path] is owner]
-            for owner in (Owner.GONE, Owner.UNKNOWN)
-        )
-        verbose = self._config.get_verbosity() > 0
-        kept = listed(
-            "kept, as its test may still exist:", list(map(short_path, uncertain)), verbose
-        )
-        if is_asked:
-            return [
-                *(list(map(self._delete, orphans)) or ["--tvm-prune found nothing to delete"]),
-                *kept,
-            ]
-        lines = list(listed("no test owns", list(map(short_path, orphans)), verbose))
-        return [*lines, *(["--tvm-prune deletes them"] if lines else []), *kept]
-
-    def _why_partial(self) -> str | None:
-        config = self._config
-        if self._run.is_cut_short:
-            return "the run was cut short"
-        for option, flag in _SELECTING_OPTIONS.items():
-            if config.getoption(option, None):
-                return f"{flag} makes this a partial run"
-        # A project's standing -m is its full run, and the tests left out keep their files.
-        if (marks := config.getoption("markexpr")) and marks not in {
-            option.removeprefix("-m") for option in config.getini("addopts")
-        }:
-            return "-m makes this a partial run"
-        folders = [Path(config.invocation_params.dir, name).resolve() for name in config.args]
-        is_whole = config.args_source is pytest.Config.ArgsSource.TESTPATHS or (
-            all(folder.is_dir() for folder in folders)
-            and all(
-                any(map(module.resolve().is_relative_to, folders)) for module in self._modules()
-            )
-        )
-        if not is_whole:
-            return f"a run of {' '.join(config.args)} alone is a partial run"
-        return None
-
-    def _modules(self) -> list[Path]:
-        folders = {path.parent.relative_to(self._folder).as_posix() for path in self._files}
-        return [module for name in folders for module in modules_for(self._config.rootpath, name)]
-
-    @functools.cached_property
-    def _files(self) -> list[Path]:
-        return list(self._folder.rglob(f"*{SUFFIX}"))
-
-    def _unused(self) -> Iterator[tuple[Path, Owner]]:
-        checks, versions, base_release = (
-            self._run.checks,
-            self._run.versions,
-            self._options.base_release,
-        )
-        used = self._used
-        spare = {self._folder / check.spare_variant for check in checks if check.spare_variant}
-        linked = {path.resolve() for path in self._files if path.is_symlink()}
-        linked |= {path.resolve() for path in used if path.parent.is_symlink()}
-        release = versions and versions.exact_release
-        is_older = bool(release and base_release and release < base_release)
-        for path in self._files:
-            if (
-                (path in used and path not in spare)
-                or path.resolve() in linked
-                or not _is_ours(path)
-            ):
-                continue
-            name = FileName.of(path)
-            base = path.with_name(path.stem.rpartition("@")[0] + SUFFIX) if name.release else None
-            if base in used and path not in spare:
-                continue
-            owner = Owner.GONE if path in spare else self._owners.of(path)
-            # This run could not write another release's file again, should its test be back.
-            is_anothers = name.release != release if name.release else is_older
-            yield path, Owner.UNKNOWN if owner is Owner.GONE and is_anothers else owner
-
-    def _delete(self, path: Path) -> str:
-        try:
-            path.unlink()
-        except OSError as error:
-            return f"cannot delete {short_path(path)}: {error.strerror}"
-        with contextlib.suppress(OSError):  # This stops at the first folder that is not empty.
-            for folder in path.relative_to(self._folder).parents[:-1]:
-                (self._folder / folder).rmdir()
-        return f"deleted {short_path(path)}"
 
 
 def _is_ours(path: Path) -> bool:

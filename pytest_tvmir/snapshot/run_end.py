@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 # xdist carries a report's own attributes over, if they are plain data.
-_CHECKS, _INVENTORY = "tvmir_checks", "tvmir_inventory"
+_CHECKS = "tvmir_checks"
+_INVENTORY = "tvmir_inventory"
 
 
 def attach_checks(report: pytest.TestReport, pending: PendingTest) -> None:
@@ -49,7 +50,8 @@ class RunEnd:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._inventory.observe(report)
-        if (carried := getattr(report, _CHECKS, None)) and not hasattr(self._config, "workerinput"):
+        carried = getattr(report, _CHECKS, None)
+        if carried and not hasattr(self._config, "workerinput"):
             self._records += checks_in(report)
             self._versions = Versions(**carried["versions"])
 
@@ -100,11 +102,15 @@ class RunEnd:
             from pytest_tvmir.snapshot.pruning import Pruner
 
             self._closing += Pruner(self._config, run, self._inventory).finish(exitstatus)
-        for path in self._options.reports:
-            from pytest_tvmir.report.files import write_report
+        if self._options.reports:
+            self._write_reports(session)
 
+    def _write_reports(self, session: pytest.Session) -> None:
+        from pytest_tvmir.report.files import write_report
+
+        for path in self._options.reports:
             try:
-                write_report(path, run)
+                write_report(path, self._run)
             except OSError as error:
                 self._closing.append(f"cannot write the report {path}: {error.strerror}")
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR

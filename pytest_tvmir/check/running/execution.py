@@ -74,6 +74,7 @@ def execute(
     afterwards: Afterwards | None = None,
     junk: int = JUNK,
 ) -> Execution:
+    """Build the program and run it on each sample. A fault of TVM's is returned, and not raised."""
     job = _Job(program, target, arguments, supervisor, afterwards, junk)
     try:
         with cuda_setup.headers_for(target):
@@ -243,7 +244,7 @@ def require_well_formed(program: Program, supervisor: Supervisor) -> None:
 
 @contextmanager
 def doing(supervisor: Supervisor, step: Step) -> Iterator[None]:
-    """Do as `Supervisor.doing` does, on a target that may be emulated."""
+    """Do as `Supervisor.doing` does, and turn the emulator's findings into failures."""
     is_emulated = step.target and step.target.is_emulated and not step.target.missing_device
     with (
         supervisor.doing(step),
@@ -272,7 +273,7 @@ def _emulating(supervisor: Supervisor, step: Step) -> Iterator[None]:
 
 
 def holding_the_gpu(target: Target, work: Callable[[], T]) -> T:
-    """The wait for the lock does not count against the time limit."""
+    """Work under the lock of TVM's GPU tests. The wait does not count against the time limit."""
     if not target.is_gpu or target.missing_device or _is_held.is_set():
         return work()
 
@@ -290,6 +291,7 @@ def holding_the_gpu(target: Target, work: Callable[[], T]) -> T:
 
 
 def limit_that_explains(failure: Failure, program: Program) -> Failure | None:
+    """Recognise a failure that is due to what this machine lacks, and not to TVM."""
     if failure.stage not in (Stage.BUILD, Stage.LOAD, Stage.RUN) or failure.target is None:
         return None
     if devices := contents.other_devices(program.module, failure.target.kind):
@@ -314,9 +316,10 @@ def observe(
     target: Target,
     supervisor: Supervisor,
 ) -> Observed | None:
-    """Run the first `count` ops, or only build them if there are no arguments.
+    """See what TVM computes for each value of a graph, by making all of them outputs.
 
-    The result is None if that fails.
+    This runs the first `count` ops, or only builds them if there are no arguments. The result is
+    None if that fails.
     """
     try:
         with supervisor.doing(Step(Stage.IMPORT, "same")):

@@ -153,8 +153,10 @@ class Supervisor:
     def run_importers(self, work: Callable[[], T]) -> T:
         """Run importers or passes, and all that needs their result: IR cannot leave a fork."""
         where = Where.FORK if self.settings.isolate == "all" else Where.HERE
-        has_server = any(target.server for target in self.settings.targets)
-        return self.run(work, where, _GRACE_SECONDS + SERVER_GRACE_SECONDS * has_server)
+        grace = _GRACE_SECONDS
+        if any(target.server for target in self.settings.targets):
+            grace += SERVER_GRACE_SECONDS
+        return self.run(work, where, grace)
 
     def run_in_worker(self, work: Callable[[], T], target: Target) -> T:
         if target.server is None:

@@ -197,6 +197,6 @@ def test_a_known_bug_may_crash_on_one_machine_and_be_wrong_on_another(kinds, sta
     ],
 )
 def test_format_1_listed_the_twins_of_an_unaligned_weight(old, new, agrees):
-    outcome, stored = replace(RIGHT, ir=new), Stored(Entry(old), is_format_1=True)
+    outcome, stored = replace(RIGHT, ir=new), Stored(Entry(old), format=1)
     assert (decide(outcome, stored, (), FIXTURE).objection is None) == agrees
-    assert decide(outcome, replace(stored, is_format_1=False), (), FIXTURE).objection
+    assert decide(outcome, replace(stored, format=3), (), FIXTURE).objection

@@ -35,6 +35,14 @@ def test_an_edited_converter_stops_the_run(project, checkout, is_committed):
     project.bless("test_a.py", "--tvm-overlay=.").expect(passed=2, changed=[SNAPSHOT])
 
 
+def test_the_commits_of_a_release_are_no_edits(project, checkout):
+    checkout.git("checkout", "-qb", "release")
+    checkout.append(LEGALIZER, "RELEASED = True\n")
+    checkout.commit()
+    checkout.git("tag", "v9.0.0")
+    project.bless("test_a.py", "--tvm-overlay=.").expect(passed=2, changed=[SNAPSHOT])
+
+
 def test_the_overlay_does_not_load_a_legalizer(project, checkout):
     checkout.append(LEGALIZER, "EDITED = True\n")
     project.write("python/tvm/relax/new.py", "")
