@@ -26,7 +26,7 @@ STAGES = """
 import collections, time, pytest
 from pytest_tvmir.check import harness
 from pytest_tvmir.check.references import Function
-from pytest_tvmir.check.subjects import models
+from pytest_tvmir.check import subjects
 from pytest_tvmir.frontends.torch.export import TorchExport
 from pytest_tvmir.snapshot.fixture import SnapshotCheck
 spent, calls = collections.Counter(), collections.Counter()
@@ -42,7 +42,7 @@ def timed(stage, owner, name):
 timed("export", TorchExport, "capture")
 timed("reference", Function, "outputs")
 timed("decompose and import", TorchExport, "convert")
-timed("print", models, "normal_form")
+timed("print", subjects, "normal_form")
 timed("fork, build and run", harness, "execute")
 timed("snapshot", SnapshotCheck, "conclude")
 def pytest_terminal_summary():
