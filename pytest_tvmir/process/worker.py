@@ -136,6 +136,7 @@ def serve() -> None:
         sys.stdout.flush()
         pickle.dump(answer, answers, protocol=5)
         answers.flush()
+        del answer  # An error's context may hold the session of a server that others wait for.
 
 
 def _end_with(parent: int) -> None:

@@ -9,6 +9,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
 
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.subjects import Subject
@@ -25,6 +29,7 @@ Evaluate = Callable[[Case, Settings], Outcome]
 
 # The check must be able to hand in its first fault before its own time limit.
 _SECONDS_IN_RESERVE = 2.0
+_LARGE = 1e4  # It stands for an infinity: it masks a softmax as well, and float16 can hold it.
 
 
 def with_other_wrong_ops(
@@ -108,7 +113,8 @@ class _Search:
         first, *others = alike
         case = replace(
             first.case,
-            more_inputs=tuple(other.case.inputs for other in others),
+            inputs=_finite(first.case.inputs),
+            more_inputs=tuple(_finite(other.case.inputs) for other in others),
             further_inputs=False,
             exec_mode=self._case.exec_mode,
             frontends=self._case.frontends,
@@ -117,10 +123,11 @@ class _Search:
         )
         only_converted = replace(case, more_inputs=(), unverified="it has no reference")
         try:
-            status = self._evaluate(
-                only_converted if self._case.unverified else case, settings
-            ).status
-            if isinstance(status, Inconclusive) and not self._case.unverified:
+            status = None
+            if not self._case.unverified:
+                status = self._evaluate(case, settings).status
+            # An op that cannot be judged, such as a random one, may still lack a converter.
+            if status is None or isinstance(status, Inconclusive):
                 status = self._evaluate(only_converted, settings).status
         except UsageError:  # An option of the importer may be about the whole model.
             return None
@@ -130,6 +137,18 @@ class _Search:
         if first.may_be_a_size and failure.mismatch and not failure.is_in_values:
             return None
         return failure
+
+
+def _finite(operands: Sequence[Any]) -> tuple[Any, ...]:
+    """TVM does not promise to propagate NaN and infinities, and a model may well discard them."""
+    finite = []
+    for operand in operands:
+        if isinstance(operand, torch.Tensor) and operand.is_floating_point():
+            operand = torch.nan_to_num(operand, 0, _LARGE, -_LARGE)
+        elif isinstance(operand, np.ndarray) and operand.dtype.kind == "f":
+            operand = np.asarray(np.nan_to_num(operand, nan=0, posinf=_LARGE, neginf=-_LARGE))
+        finite.append(operand)
+    return tuple(finite)
 
 
 def _lone_ops(graph: Graph) -> Iterator[LoneOp]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import signal
 import tempfile
@@ -13,8 +14,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import tvm
+
 from pytest_tvmir.check.running import in_worker
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
+from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.errors import (
     CheckError,
     CrashError,
@@ -35,7 +39,7 @@ from pytest_tvmir.core.failure import (
     failure_of,
 )
 from pytest_tvmir.core.samples import FIRST, SampleId
-from pytest_tvmir.core.targets import EMULATED_CUDA, Target
+from pytest_tvmir.core.targets import EMULATED_CUDA, Server, Target
 from pytest_tvmir.core.tracebacks import Attempt, Raised
 from pytest_tvmir.frontends.graph import Graph, Observed
 from pytest_tvmir.ir import contents, releases
@@ -49,6 +53,8 @@ from pytest_tvmir.tensors.signatures import leaves
 
 Run = Callable[[SampleId, Sequence[Any]], list[Any]]
 T = TypeVar("T")
+_SECONDS_FOR_A_SILENT_SERVER = 5.0  # One that works again answers in a fraction of this.
+_SILENT_SERVERS: set[Server | None] = set()
 _is_held = threading.Event()  # TVM's lock would wait for its own holder.
 
 
@@ -147,10 +153,10 @@ class _Job:
         supervisor, target = self.supervisor, self.target
         with tempfile.TemporaryDirectory(prefix="tvmir-", ignore_cleanup_errors=True) as folder:
             library = os.path.join(folder, "module.dll" if os.name == "nt" else "module.so")
-            addons: list[str] = []
+            linking: dict[str, Any] = {}
             if target.server:
-                library, addons = rpc.library_in(folder, target.server)
-            export = functools.partial(self._export, library, addons)
+                library, linking = rpc.library_in(folder, target.server)
+            export = functools.partial(self._export, library, linking)
             obstacle = supervisor.run(export, supervisor.place_to_build())
             result = obstacle or holding_the_gpu(target, lambda: self._run_library(library))
         if isinstance(result, Execution):
@@ -177,9 +183,13 @@ class _Job:
                 load()  # A probe has ignored an error, which ended the worker or its session.
             return ask(Stage.RUN, sample, in_worker.run, library, values)
 
+        if target.server in _SILENT_SERVERS:
+            _require_an_answer(target, supervisor)
         try:
             return _why_it_does_not_load(load) or self._run_samples(run)
         except ServerError as error:
+            if supervisor.is_overdue:
+                _SILENT_SERVERS.add(target.server)
             # No runtime could load a module that calls a function which even this TVM lacks.
             if contents.missing_functions(self.program.module):
                 step = Step(Stage.LOAD, target=target)
@@ -198,11 +208,11 @@ class _Job:
         with tvm_target:
             return program.build(tvm_target), tvm_target
 
-    def _export(self, library: str, addons: list[str]) -> str | None:
+    def _export(self, library: str, linking: Mapping[str, Any]) -> str | None:
         with self._doing(Stage.BUILD):
             built, _ = self._build()
         with Attempt() as export:
-            self.program.export(built, library, addons)
+            self.program.export(built, library, linking)
         if export.error:
             return f"no library could be exported: {export.cause}"
         return None
@@ -223,6 +233,15 @@ class _Job:
         if target.kind == "cuda" and not target.is_emulated:
             reason += f". --tvm-target={EMULATED_CUDA} runs the kernels on the CPU"
         return Execution(target, not_run=reason)
+
+
+def _require_an_answer(target: Target, supervisor: Supervisor) -> None:
+    """A server that has hung must not cost each later check its whole time limit."""
+    assert target.server is not None
+    seconds = min(supervisor.settings.timeout or math.inf, _SECONDS_FOR_A_SILENT_SERVER)
+    ask = functools.partial(rpc.device_facts, target.server, tvm.cpu().dlpack_device_type())
+    Supervisor(Settings(timeout=seconds)).run_in_worker(ask, target)
+    _SILENT_SERVERS.remove(target.server)
 
 
 def _why_it_does_not_load(load: Callable[[], None]) -> str | None:

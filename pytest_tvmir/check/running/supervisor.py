@@ -170,7 +170,7 @@ class Supervisor:
                 raise
         raise ServerError(
             f"the RPC server {target.server} has not answered for {self.settings.timeout:g} s. "
-            "It hangs, or it is busy with another client"
+            "It is busy with another client, or it hangs and needs a restart"
         )
 
     @property

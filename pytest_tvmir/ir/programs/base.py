@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_tvmir.core.errors import Unavailable, UsageError
@@ -129,9 +129,9 @@ class Program(ABC):
     def loader(self) -> Loader:
         """Where the dialect's builds can be exported, it can be pickled."""
 
-    def export(self, built: Any, path: str, addons: list[str]) -> None:
+    def export(self, built: Any, path: str, linking: Mapping[str, Any]) -> None:
         """Write a library, for another process to load. It needs a linker."""
-        built.export_library(path, addons=addons)
+        built.export_library(path, **linking)
 
     @abstractmethod
     def _with_module(self, module: Any) -> Program: ...

@@ -100,7 +100,7 @@ class RelayProgram(Program):
                 module["main"] = relay.Function(variables, entry(*variables))
             return relay.vm.compile(module, target)
 
-    def export(self, built: Any, path: str, addons: list[str]) -> None:
+    def export(self, built: Any, path: str, linking: Mapping[str, Any]) -> None:
         raise NotImplementedError("Relay's builds are not exported")
 
     def loader(self) -> Loader:

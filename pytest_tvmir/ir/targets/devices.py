@@ -52,7 +52,17 @@ def with_arch(name: str, arch: str) -> Target:
         target = releases.make_target(spec)
     if attempt.error:
         raise UsageError(_unknown(name, attempt.error))
+    if "mcpu" in config and target.kind.name == "llvm":
+        _require_a_known_cpu(str(config["mcpu"]), target)
     return Target(name, str(target.kind.name), spec, is_gpu="gpu" in target.keys)
+
+
+def _require_a_known_cpu(cpu: str, target: Any) -> None:
+    """TVM would build for a generic CPU instead, and the run would say nothing of this one."""
+    is_known = tvm.get_global_func("target.llvm_is_valid_cpu", allow_missing=True)
+    triple = str(target.attrs.get("mtriple", "")) or tvm.target.codegen.llvm_get_system_triple()
+    if is_known and cpu not in ("", "generic") and not is_known(cpu, triple):
+        raise UsageError(f"this TVM's LLVM knows no CPU {cpu!r} for {triple}")
 
 
 def chooses_instructions(target: Any) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import tempfile
 import time
 import uuid
@@ -32,14 +33,18 @@ from pytest_tvmir.process.fork import ChildDied
 _MAKE_TUPLE = "ffi.Array"
 
 
-def library_in(folder: str, server: Server) -> tuple[str, list[str]]:
-    """Give a path for a new library, and the source files to link into it."""
+def library_in(folder: str, server: Server) -> tuple[str, dict[str, Any]]:
+    """Give a path for a new library, and the further arguments of `export_library`."""
     library = Path(folder, f"tvmir-{uuid.uuid4().hex}{server.suffix}")
     notes = ", ".join(f'"{path}"' for path in _crash_notes(library))
     source = resources.files(__package__).joinpath("crash_guard.cc").read_text()
     guard = Path(folder, "crash_guard.cc")
     guard.write_text(f"#define TVMIR_CRASH_NOTES {notes}\n{source}")
-    return str(library), [str(guard)]
+    linking: dict[str, Any] = {"addons": [str(guard)]}
+    if server.suffix == ".so" and sys.platform == "linux":
+        # A missing symbol then fails the loading. In a call it would end the session with 127.
+        linking["options"] = ["-Wl,-z,now"]
+    return str(library), linking
 
 
 def _crash_notes(library: Path) -> list[str]:

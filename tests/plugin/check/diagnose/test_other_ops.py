@@ -68,6 +68,18 @@ def test_right_ops_are_not_listed(check, monkeypatch):
     assert listed(record) == [("aten.tanh.default", False)]
 
 
+def test_values_that_are_not_finite_neither_hide_a_fault_nor_make_one(check, monkeypatch):
+    plant(monkeypatch, "sin.default", relax.op.cos)
+    plant(monkeypatch, "_softmax.default", lambda v, *_: relax.op.nn.softmax(v) + relax.const(1.0))
+
+    def masked(x):
+        weights = x.sin().masked_fill(x > 2, -torch.inf).softmax(-1)
+        return weights, x.relu(), torch.where(x > 0, x.sqrt().relu(), x)
+
+    names = [name.split()[0] for name, _ in listed(check.failure(masked, x))]
+    assert names == ["aten.sin.default", "aten._softmax.default"]
+
+
 def test_onnx(check, monkeypatch):
     plant_in_onnx(monkeypatch, "Tanh", relax.op.abs)
     plant_in_onnx(monkeypatch, "Cos", relax.op.sin)

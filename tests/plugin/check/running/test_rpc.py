@@ -110,6 +110,12 @@ def test_a_crash_on_the_server_fails_one_check(failure, remote, address):
     assert remote(torch.neg, x).outputs[0].tolist() == (-x).tolist()
 
 
+def test_a_missing_symbol_fails_one_check(failure, remote):
+    calling = kernel(lambda v: releases.tir.call_extern("int32", "no_such_function", v))
+    assert "no_such_function" in failure(calling, reference=lambda v: v).message
+    assert remote(torch.neg, x).outputs[0].tolist() == (-x).tolist()
+
+
 @pytest.mark.slow
 def test_a_fault_of_the_server_alone_gets_a_repro_that_connects(check, address, tmp_path):
     """Fused multiply-add rounds once, so only a CPU with it shows a difference from plain llvm."""

@@ -97,12 +97,12 @@ def test_the_cuda_runtime_comes_from_where_tvm_has_its_libraries(project, tmp_pa
     project.test(f"""
         import ctypes, tvm
         from pytest_tvmir.check.running.installation import load_tvm
-        from pytest_tvmir.ir.targets import cuda_driver
+        from pytest_tvmir.ir.targets import cuda_setup
         def test_a(monkeypatch):
             monkeypatch.setattr(tvm, "__path__", [{str(tmp_path / "site/tvm")!r}, *tvm.__path__])
             loaded = []
             monkeypatch.setattr(ctypes, "CDLL", loaded.append)
-            load_tvm.cache_clear(), cuda_driver.load_runtime.cache_clear()
+            load_tvm.cache_clear(), cuda_setup.load_runtime.cache_clear()
             load_tvm()
             runtime = tvm.base._LOADED_LIBS["tvm_runtime"]._name
             assert loaded[-1] == runtime.replace("runtime.so", "runtime_cuda.so")
@@ -121,6 +121,11 @@ def test_code_for_another_cpu_is_built_and_not_run(project, choice):
     project.test("def test_a(tvmir): tvmir.check(lambda x: x * x + x, x)")
     run = project.bless(f"--tvm-target={json.dumps({'kind': 'llvm', **choice})}")
     run.expect("built; not run: this CPU lacks", "xop", skipped=1)
+
+
+def test_a_misspelt_cpu_is_a_usage_error(project):
+    target = json.dumps({"kind": "llvm", "mcpu": "skylake-avx521"})
+    project.run(f"--tvm-target={target}").expect("knows no CPU 'skylake-avx521'")
 
 
 def test_code_for_this_very_cpu_runs(check):
@@ -187,7 +192,7 @@ class TestWithoutADevice:
     def test_with_the_extra_and_no_toolkit_nvrtc_compiles(self, project):
         project.test("""
             import os, tvm
-            from pytest_tvmir.ir.targets import cuda_toolkit
+            from pytest_tvmir.ir.targets import cuda_setup
             @pytest.fixture(autouse=True)
             def no_toolkit(monkeypatch):
                 exists = os.path.exists
@@ -203,7 +208,7 @@ class TestWithoutADevice:
                 monkeypatch.setattr(tvm.support.nvcc, "compile_cuda", lambda s, **k: compile_cuda(s + "int a = nope;", **k))
                 tvmir.check(torch.exp, x, frontend="fx")
             def test_no_headers(tvmir, monkeypatch):
-                monkeypatch.setattr(cuda_toolkit, "_wheels_include", lambda: None)
+                monkeypatch.setattr(cuda_setup, "_wheels_include", lambda: None)
                 tvmir.check(torch.exp, x, frontend="fx")
         """)
         # Outside site-packages, the bindings do not find NVRTC by themselves.
