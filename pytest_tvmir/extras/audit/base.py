@@ -27,6 +27,8 @@ __tracebackhide__ = True
 
 
 class Audit:
+    """A pytest plugin that watches one kind of call during the setup and the body of each test."""
+
     noun: str
     """What messages call one of the calls."""
 
@@ -37,7 +39,8 @@ class Audit:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._item, self._calls = item, 0
+        self._item = item
+        self._calls = 0
         self._before_fixtures(item)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -69,9 +72,9 @@ class Audit:
         evaluate: Evaluate,
         dialect: str | None = None,
     ) -> None:
-        """Nothing is raised here, where the test could catch it. The test fails at its end."""
+        """Check a call. Raise nothing, which the test could catch, but fail it at its end."""
 
-        def patiently(case: Case, settings: Settings) -> Outcome:
+        def evaluate_quietly(case: Case, settings: Settings) -> Outcome:
             try:
                 with as_plugin_error(), warnings.catch_warnings():
                     warnings.simplefilter("ignore")
@@ -83,9 +86,9 @@ class Audit:
         try:
             if comparison := test.comparison:
                 named = record.but(name=f"{self.noun}{self._calls}")
-                comparison.of_a_call(test, named, case, settings, patiently)
+                comparison.of_a_call(test, named, case, settings, evaluate_quietly)
             else:
-                self._conclude(test, record, patiently(case, settings))
+                self._conclude(test, record, evaluate_quietly(case, settings))
         except PluginError as bug:
             failed = record.but(
                 verdict=State.FAILED.value, error=PluginError.__name__, message=str(bug)
@@ -118,7 +121,7 @@ class Audit:
         detail: str,
         dialect: str | None = None,
     ) -> None:
-        """The test gets the call's exception. Only a base can show whether a patch caused it."""
+        """Record a call that raised. Only a base can show whether a patch has caused that."""
         if test.comparison and not is_inside_raises():
             outcome = Outcome(Wrong((failure,)))
             self._judge(test, case, test.options.settings, lambda *_: outcome, dialect)
@@ -132,6 +135,7 @@ class Audit:
         detail: str | None = None,
         dialect: str | None = None,
     ) -> None:
+        """Record a call as not judged."""
         outcome = Outcome(Inconclusive(reason, detail=detail))
         self._conclude(test, self._record(test, dialect), outcome)
 
@@ -141,6 +145,6 @@ class Audit:
 
 
 def _reason(status: Status, record: CheckRecord) -> str:
-    """The summary counts passes by reason, so all that no target can run get the same words."""
+    """Say why a call was not judged. The summary counts all that no target can run as one."""
     has_no_target = status.reason in (Reason.NO_DEVICE, Reason.UNAVAILABLE)
     return Reason.NO_DEVICE.value if record.dialect and has_no_target else why_not_judged(status)

@@ -27,21 +27,28 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def register(config: pytest.Config) -> None:
-    for flag, is_of_passes in (("--tvm-audit", False), ("--tvm-audit-passes", True)):
-        if config.getoption(flag):
-            with blaming(flag):
-                _ = config.stash[OPTIONS].settings
-            from pytest_tvmir.extras.audit.importers import ImportAudit
-            from pytest_tvmir.extras.audit.passes import PassAudit
+    audits_imports = config.getoption("tvm_audit")
+    audits_passes = config.getoption("tvm_audit_passes")
+    if not (audits_imports or audits_passes):
+        return
+    with blaming("--tvm-audit" if audits_imports else "--tvm-audit-passes"):
+        _ = config.stash[OPTIONS].settings  # A bad setting stops the run here, before any test.
+    from pytest_tvmir.extras.audit.importers import ImportAudit
+    from pytest_tvmir.extras.audit.passes import PassAudit
 
-            audit = (PassAudit if is_of_passes else ImportAudit)(config)
-            config.pluginmanager.register(audit, f"tvmir{flag}")
-    if config.getoption("tvm_audit") or config.getoption("tvm_audit_passes"):
-        call = "called an importer" if config.getoption("tvm_audit") else "applied a pass"
-        config.stash.setdefault(OBJECTIONS, []).append(functools.partial(_judged_nothing, call))
+    if audits_imports:
+        config.pluginmanager.register(ImportAudit(config), "tvmir--tvm-audit")
+    if audits_passes:
+        config.pluginmanager.register(PassAudit(config), "tvmir--tvm-audit-passes")
+    call = "called an importer" if audits_imports else "applied a pass"
+    config.stash.setdefault(OBJECTIONS, []).append(functools.partial(_judged_nothing, call))
 
 
 def _judged_nothing(call: str, run: RunRecord) -> Iterator[str]:
+    if run.against:
+        return
     verdicts = {check.verdict for check in run.checks if check.is_audit}
-    if not run.against and verdicts <= {State.NOT_JUDGED.value}:
-        yield "FAILED: the audit judged nothing" + ("" if verdicts else f": no test {call}")
+    if not verdicts:
+        yield f"FAILED: the audit judged nothing: no test {call}"
+    elif verdicts == {State.NOT_JUDGED.value}:
+        yield "FAILED: the audit judged nothing"

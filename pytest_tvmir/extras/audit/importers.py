@@ -60,7 +60,8 @@ class ImportAudit(Audit):
     def _on_call(
         self, frontend: type[Frontend], importer: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
-        if frontend not in self._frontends or (test := self._next_call()) is None:
+        test = self._next_call() if frontend in self._frontends else None
+        if test is None:
             return importer(*args, **kwargs)
         given = list(inspect.signature(importer).bind(*args, **kwargs).arguments.items())
         case = Case(
@@ -82,14 +83,13 @@ class ImportAudit(Audit):
             self._leave(test, Reason.NO_REFERENCE, "default_image_layout changes what it means")
         else:
             imported = module.clone() if isinstance(module, tvm.IRModule) else module
-            self._judge(
-                test, replace(case, imported=imported), test.options.settings, evaluate_import
-            )
+            case = replace(case, imported=imported)
+            self._judge(test, case, test.options.settings, _evaluate_import)
         return module
 
 
-def evaluate_import(case: Case, settings: Settings) -> Outcome:
-    """Use the first inputs that the framework takes."""
+def _evaluate_import(case: Case, settings: Settings) -> Outcome:
+    """Evaluate an import on the first inputs that the framework takes."""
     try:
         candidates = list(_with_inputs(case))
     except SourceError as error:
@@ -127,21 +127,23 @@ def watch(function: Any, watcher: Watcher) -> Callable[[], None]:
     It swaps the function's code, because a `from ... import` made earlier has the function
     itself, which patching a module's attribute would not reach.
     """
-    code, defaults, keyword_defaults = (
-        function.__code__,
-        function.__defaults__,
-        function.__kwdefaults__,
-    )
+    code = function.__code__
+    defaults = function.__defaults__
+    keyword_defaults = function.__kwdefaults__
     original = types.FunctionType(
         code, function.__globals__, function.__name__, defaults, function.__closure__
     )
-    original.__kwdefaults__, original.__annotations__ = keyword_defaults, function.__annotations__
+    original.__kwdefaults__ = keyword_defaults
+    original.__annotations__ = function.__annotations__
+    # Python accepts new code only if it has as many free variables as the closure has cells.
     function.__code__ = _forwarder.__code__.replace(co_freevars=code.co_freevars)
-    function.__defaults__, function.__wrapped__ = None, original
+    function.__defaults__ = None
+    function.__wrapped__ = original
     function.__kwdefaults__ = {"_tvmir_watcher": watcher, "_tvmir_original": original}
 
     def undo() -> None:
-        function.__code__, function.__defaults__ = code, defaults
+        function.__code__ = code
+        function.__defaults__ = defaults
         function.__kwdefaults__ = keyword_defaults
         del function.__wrapped__
 

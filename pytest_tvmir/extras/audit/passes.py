@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 import tvm
@@ -30,7 +30,16 @@ from pytest_tvmir.snapshot.pending import PendingTest
 __tracebackhide__ = True
 
 _DEFAULT_TIMEOUT = 30.0  # These tests were not written to be run, and some are huge.
+# A module counts under the first of these kinds of function that it has.
 _DIALECTS = {"Function": "Relax", "relay.Function": "Relay", "PrimFunc": "TIR"}
+
+
+class _SeenSchedule(NamedTuple):
+    """A schedule that a test has made. It is checked at the test's end, when it is complete."""
+
+    scheduling: Scheduling
+    recorder: Recorder
+    expects_an_error: bool
 
 
 class PassAudit(Audit):
@@ -40,25 +49,28 @@ class PassAudit(Audit):
         super().__init__(config)
         self._recorder: Recorder | None = None
         """It is set while a pass is running."""
-        self._schedules: list[tuple[Scheduling, Recorder, bool]] = []
+        self._schedules: list[_SeenSchedule] = []
         patches = ExitStack()
         patches.enter_context(passes.intercepting(self._on_pass))
         patches.enter_context(traces.watching(self._on_schedule))
         config.add_cleanup(patches.close)
 
     def _before_fixtures(self, item: pytest.Item) -> None:
-        self._schedules, self._recorder = [], None
+        self._schedules = []
+        self._recorder = None
 
     def _on_schedule(self, scheduling: Scheduling) -> None:
         if self._recorder:
             self._recorder.schedules.append(scheduling)
         elif self._item and is_called_by_a_test() and not is_under_way():
-            self._schedules.append((scheduling, Recorder(), is_inside_raises()))
+            self._schedules.append(_SeenSchedule(scheduling, Recorder(), is_inside_raises()))
 
     def _after_the_body(self) -> None:
         for scheduling, recorder, expects_an_error in self._schedules:
             before, after = scheduling.start, scheduling.schedule.mod
-            if not releases.structural_equal(before, after) and (test := self._next_call()):
+            if releases.structural_equal(before, after):
+                continue
+            if test := self._next_call():
                 applied = scheduled(PassStep(passes.SCHEDULE, None), before, scheduling, recorder)
                 self._audit(test, applied, expects_an_error)
 
@@ -66,7 +78,8 @@ class PassAudit(Audit):
         if self._recorder:
             return self._recorder(the_pass, module, go_on)
         is_own = isinstance(module, tvm.IRModule) and is_called_by_a_test()
-        if not is_own or (test := self._next_call()) is None:
+        test = self._next_call() if is_own else None
+        if test is None:
             return go_on()
         self._recorder = recorder = Recorder()
         recorder.beforehand = functools.partial(_rehearse, test)
@@ -88,11 +101,7 @@ class PassAudit(Audit):
     def _audit(self, test: PendingTest, applied: Applied, expects_an_error: bool) -> None:
         marks = {mark.name for mark in test.item.iter_markers()}
         dialect = _dialect(applied.before)
-        conditions = (
-            mark.args or [mark.kwargs.get("condition", True)]
-            for mark in test.item.iter_markers("xfail")
-        )
-        if expects_an_error or any(map(any, conditions)):
+        if expects_an_error or _is_marked_xfail(test.item):
             self._leave(test, Reason.NO_RESULT, "the test expects an error", dialect)
         elif any(mark.startswith("skip_well_formed_check") for mark in marks):
             self._leave(test, Reason.NO_RESULT, "the test uses ill-formed IR on purpose", dialect)
@@ -100,6 +109,14 @@ class PassAudit(Audit):
             case = Case(applied.before, passes=applied, seed=test.item.name, is_automatic=True)
             settings = test.options.for_automatic_cases(_DEFAULT_TIMEOUT)
             self._judge(test, case, settings, _evaluate_step, dialect)
+
+
+def _is_marked_xfail(item: pytest.Item) -> bool:
+    for mark in item.iter_markers("xfail"):
+        conditions = mark.args or [mark.kwargs.get("condition", True)]
+        if any(conditions):
+            return True
+    return False
 
 
 def _rehearse(test: PendingTest, the_pass: Any, module: Any) -> None:
@@ -125,5 +142,5 @@ def _evaluate_step(case: Case, settings: Settings) -> Outcome:
 
 
 def _dialect(module: Any) -> str:
-    kinds = set(map(releases.kind_of, module.functions.values()))
+    kinds = set(map(releases.kind_of, releases.functions_of(module).values()))
     return next((name for kind, name in _DIALECTS.items() if kind in kinds), "Relax")
