@@ -38,36 +38,42 @@ from pytest_tvmir.snapshot.options import OPTIONS
 
 T = TypeVar("T")
 _PROGRAM = "from pytest_tvmir.extras.against.base_process import main; main()"
-_OUTPUT_LINES = 20
+_OUTPUT_LINES = 20  # A base that does not start shows the end of its output, with the error.
+# An answer depends on the versions of these packages.
 _PACKAGES = ("apache-tvm-ffi", "ml_dtypes", "numpy", "onnx", "onnxruntime", "torch")
-_BASES_TO_KEEP = 4
+_BASES_TO_KEEP = 4  # More would take more disk, and make it quicker to go back to an old branch.
 
 
 class BaseSide:
+    """The base, as the change's process sees it. Its process starts when it is first needed."""
+
     def __init__(
         self, start: Start, environment: dict[str, str], folder: Path, cache: Cache
     ) -> None:
-        self._start, self._cache = start, cache
-        self._environment, self._folder = environment, folder
+        self._start = start
+        self._environment = environment
+        self._folder = folder
+        self._cache = cache
         self._process: subprocess.Popen[bytes] | None = None
         self._output: IO[bytes]
-        self._scratch, self._is_serving = "", False
+        self._scratch = ""
+        self._is_serving = False
         self._loaded: Answer | None = None
 
     @functools.cached_property
     def at_import(self) -> Trace:
-        """Reading this raises UsageError if the base cannot be loaded."""
+        """Return what runs while the base is loaded. Raise UsageError if it cannot be loaded."""
         return self._cached("", self._wait_until_loaded).trace
 
     def ask(self, question: Question, circumstances: str | None = None) -> Answer:
-        """The answer is cached only if `circumstances` names all else that it depends on."""
+        """Ask the base. Cache its answer only if `circumstances` names all that it depends on."""
         return self.ask_during(lambda: None, question, circumstances)[0]
 
     def ask_during(
         self, work: Callable[[], T], question: Question, circumstances: str | None
     ) -> tuple[Answer, T]:
         """Let the base think while this process does its own side of the question."""
-        done = functools.cache(work)
+        done = functools.cache(work)  # It runs once, whether or not the answer is in the cache.
         if circumstances is None:
             return self._ask(question, done), done()
         answer = self._cached(f"{question} {circumstances}", lambda: self._ask(question, done))
@@ -108,15 +114,19 @@ class BaseSide:
         self._send(self._start)
 
     def stop(self) -> None:
-        """Closing its stdin tells the process to clean up and end."""
-        if (process := self._process) is not None:
-            self._process, self._loaded, self._is_serving = None, None, False
-            with suppress(OSError), self._output, process:
-                pass
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        """Close the stdin of the process, which tells it to clean up and end, and wait for it."""
+        process = self._process
+        if process is None:
+            return
+        self._process = self._loaded = None
+        self._is_serving = False
+        with suppress(OSError), self._output, process:
+            pass
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _cached(self, key: str, find: Callable[[], Answer]) -> Answer:
-        if (answer := self._cache.read(key)) is None:
+        answer = self._cache.read(key)
+        if answer is None:
             answer = find()
             self._cache.write(key, answer)
         return answer
@@ -145,7 +155,8 @@ class BaseSide:
     def _receive(self, meanwhile: Callable[[], object] = lambda: None) -> Answer:
         assert self._process
         assert self._process.stdout
-        is_in_a_test, answer = self._is_serving, None
+        is_in_a_test = self._is_serving
+        answer = None
         try:
             meanwhile()
             with suppress(EOFError, pickle.UnpicklingError):
@@ -169,32 +180,35 @@ class BaseSide:
 
 
 class Cache:
+    """The answers of one base, each in its own file. With no `root`, nothing is kept."""
+
     def __init__(self, root: Path | None, base: Base) -> None:
-        """With no `root`, nothing is kept."""
-        self._folder = root and root / _digest(_identity(base))
+        self._folder = root / _digest(_identity(base)) if root else None
 
     def read(self, key: str) -> Answer | None:
-        # gzip has a checksum, so a file that is cut short or damaged raises one of these.
-        with suppress(OSError, EOFError, zlib.error):
-            if self._folder:
-                answer: Answer = pickle.loads(gzip.decompress(self._path(key).read_bytes()))
-                return answer
-        return None
+        if self._folder is None:
+            return None
+        try:
+            return pickle.loads(gzip.decompress(self._path(key).read_bytes()))
+        except (OSError, EOFError, zlib.error):  # gzip's checksum also shows a damaged file.
+            return None
 
     def write(self, key: str, answer: Answer) -> None:
+        if self._folder is None or answer.failure or not answer.may_be_cached:
+            return
         with suppress(OSError):
-            if self._folder and answer.may_be_cached and not answer.failure:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                self._path(key).write_bytes(gzip.compress(pickle.dumps(answer), compresslevel=1))
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._path(key).write_bytes(gzip.compress(pickle.dumps(answer), compresslevel=1))
 
     def forget_old_bases(self) -> None:
+        if self._folder is None:
+            return
         with suppress(OSError):
-            if self._folder:
-                self._folder.mkdir(exist_ok=True)
-                self._folder.touch()
-                by_age = sorted(self._folder.parent.iterdir(), key=os.path.getmtime, reverse=True)
-                for folder in by_age[_BASES_TO_KEEP:]:
-                    shutil.rmtree(folder, ignore_errors=True)
+            self._folder.mkdir(exist_ok=True)
+            self._folder.touch()
+            by_age = sorted(self._folder.parent.iterdir(), key=os.path.getmtime, reverse=True)
+            for folder in by_age[_BASES_TO_KEEP:]:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _path(self, key: str) -> Path:
         assert self._folder is not None
@@ -208,28 +222,30 @@ def circumstances(config: pytest.Config) -> str:
     files = (Path(getattr(module, "__file__", None) or "") for module in modules)
     # xdist's own modules differ between its workers and a run without it.
     own = (file for file in files if "xdist" not in file.parts)
-    options, samples = config.stash[OPTIONS], config.getoption("tvm_sweep_samples")
-    return f"{options.settings} {options.timeout} {samples} {fingerprint(own)}"
+    options = config.stash[OPTIONS]
+    samples = config.getoption("tvm_sweep_samples")
+    return f"{options.settings} {options.timeout} {samples} {_fingerprint(own)}"
 
 
-def fingerprint(files: Iterable[Path]) -> str:
+def _fingerprint(files: Iterable[Path]) -> str:
     statuses = ((file, file.stat()) for file in sorted(files) if file.is_file())
     return _digest((str(file), each.st_size, each.st_mtime_ns) for file, each in statuses)
 
 
 def _identity(base: Base) -> Iterable[object]:
+    """Yield what every answer of a base depends on."""
     built = base.built or overlay.installed_package()
     assert built is not None
     yield Repository(base.folder).tree(base.commit) if base.commit else None
     if base.commit is None:
-        yield fingerprint(base.folder.rglob("*.py"))
+        yield _fingerprint(base.folder.rglob("*.py"))
     elif base.built is None:  # The base is the installed TVM with other frontends.
         frontends = built / FRONTENDS_FOLDER
-        yield fingerprint(p for p in built.rglob("*.py") if not p.is_relative_to(frontends))
+        yield _fingerprint(p for p in built.rglob("*.py") if not p.is_relative_to(frontends))
     libraries = overlay.library_folder(built)
-    yield fingerprint(overlay.libraries_in(libraries) if libraries else ())
+    yield _fingerprint(overlay.libraries_in(libraries) if libraries else ())
     plugin = Path(pytest_tvmir.__file__).parent
-    yield fingerprint(p for p in plugin.rglob("*") if p.suffix in (".py", ".cc", ".h"))
+    yield _fingerprint(p for p in plugin.rglob("*") if p.suffix in (".py", ".cc", ".h"))
     yield sys.version, platform.node()
     yield sorted(item for item in os.environ.items() if item[0].startswith(("TVM_", "ATEN_")))
     for package in _PACKAGES:

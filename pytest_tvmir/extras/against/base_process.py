@@ -13,6 +13,7 @@ import shutil
 import signal
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from pytest_tvmir.core.failure import Death
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.extras.against.flags import BASE_PLUGIN
 from pytest_tvmir.extras.against.observing import (
+    Screened,
     as_the_test_expects,
     joined_trace,
     observation_of,
@@ -35,7 +37,7 @@ from pytest_tvmir.extras.against.observing import (
 )
 from pytest_tvmir.extras.against.patch import Base
 from pytest_tvmir.extras.against.protocol import Answer, Question, Start, Task, audit_key
-from pytest_tvmir.extras.against.survey import by_test, cases_of, flattened
+from pytest_tvmir.extras.against.survey import cases_of, screen_tests
 from pytest_tvmir.extras.against.tracing import Tracer
 from pytest_tvmir.extras.against.witness import passes_here
 from pytest_tvmir.extras.callers import is_inside_raises
@@ -49,10 +51,41 @@ from pytest_tvmir.snapshot.options import OPTIONS
 from pytest_tvmir.snapshot.pending import COMPARISON, Evaluate, PendingTest
 
 
+def main() -> None:
+    scratch = Path(sys.argv[1])
+    channel = _Channel(scratch)
+    signal.signal(signal.SIGTERM, lambda number, frame: channel.end())
+    try:
+        _serve(channel, scratch)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _serve(channel: _Channel, scratch: Path) -> None:
+    start: Start = channel.receive()
+    try:
+        base = _overlay_of(start.base, scratch)
+        overlay.install(base)
+        tracer = Tracer(base.package)
+        at_import = tracer.load_tvm()
+    except UsageError as error:
+        channel.send(Answer(error=_complaint(error).replace(f"{scratch}{os.sep}", "")))
+        return
+    channel.send(Answer(trace=at_import))
+    # With the change's cache, --cache-clear would delete it, and --lf would choose other tests.
+    own = [f"--basetemp={scratch / 'tmp'}", f"--override-ini=cache_dir={scratch / 'cache'}"]
+    quiet = "-Wignore::pytest.PytestAssertRewriteWarning"
+    pytest.main([*start.arguments, *own, quiet], [_Server(channel, start, tracer)])
+
+
 class _Channel:
+    """The pipes to the change's process. A thread listens, so that their end shows at once."""
+
     def __init__(self, scratch: Path) -> None:
-        self._scratch, self._messages = scratch, queue.SimpleQueue[Any]()
-        self._questions, self._answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self._scratch = scratch
+        self._messages = queue.SimpleQueue[Any]()
+        self._questions = os.fdopen(os.dup(0), "rb")
+        self._answers = os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)  # What the tests print must not get among the answers.
         threading.Thread(target=self._listen, daemon=True).start()
@@ -85,8 +118,11 @@ class _Server:
     __name__ = BASE_PLUGIN
 
     def __init__(self, channel: _Channel, start: Start, tracer: Tracer) -> None:
-        self._channel, self._start, self._tracer = channel, start, tracer
-        self._question, self._answer = Question(""), Answer()
+        self._channel = channel
+        self._start = start
+        self._tracer = tracer
+        self._question = Question("")  # The answer to this one says that the tests are collected.
+        self._answer = Answer()
         self._items: dict[str, pytest.Item] = {}
 
     @pytest.hookimpl(tryfirst=True)
@@ -105,10 +141,8 @@ class _Server:
         session.config.stash[COMPARISON] = self
         while True:
             if self._question.task is Task.RUN_A_TEST:
-                is_right = passes_here(
-                    self._question.source, session.config.stash[OPTIONS].settings
-                )
-                self._answer.failure = None if is_right else "the test fails on the base"
+                if not passes_here(self._question.source, session.config.stash[OPTIONS].settings):
+                    self._answer.failure = "the test fails on the base"
             elif item := self._items.get(self._question.test):
                 self._tracer.by_line = set(self._question.lines_in)
                 with self._tracer.tracing():
@@ -117,7 +151,8 @@ class _Server:
             else:
                 self._answer.failure = "the base cannot collect the test"
             self._channel.send(self._answer)
-            self._question, self._answer = self._channel.receive(), Answer()
+            self._question = self._channel.receive()
+            self._answer = Answer()
 
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
         if call.excinfo is not None:
@@ -130,7 +165,8 @@ class _Server:
     def of_a_check(self, test: PendingTest, name: str | None, case: Case) -> Outcome:
         from pytest_tvmir.evaluate import evaluate
 
-        case = case if is_inside_raises() else _undiagnosed(case)
+        if not is_inside_raises():
+            case = _undiagnosed(case)
         outcome = self._observe(name or "", case, test.options.settings, evaluate)
         return as_the_test_expects(test, outcome)
 
@@ -145,45 +181,38 @@ class _Server:
         self._observe(audit_key(record), _undiagnosed(case), settings, evaluate)
 
     def of_an_operator(self, test: PendingTest, record: CheckRecord, settings: Settings) -> None:
-        from pytest_tvmir.evaluate import evaluate
-
         if self._question.task is Task.SURVEY:
             self._survey(settings)
-            return
-        assert isinstance(test.item, SweepItem)
-        for label, case in test.item.cases(self._question.keys).items():
-            self._observe(label, _undiagnosed(case), settings, evaluate)
+        else:
+            assert isinstance(test.item, SweepItem)
+            self._observe_each(test.item.cases(self._question.keys), settings)
 
     def of_variants(
         self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
     ) -> None:
-        from pytest_tvmir.evaluate import evaluate
-
-        question, answer = self._question, self._answer
         # An option that only the change's importer has cannot be varied here.
-        asked = filter(variants.exists, question.variants)
+        asked = filter(variants.exists, self._question.variants)
         cases = {each.label: test.automatic(variants.case(each), each.label) for each in asked}
-        if question.task is Task.SCREEN:
-            screened = screen(cases, settings, question.lowering, self._tracer)
-            answer.observations = {label: each.observation for label, each in screened.items()}
-            answer.trace = joined_trace(screened.values())
-            return
-        for label, case in cases.items():
-            self._observe(label, _undiagnosed(case), settings, evaluate)
+        if self._question.task is Task.SCREEN:
+            screened = screen(cases, settings, self._question.lowering, self._tracer)
+            self._answer = _with_screened(self._answer, screened)
+        else:
+            self._observe_each(cases, settings)
 
     def _survey(self, settings: Settings) -> None:
-        items = map(self._items.get, self._question.keys)
-        cases = cases_of(
-            (item for item in items if isinstance(item, SweepItem)), self._question.is_deep
-        )
-        screened = by_test(
-            screen(flattened(cases), settings, self._question.lowering, self._tracer)
-        )
-        for test in cases:
-            observations = {label: each.observation for label, each in screened[test].items()}
-            self._answer.surveyed[test] = Answer(
-                observations, joined_trace(screened[test].values())
-            )
+        question = self._question
+        items = map(self._items.get, question.keys)
+        cases = cases_of((item for item in items if isinstance(item, SweepItem)), question.is_deep)
+        for test, screened in screen_tests(
+            cases, settings, question.lowering, self._tracer
+        ).items():
+            self._answer.surveyed[test] = _with_screened(Answer(), screened)
+
+    def _observe_each(self, cases: Mapping[str, Case], settings: Settings) -> None:
+        from pytest_tvmir.evaluate import evaluate
+
+        for label, case in cases.items():
+            self._observe(label, _undiagnosed(case), settings, evaluate)
 
     def _observe(self, key: str, case: Case, settings: Settings, evaluate: Evaluate) -> Outcome:
         question = self._question
@@ -202,15 +231,6 @@ class _Server:
         return outcome
 
 
-def _complaint(error: Exception) -> str:
-    trouble = "does not fit the installed TVM" if isinstance(error, Misfit) else "cannot be used"
-    return f"{trouble}: {error}"
-
-
-def _undiagnosed(case: Case) -> Case:
-    return replace(case, is_expected=lambda failure: True)
-
-
 def _overlay_of(base: Base, scratch: Path) -> Overlay:
     if base.commit is None:
         return Overlay(base.folder, base.built)
@@ -221,27 +241,16 @@ def _overlay_of(base: Base, scratch: Path) -> Overlay:
     return extracted
 
 
-def _serve(channel: _Channel, scratch: Path) -> None:
-    start: Start = channel.receive()
-    try:
-        overlay.install(base := _overlay_of(start.base, scratch))
-        tracer = Tracer([base.package, *filter(None, [overlay.installed_package()])])
-        at_import = tracer.load_tvm()
-    except UsageError as error:
-        channel.send(Answer(error=_complaint(error).replace(f"{scratch}{os.sep}", "")))
-        return
-    channel.send(Answer(trace=at_import))
-    # With the change's cache, --cache-clear would delete it, and --lf would choose other tests.
-    own = [f"--basetemp={scratch / 'tmp'}", f"--override-ini=cache_dir={scratch / 'cache'}"]
-    quiet = "-Wignore::pytest.PytestAssertRewriteWarning"
-    pytest.main([*start.arguments, *own, quiet], [_Server(channel, start, tracer)])
+def _complaint(error: Exception) -> str:
+    trouble = "does not fit the installed TVM" if isinstance(error, Misfit) else "cannot be used"
+    return f"{trouble}: {error}"
 
 
-def main() -> None:
-    scratch = Path(sys.argv[1])
-    channel = _Channel(scratch)
-    signal.signal(signal.SIGTERM, lambda number, frame: channel.end())
-    try:
-        _serve(channel, scratch)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+def _with_screened(answer: Answer, screened: Mapping[str, Screened]) -> Answer:
+    observations = {label: each.observation for label, each in screened.items()}
+    return replace(answer, observations=observations, trace=joined_trace(screened.values()))
+
+
+def _undiagnosed(case: Case) -> Case:
+    """Mark every failure as expected, so that no time goes into explaining it."""
+    return replace(case, is_expected=lambda failure: True)

@@ -11,7 +11,7 @@ from pytest_tvmir.core.case import Case, Lowering, Settings
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.failure import Failure, Reason
 from pytest_tvmir.core.outcome import Outcome
-from pytest_tvmir.extras.against.base import BaseSide, circumstances
+from pytest_tvmir.extras.against.base import BaseSide
 from pytest_tvmir.extras.against.effects import Pair, decide_change
 from pytest_tvmir.extras.against.observing import as_the_test_expects, joined_trace
 from pytest_tvmir.extras.against.protocol import Answer, Question, audit_key
@@ -36,17 +36,23 @@ from pytest_tvmir.snapshot.pending import (
 
 __tracebackhide__ = True
 
-_BUILDS = 8  # A sweep's test gets so many, for each of --tvm-sweep-samples.
-_ATTEMPTS = 3  # So many cases of one effect are tried, until one of them gives a witness.
+# A sweep's test gets this many builds for each of --tvm-sweep-samples. More find more, slowly.
+_BUILDS_PER_SAMPLE = 8
+# This many cases of one effect are tried for a witness. Each try builds and runs on both sides.
+_WITNESS_ATTEMPTS = 3
 
 
 class Comparer:
     """The run's Comparison in the change's process."""
 
     def __init__(self, reach: Reach, base: BaseSide, tracer: Tracer, survey: Survey) -> None:
-        self._reach, self._base, self._tracer, self._survey = reach, base, tracer, survey
+        self._reach = reach
+        self._base = base
+        self._tracer = tracer
+        self._survey = survey
         self.while_collecting = Trace()
         self._latest: tuple[PendingTest, Answer] | None = None
+        """The latest test that the base has run, with its answer."""
         self._attempts = Counter[str]()
 
     def of_a_check(self, test: PendingTest, name: str | None, case: Case) -> Outcome:
@@ -76,22 +82,30 @@ class Comparer:
         surveyed = self._survey.of(item, settings)
         if surveyed and surveyed.change is None:
             pairs = [
-                Pair(label, old, old, is_near=False, is_affected=False)
+                Pair(label, old, old, runs_an_edit=False, is_affected=False)
                 for label, old in surveyed.base.observations.items()
             ]
             self._conclude(test, record, pairs, surveyed.base)
             return
-        sides = self._sides_of(item, surveyed.cases if surveyed else item.cases(), settings)
+        cases = surveyed.cases if surveyed else item.cases()
+        sides = {
+            label: Sides.in_a_sweep(self._base, item, label, case, settings)
+            for label, case in cases.items()
+        }
         if surveyed and surveyed.change is not None:
             pairs = self._after_the_survey(item, sides, surveyed)
             record = record.but(variants_not_run=len(sides) - len(pairs))
-            answer, trace = surveyed.base, joined_trace(surveyed.change.values())
+            answer = surveyed.base
+            trace = joined_trace(surveyed.change.values())
         else:
             pairs = [each.run(self._reach.lowering) for each in sides.values()]
-            answer, trace = Answer(), Trace()
-        effect, typical = gravest(pair.effect for pair in pairs), None
+            answer = Answer()
+            trace = Trace()
+        effects = [pair.effect for pair in pairs]
+        effect = gravest(effects)
+        typical = None
         if effect and effect is not Effect.NONE:
-            place = [pair.effect for pair in pairs].index(effect)
+            place = effects.index(effect)
             typical = sides[pairs[place].label]
             pairs[place] = typical.explained(pairs[place])
         self._conclude(test, record, pairs, answer, trace | self._tracer.take(), typical)
@@ -99,45 +113,38 @@ class Comparer:
     def of_variants(
         self, test: PendingTest, record: CheckRecord, variants: Variants[Any], settings: Settings
     ) -> None:
-        """An operator that is not searched gets no record, since nothing of it was compared."""
-        item, reach = test.item, self._reach
+        item = test.item
         assert isinstance(item, SweepItem)
-        allotment = None if reach.changes_nothing else self._survey.allotment(item)
-        if allotment is None:
-            return
-        for variant in item.requested or ():
+        share = None if self._reach.changes_nothing else self._survey.budget_share(item)
+        if share is None:
+            return  # The operator gets no record, since nothing of it is compared.
+        requested = item.requested or ()
+        for variant in requested:
             if not variants.exists(variant):
                 raise UsageError(f"{item.name} has no variant {variant.label!r}")
 
-        def is_near(trace: Trace) -> bool:
-            return reach.is_near(trace, self._survey.common_calls(item))
+        def runs_an_edit(trace: Trace) -> bool:
+            return self._reach.runs_an_edit(trace, self._survey.common_calls(item))
 
-        search = OperatorSearch(test, variants, settings, reach, self._base, self._tracer, is_near)
-        findings = list(search.findings(allotment, item.requested or ()))
-        trace, answer = search.trace | self._tracer.take(), Answer(trace=search.base_trace)
-        counted = record.but(
+        search = OperatorSearch(
+            test, variants, settings, self._reach, self._base, self._tracer, runs_an_edit
+        )
+        groups = search.run(share, requested)
+        trace = search.trace | self._tracer.take()
+        answer = Answer(trace=search.base_trace)
+        # Only the operator's first record has the totals, so that they count once.
+        own = record.but(
             variants_tried=search.tried,
             variants_not_run=search.not_run,
-            reached=reach.reached_on_the_base(search.base_trace),
+            reached=self._reach.reached_on_the_base(search.base_trace),
         )
-        for place, (pairs, simplest) in enumerate(findings):
-            own = (record if place else counted).but(name=simplest and simplest.key)
-            self._conclude(test, own, pairs, answer, trace, simplest)
+        for pairs, simplest in groups:
+            name = simplest.key if simplest else None
+            self._conclude(test, own.but(name=name), pairs, answer, trace, simplest)
+            own = record
 
     def failed_on_the_base(self, test: PendingTest) -> bool:
         return bool(self._latest and self._latest[0] is test and self._latest[1].failure)
-
-    def _sides_of(
-        self, item: SweepItem, cases: Mapping[str, Case], settings: Settings
-    ) -> dict[str, Sides]:
-        from pytest_tvmir.evaluate import evaluate
-
-        found = {}
-        for label, case in cases.items():
-            question = Question(item.nodeid, keys=[label])
-            cached_for = circumstances(item.config)
-            found[label] = Sides(self._base, question, cached_for, case, settings, evaluate)
-        return found
 
     def _after_the_survey(
         self, item: SweepItem, sides: Mapping[str, Sides], surveyed: Surveyed
@@ -145,25 +152,30 @@ class Comparer:
         """Run the cases whose IR differs. Leave out those that are beyond the budget."""
         assert surveyed.change is not None
         samples = item.config.getoption("tvm_sweep_samples")
-        most_builds = _BUILDS * samples
+        most_builds = _BUILDS_PER_SAMPLE * samples
         if item.suite == "gradients" and self._reach.lowering is not Lowering.NONE:
             most_builds = samples  # Nearly every gradient uses the common legalizers.
-        pairs, builds, breaks, looks = [], 0, 0, 0
-        for label, (change, trace, call) in surveyed.change.items():
-            pair = Pair(label, surveyed.base.observations.get(label), change, call=call)
+        pairs = []
+        builds = breaks = runs_of_same_ir = 0
+        for label, screened in surveyed.change.items():
+            pair = screened.paired_with(surveyed.base.observations.get(label), label)
             if pair.effect is not Effect.NONE:
                 if builds >= most_builds or breaks >= MOST_BREAKS:
                     continue
                 pair = sides[label].run_screened(pair)
-                builds, breaks = builds + 1, breaks + (pair.effect is Effect.BROKEN)
-            elif looks > samples + 1:  # The frameworks' suites have no more cases than that.
-                pair = replace(pair, is_near=False)
+                builds += 1
+                if pair.effect is Effect.BROKEN:
+                    breaks += 1
+            elif runs_of_same_ir > samples + 1:  # The frameworks' suites have no more cases.
+                pair = replace(pair, runs_an_edit=False)
             elif not self._reach.shows_in_ir:
-                pair, looks = sides[label].run(Lowering.RESULT), looks + 1
-            elif self._reach.is_near(trace, self._survey.common_calls(item)):
-                pair, looks = sides[label].run_alike(pair), looks + 1
+                pair = sides[label].run(Lowering.RESULT)
+                runs_of_same_ir += 1
+            elif self._reach.runs_an_edit(screened.trace, self._survey.common_calls(item)):
+                pair = sides[label].run_alike(pair)
+                runs_of_same_ir += 1
             else:
-                pair = replace(pair, is_near=False)
+                pair = replace(pair, runs_an_edit=False)
             pairs.append(pair)
         return pairs
 
@@ -176,7 +188,10 @@ class Comparer:
         settings: Settings,
         evaluate: Evaluate,
     ) -> Outcome:
-        """A test may depend on anything, so the base runs it in every run, and once."""
+        """Compare one check or audited call of a test that a user has written.
+
+        Such a test may depend on anything, so the base runs it once in every run, with no cache.
+        """
         lowering = Lowering.NONE if self._reach.lowering is Lowering.NONE else Lowering.RESULT
         if self._latest is None or self._latest[0] is not test:
             self._latest = test, self._base.ask(Question(test.item.nodeid, lowering=lowering))
@@ -203,13 +218,16 @@ class Comparer:
         trace: Trace | None = None,
         typical: Sides | None = None,
     ) -> None:
-        """A broken check fails its test at the end, so that the later checks are compared too.
+        """Record the effect of the change on some cases.
 
+        A broken check fails its test only at the end, so that the later checks are compared too.
         `typical` is the first of the cases that have the gravest effect.
         """
-        trace, verdict = trace or Trace(), decide_change(pairs)
-        for outcome in (pair.outcome for pair in pairs if pair.outcome):
-            record = with_findings(record, outcome)
+        trace = trace or Trace()
+        verdict = decide_change(pairs)
+        for pair in pairs:
+            if pair.outcome:
+                record = with_findings(record, pair.outcome)
         record = with_effect(record, pairs).but(verdict=verdict.state.value)
         differs = record.effect != Effect.NONE.value
         reached = self._reach.reached(trace, answer.trace, differs)
@@ -220,7 +238,8 @@ class Comparer:
         if typical and record.effect in (Effect.FIXED.value, Effect.BROKEN.value):
             pair = next(pair for pair in pairs if pair.label == typical.key)
             record = self._with_a_witness(record, typical, pair, suspects)
-        test.checks.append(check := PendingCheck(record, verdict))
+        check = PendingCheck(record, verdict)
+        test.checks.append(check)
         if not verdict.objection:
             return
         first, *others = (pair for pair in pairs if pair.effect is Effect.BROKEN)
@@ -235,13 +254,13 @@ class Comparer:
     def _with_a_witness(
         self, record: CheckRecord, sides: Sides, pair: Pair, suspects: Sequence[str]
     ) -> CheckRecord:
-        """Cases count as one effect if they ran the same edits, and show the same symptoms."""
+        """Add a test for TVM. One serves all cases that have the same edits and symptoms."""
         symptoms = [list(side.symptoms) for side in (pair.base, pair.change) if side]
         group = ascii((record.effect, symptoms, suspects, sides.case.frontend))
         test = None
-        if self._attempts[group] < _ATTEMPTS:
+        if self._attempts[group] < _WITNESS_ATTEMPTS:
             test = sides.witness(pair)
-            self._attempts[group] += _ATTEMPTS if test else 1
+            self._attempts[group] += _WITNESS_ATTEMPTS if test else 1  # A success ends the tries.
             self._tracer.take()  # The next check of the test has not run this.
         return record.but(group=group, witness_source=test)
 

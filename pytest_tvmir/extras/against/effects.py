@@ -17,6 +17,8 @@ WRONG_AT_RUN_TIME = "wrong at run time"
 
 @dataclass(frozen=True)
 class Observation:
+    """What one side made of one case."""
+
     text: str | None = None
     """The IR that the importer or the test's passes made, or None if they failed."""
     matched: Sequence[str] = ()
@@ -44,13 +46,14 @@ class Observation:
 
     @property
     def is_refused(self) -> bool:
-        """Whether TVM gave an error in place of code to run."""
+        """Say whether TVM gave an error in place of code to run."""
         if self.text is None:
             return True
         has_run = self.right_on_own_inputs or WRONG_AT_RUN_TIME in self.symptoms
         return self.is_wrong and not has_run
 
     def lowered_as(self, other: Observation) -> Observation:
+        """Return a copy that has the lowered IR of `other`."""
         return replace(
             self, lowered=other.lowered, passes=other.passes, is_lowered=other.is_lowered
         )
@@ -82,7 +85,7 @@ class Pair:
     """Whether it also ran on a GPU or the emulator."""
     is_affected: bool = True
     """It is False if the case reaches no changed code, so that the change did not import it."""
-    is_near: bool = True
+    runs_an_edit: bool = True
     """It is False if the case ran no changed code but what most cases run."""
 
     @property
@@ -95,10 +98,10 @@ class Pair:
 
     @property
     def is_still_wrong(self) -> bool:
-        """A missing converter does not count. A case that is fixed only in part does."""
+        """Say whether a bug remains, even after a partial fix. A missing converter is no bug."""
         if self.base is None or self.effect is Effect.BROKEN:
             return False
-        is_relevant = self.is_near or self.effect is not Effect.NONE
+        is_relevant = self.runs_an_edit or self.effect is not Effect.NONE
         return is_relevant and self.change.is_wrong and self.change.verdict != "unsupported"
 
     @property
@@ -109,9 +112,10 @@ class Pair:
 
 
 def effect_of(base: Observation | None, change: Observation) -> Effect:
-    """`base` is None for a check that the base did not get to, as when it uses a new API.
+    """Say what the change does to one case.
 
-    Each target counts by itself, since one of them may have been wrong all along.
+    Each target counts by itself, since one of them may have been wrong all along. `base` is None
+    for a check that the base did not get to, as when it uses a new API.
     """
     if base is None:
         return Effect.BROKEN if change.is_wrong else Effect.CHANGED
@@ -134,10 +138,11 @@ def effect_of(base: Observation | None, change: Observation) -> Effect:
 
 
 def _has_more_wrong_outputs(base: Observation, change: Observation) -> bool:
-    """An old bug in one output must not hide a new one in another."""
-    both = base.wrong_outputs.keys() & change.wrong_outputs.keys()
-    pairs = ((set(base.wrong_outputs[key]), set(change.wrong_outputs[key])) for key in both)
-    return any(old and old < new for old, new in pairs)
+    """Look for a new bug in one output, which an old bug in another must not hide."""
+    for key, outputs in base.wrong_outputs.items():
+        if outputs and set(outputs) < set(change.wrong_outputs.get(key, ())):
+            return True
+    return False
 
 
 def _is_newly_wrong(base: Observation, change: Observation) -> bool:
@@ -155,29 +160,29 @@ def targets_lowered_otherwise(base: Observation | None, change: Observation) -> 
 
 def first_changed_pass(base: Observation, change: Observation, target: str) -> ChangedPass | None:
     """Find the pass after which the two sides part. Each has only the passes that did something."""
-    old, new = (list(side.passes.get(target, ())) for side in (base, change))
+    old = list(base.passes.get(target, ()))
+    new = list(change.passes.get(target, ()))
     previous = base.text or ""
     while old and new and old[0].text == new[0].text:
         previous = old.pop(0).text
         new.pop(0)
     if old and new and old[0].name == new[0].name:
         return ChangedPass(new[0].name, target, old[0].text, new[0].text)
-    if old and not _has(new, old[0].name):  # That pass is gone, or does nothing now.
+    if old and all(each.name != old[0].name for each in new):
+        # That pass is gone, or does nothing now.
         return ChangedPass(old[0].name, target, old[0].text, previous)
     return ChangedPass(new[0].name, target, previous, new[0].text) if new else None
 
 
-def _has(texts: Sequence[LoweredBy], name: str) -> bool:
-    return any(text.name == name for text in texts)
-
-
 def decide_change(pairs: Sequence[Pair]) -> Verdict:
-    """Only what the change has broken fails. What it left as it was counts as unchanged."""
+    """Fail only what the change has broken. What it left as it was counts as unchanged."""
     effect = gravest(pair.effect for pair in pairs)
     outcome = next((pair.outcome for pair in pairs if pair.effect is effect), None)
     if outcome is None or effect is Effect.NONE:
         return Verdict(State.UNCHANGED, Entry())
     if effect is Effect.BROKEN:
         return Verdict(State.FAILED, Entry(), Objection.BROKEN_BY_THE_CHANGE)
-    state = State.UNVERIFIED if outcome.unverified else decide(outcome, Stored(), (), SWEEP).state
+    if outcome.unverified:
+        return Verdict(State.UNVERIFIED, Entry())
+    state = decide(outcome, Stored(), (), SWEEP).state
     return Verdict(State.KNOWN_BUG if state is State.FAILED else state, Entry())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -12,7 +10,8 @@ from pytest_tvmir.core.case import Case, Extent, Lowering, Settings
 from pytest_tvmir.core.errors import CrashError
 from pytest_tvmir.core.failure import Failure, Reason, symptom
 from pytest_tvmir.core.outcome import Outcome
-from pytest_tvmir.extras.against.effects import WRONG_AT_RUN_TIME, Observation, digest
+from pytest_tvmir.extras.against.effects import WRONG_AT_RUN_TIME, Observation, Pair, digest
+from pytest_tvmir.extras.against.protocol import Answer
 from pytest_tvmir.extras.against.tracing import Trace, Tracer
 from pytest_tvmir.extras.callers import is_inside_raises
 from pytest_tvmir.report.words import message
@@ -29,15 +28,8 @@ _CRASHED = Observation(
     verdict=CrashError.__name__,
     detail="it crashed, or did not end",
 )
+# The kinds of model, each with its frontend, that this process has imported itself.
 _warm: set[tuple[type, str | None]] = set()
-
-
-def with_lowering(settings: Settings, lowering: Lowering, on_a_gpu: bool = False) -> Settings:
-    """With `on_a_gpu`, the case also runs on a CUDA device, or else on the emulator."""
-    from pytest_tvmir.check.running.targets import gpu_target
-
-    targets = (*settings.targets, gpu_target(settings.targets)) if on_a_gpu else settings.targets
-    return replace(settings, targets=tuple(dict.fromkeys(targets)), lowering=lowering)
 
 
 def observation_of(outcome: Outcome, lowering: Lowering) -> Observation:
@@ -66,6 +58,16 @@ def observation_of(outcome: Outcome, lowering: Lowering) -> Observation:
     )
 
 
+def with_lowering(settings: Settings, lowering: Lowering, on_a_gpu: bool = False) -> Settings:
+    """Set the lowering. With `on_a_gpu`, add a CUDA device or else the emulator as a target."""
+    from pytest_tvmir.check.running.targets import gpu_target
+
+    targets = settings.targets
+    if on_a_gpu:
+        targets = (*targets, gpu_target(targets))
+    return replace(settings, targets=tuple(dict.fromkeys(targets)), lowering=lowering)
+
+
 def is_new(failure: Failure, matched: Sequence[str]) -> bool:
     """Say whether a failure is what sets its side apart from one that is right on some targets."""
     return failure.target is None or failure.target.name in matched
@@ -83,7 +85,7 @@ def written_tests(
 
 
 def as_the_test_expects(test: PendingTest, outcome: Outcome) -> Outcome:
-    """A wrong check raises only inside `pytest.raises`, so that later checks are compared too."""
+    """Raise for a wrong check only inside `pytest.raises`, so that later checks are compared."""
     status = outcome.status
     if status.reason is Reason.UNAVAILABLE:
         test.skip_check(why_not_judged(status))
@@ -93,14 +95,20 @@ def as_the_test_expects(test: PendingTest, outcome: Outcome) -> Outcome:
 
 
 class Screened(NamedTuple):
+    """What came of importing a case on one side."""
+
     observation: Observation
     trace: Trace
     call: str | None
+
+    def paired_with(self, base: Observation | None, label: str) -> Pair:
+        return Pair(label, base, self.observation, call=self.call)
 
 
 def screen(
     cases: Mapping[Key, Case], settings: Settings, lowering: Lowering, tracer: Tracer
 ) -> dict[Key, Screened]:
+    """Import the cases in one child process, trace each, and run none."""
     from pytest_tvmir.check.running.supervisor import guarded_map
     from pytest_tvmir.evaluate import evaluate
 
@@ -119,19 +127,25 @@ def screen(
     ]
     for case in batch:
         # What a frontend loads on its first use must outlast the child.
-        if (kind := (type(case.model), case.frontend)) not in _warm:
+        kind = type(case.model), case.frontend
+        if kind not in _warm:
             _warm.add(kind)
             evaluate(case, settings)
     tracer.take()
     results = guarded_map(screened, batch, settings.timeout)
-    if None in results:
-        # What a case ran before it crashed has gone to the next one, or is still in the log.
-        whole = joined_trace(filter(None, results)) | tracer.take()
-        results = [
-            r or Screened(_CRASHED, whole, c.call) for r, c in zip(results, batch, strict=True)
-        ]
-    return dict(zip(cases, filter(None, results), strict=True))
+    finished = [result for result in results if result]
+    if len(finished) == len(results):
+        return dict(zip(cases, finished, strict=True))
+    # What a case ran before it crashed has gone to the next one, or is still in the log.
+    whole = joined_trace(finished) | tracer.take()
+    return {
+        key: result or Screened(_CRASHED, whole, cases[key].call)
+        for key, result in zip(cases, results, strict=True)
+    }
 
 
-def joined_trace(results: Iterable[Screened]) -> Trace:
-    return functools.reduce(operator.or_, (each.trace for each in results), Trace())
+def joined_trace(results: Iterable[Screened | Answer]) -> Trace:
+    whole = Trace()
+    for result in results:
+        whole |= result.trace
+    return whole

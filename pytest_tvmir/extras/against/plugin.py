@@ -35,8 +35,11 @@ _NO_COVERAGE = "--cov measures nothing under --tvm-against, which traces the tes
 
 
 class Against:
+    """The pytest plugin in the change's process. It is made early, and started once configured."""
+
     def __init__(self, config: pytest.Config, argument: str) -> None:
-        self._config, here = config, config.invocation_params.dir
+        self._config = config
+        here = config.invocation_params.dir
         named = overlay_flag(config)
         around = None if named else overlay.checkout_around(here)
         self._is_in_a_checkout = around is not None
@@ -48,14 +51,14 @@ class Against:
         self._environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         if patch.change:
             overlay.install(patch.change)
-        packages = [patch.package, *filter(None, [overlay.installed_package()])]
-        self._tracer = Tracer(packages, by_line=self._reach.new_functions)
+        self._tracer = Tracer(patch.package, by_line=self._reach.new_functions)
         self._is_traced_by_another = sys.gettrace() is not None
         self._at_import = self._tracer.load_tvm()
 
     def start(self) -> None:
-        config, options = self._config, self._config.stash[OPTIONS]
-        if options.update is not Update.NONE or config.getoption("tvm_prune"):
+        config = self._config
+        self._is_xdist_worker = hasattr(config, "workerinput")
+        if config.stash[OPTIONS].update is not Update.NONE or config.getoption("tvm_prune"):
             raise UsageError(
                 "it uses no snapshots, so --snapshot-update and --tvm-prune have no use"
             )
@@ -64,15 +67,14 @@ class Against:
         self._only_sweeps = self._is_in_a_checkout and not (has_paths or audits)
         if self._only_sweeps:
             config.args = []
-            config.option.tvm_sweep = config.getoption("tvm_sweep") or _with_variants(
-                self._reach.sweeps()
-            )
+            if not config.getoption("tvm_sweep"):
+                config.option.tvm_sweep = _with_variants(self._reach.sweeps())
         self._reach.add_at_import(self._at_import)
         config.stash[EDITED_OPERATORS] = self._reach.edited_operators()
         self._base = self._base_side()
         config.add_cleanup(self._base.stop)
         if not (self._reach.changes_nothing and self._only_sweeps):
-            if not config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+            if not config.getoption("numprocesses", None) and not self._is_xdist_worker:
                 self._base.launch()  # It loads while this process collects the tests.
             # A base that does not fit is one error, and not many.
             self._reach.add_at_import(self._base.at_import)
@@ -89,17 +91,20 @@ class Against:
         return [sweep for sweep in self._reach.sweeps() if _variants_of(sweep) in chosen]
 
     def _base_side(self) -> BaseSide:
-        config, base = self._config, self._patch.base
-        has_xdist = config.pluginmanager.has_plugin("xdist")
+        config = self._config
+        base = self._patch.base
+        arguments = list(map(str, config.invocation_params.args))
+        if config.pluginmanager.has_plugin("xdist"):
+            arguments.append("-n0")
         start = Start(
             base,
-            arguments=[*map(str, config.invocation_params.args), *["-n0"] * has_xdist],
+            arguments=arguments,
             sweeps=[*config.getoption("tvm_sweep"), *self._origin_sweeps()],
             edited_operators=config.stash[EDITED_OPERATORS],
             collects_files=bool(config.args),
         )
         cache = Cache(_cache_folder(config), base)
-        if not hasattr(config, "workerinput"):
+        if not self._is_xdist_worker:
             cache.forget_old_bases()
         return BaseSide(start, self._environment, config.invocation_params.dir, cache)
 
@@ -107,7 +112,7 @@ class Against:
     def pytest_sessionstart(self) -> None:
         config = self._config
         terminal = config.pluginmanager.get_plugin("terminalreporter")
-        if terminal and not hasattr(config, "workerinput"):
+        if terminal and not self._is_xdist_worker:
             sweeps = config.getoption("tvm_sweep")
             for line in opening_lines(self._compared(), sweeps, config.get_verbosity() > 0):
                 terminal.write_line(line)
@@ -127,8 +132,9 @@ class Against:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        """C++ cannot be traced, but the passes that a changed file registers are suspects."""
-        if self._only_sweeps and (suspects := registered_passes(self._patch)):
+        """Run first the passes that a changed C++ file registers, since C++ cannot be traced."""
+        if self._only_sweeps:
+            suspects = registered_passes(self._patch)
             items.sort(key=lambda item: item.name.rpartition(".")[2] not in suspects)
 
     @pytest.hookimpl(wrapper=True)
@@ -138,7 +144,7 @@ class Against:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        """A test goes on after a wrong check, and may then trip over the Result."""
+        """Excuse a test that goes on after a check that is wrong on both sides, and then trips."""
         try:
             yield
         except Classified:
@@ -160,7 +166,7 @@ class Against:
         """Print each break at once, since the run may go on for minutes."""
         self.pytest_collectreport(report)
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if terminal is None or hasattr(self._config, "workerinput"):
+        if terminal is None or self._is_xdist_worker:
             return
         for check in checks_in(report):
             if check.effect == Effect.BROKEN.value:
@@ -214,11 +220,14 @@ def _variants_of(sweep: str) -> str:
 
 
 def _with_variants(sweeps: list[str]) -> list[str]:
-    """Each sweep's search follows it, so that a break shows before the next sweep starts."""
-    varied = [sweep for sweep in sweeps if sweep not in GENERATED_SWEEPS]
-    last = {_variants_of(sweep): sweep for sweep in varied}
-    order = ([sweep, *(v for v in last if last[v] == sweep)] for sweep in sweeps)
-    return [name for names in order for name in names]
+    """Add each frontend's search after its last sweep, so that a break shows early."""
+    last = {_variants_of(sweep): sweep for sweep in sweeps if sweep not in GENERATED_SWEEPS}
+    order = []
+    for sweep in sweeps:
+        order.append(sweep)
+        if sweep in last.values():
+            order.append(_variants_of(sweep))
+    return order
 
 
 def _cache_folder(config: pytest.Config) -> Path | None:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pytest_tvmir.core.case import Extent, Lowering
 from pytest_tvmir.extras.against.effects import Observation
 from pytest_tvmir.extras.against.patch import Base
-from pytest_tvmir.extras.against.tracing import Call, Trace
+from pytest_tvmir.extras.against.tracing import FunctionId, Trace
 from pytest_tvmir.extras.sweep.variants import Variant
 from pytest_tvmir.report.records import CheckRecord
 
@@ -39,7 +39,9 @@ class Task(Enum):
     SCREEN = auto()
     """Import some variants, and run none."""
     WRITE_TESTS = auto()
+    """Write tests for TVM that fail on the base."""
     RUN_A_TEST = auto()
+    """Say whether the test in `source` passes."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Question:
     """These are the cases of a test that has variants."""
     lowering: Lowering = Lowering.NONE
     on_a_gpu: bool = False
-    lines_in: Sequence[Call] = ()
+    lines_in: Sequence[FunctionId] = ()
     """The functions in which to note each line that a screened variant runs."""
     is_deep: bool = False
     """For a survey, as for `SweepItem.cases`."""

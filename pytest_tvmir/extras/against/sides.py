@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import pytest
 
 from pytest_tvmir.core.case import Case, Extent, Lowering, Settings
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.extras.against import witness
-from pytest_tvmir.extras.against.base import BaseSide
+from pytest_tvmir.extras.against.base import BaseSide, circumstances
 from pytest_tvmir.extras.against.effects import (
     Observation,
     Pair,
@@ -23,6 +26,7 @@ from pytest_tvmir.extras.against.observing import (
 )
 from pytest_tvmir.extras.against.protocol import Answer, Question, Task
 from pytest_tvmir.extras.callers import is_inside_raises
+from pytest_tvmir.extras.sweep.variants import Variant
 from pytest_tvmir.report.records import Effect
 from pytest_tvmir.snapshot.pending import Evaluate
 
@@ -31,14 +35,32 @@ __tracebackhide__ = True
 
 @dataclass(frozen=True)
 class Sides:
+    """One case, with all that it takes to run it on either side."""
+
     base: BaseSide
     question: Question
     """It asks the base for this case alone."""
     circumstances: str | None
-    """As for `BaseSide.ask`."""
+    """What else the base's answer depends on, or None if it may not be cached."""
     case: Case
     settings: Settings
     evaluate: Evaluate
+
+    @classmethod
+    def in_a_sweep(
+        cls,
+        base: BaseSide,
+        item: pytest.Item,
+        label: str,
+        case: Case,
+        settings: Settings,
+        variants: Sequence[Variant] = (),
+    ) -> Sides:
+        """Prepare a case that the base can make again from its label, or else from its variant."""
+        from pytest_tvmir.evaluate import evaluate
+
+        question = Question(item.nodeid, keys=[label], variants=variants)
+        return cls(base, question, circumstances(item.config), case, settings, evaluate)
 
     @property
     def key(self) -> str:
@@ -61,11 +83,12 @@ class Sides:
         pair = self.run(Lowering.NONE, on_a_gpu)
         if pair.base is None or screened.base is None:
             return pair
-        base, change = pair.base.lowered_as(screened.base), pair.change.lowered_as(screened.change)
+        base = pair.base.lowered_as(screened.base)
+        change = pair.change.lowered_as(screened.change)
         return replace(pair, base=base, change=change, on_a_gpu=on_a_gpu)
 
     def run_alike(self, screened: Pair) -> Pair:
-        """The IR is the same on both sides, so the base's verdict is that of both."""
+        """Run a case whose IR is the same on both sides. The base's verdict is that of both."""
         found = self._ask().observations.get(self.key)
         if found is None or screened.change.text is None:
             return screened
@@ -89,8 +112,10 @@ class Sides:
                 pair = replace(pair, outcome=outcome)
         if pair.base is None:
             return pair
-        changed = [first_changed_pass(pair.base, pair.change, target) for target in targets]
-        return replace(pair, changed_pass=next(filter(None, changed), None))
+        for target in targets:
+            if changed_pass := first_changed_pass(pair.base, pair.change, target):
+                return replace(pair, changed_pass=changed_pass)
+        return pair
 
     def against(
         self,
@@ -100,27 +125,32 @@ class Sides:
         diagnoses: bool = False,
     ) -> Pair:
         """Run the case on the change, and pair that with what the base gave."""
+        expects_an_error = is_inside_raises()
 
         def is_expected(failure: Failure) -> bool:
-            return not (expects_an_error or (diagnoses and is_due_to_the_change(failure, base)))
+            """Say whether a failure can do without a diagnosis."""
+            if expects_an_error:
+                return False
+            return not (diagnoses and is_due_to_the_change(failure, base))
 
-        expects_an_error = is_inside_raises()
         settings = with_lowering(self.settings, lowering, on_a_gpu)
         outcome = self.evaluate(replace(self.case, is_expected=is_expected), settings)
         change = observation_of(outcome, lowering)
         return Pair(self.key, base, change, outcome, self.case.call, on_a_gpu=on_a_gpu)
 
     def witness(self, pair: Pair) -> str | None:
-        """The wrong side writes a test that fails there, and the right side must pass it."""
+        """Return the source of a test that fails on the wrong side and passes on the right one."""
         is_fixed = pair.effect is Effect.FIXED
         if pair.base is None:
             return None
         right, wrong = (pair.change, pair.base) if is_fixed else (pair.base, pair.change)
-        partly = {*right.right_on_own_inputs} - {*wrong.right_on_own_inputs}
-        right_on = sorted(({*right.matched} - {*wrong.matched}) | partly)
+        own_targets = [target.name for target in self.settings.targets]
         if pair.is_newly_wrong:  # Neither side is right, so the test is for the mended patch.
-            right_on = [target.name for target in self.settings.targets]
-        on_a_gpu = not {target.name for target in self.settings.targets} & set(right_on)
+            right_on = own_targets
+        else:
+            partly = set(right.right_on_own_inputs) - set(wrong.right_on_own_inputs)
+            right_on = sorted((set(right.matched) - set(wrong.matched)) | partly)
+        on_a_gpu = set(own_targets).isdisjoint(right_on)
         settings = with_lowering(self.settings, Lowering.NONE, on_a_gpu)
         # A sweep's model is one call, which says more than an op that it decomposes to.
         extents = [Extent.WRONG_OP, Extent.WHOLE]
@@ -128,8 +158,9 @@ class Sides:
             extents.reverse()
         for extent in extents:
             if is_fixed:
-                how = {"extent": extent, "right_on": right_on, "on_a_gpu": on_a_gpu}
-                tests = self._ask(task=Task.WRITE_TESTS, **how).sources
+                tests = self._ask(
+                    task=Task.WRITE_TESTS, extent=extent, right_on=right_on, on_a_gpu=on_a_gpu
+                ).sources
             else:
                 tests = written_tests(self.case, settings, self.evaluate, extent, right_on)
             for test in map(witness.in_tvms_style, tests):
@@ -148,7 +179,7 @@ class Sides:
 
 
 def is_due_to_the_change(failure: Failure, base: Observation | None) -> bool:
-    """Only what the change has broken is worth a diagnosis."""
+    """Say whether the base is free of this failure. Only then is it worth a diagnosis."""
     if base is None or base.is_refused:
         return True
     was_right = base.matched if failure.sample.is_further else base.right_on_own_inputs

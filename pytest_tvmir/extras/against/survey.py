@@ -5,7 +5,6 @@ Cases are imported in batches, a little ahead of their tests: a fork costs more 
 
 from __future__ import annotations
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,50 +15,35 @@ import pytest
 from pytest_tvmir.core.case import Case, Lowering, Settings
 from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.extras.against.base import BaseSide, circumstances
-from pytest_tvmir.extras.against.observing import Screened, screen
+from pytest_tvmir.extras.against.observing import Screened, joined_trace, screen
 from pytest_tvmir.extras.against.protocol import Answer
 from pytest_tvmir.extras.against.reach import Reach
-from pytest_tvmir.extras.against.tracing import Call, Trace, Tracer
+from pytest_tvmir.extras.against.tracing import FunctionId, Trace, Tracer
 from pytest_tvmir.extras.sweep.items import GENERATED_SWEEPS, SweepItem, sweep_id
 
-_BATCH = 40  # Tests. Ctrl-C loses one batch at most, and xdist's workers may overlap by one.
-_OPERATORS = 8  # So many are searched for each of --tvm-sweep-samples.
-_SPREAD = 8  # So many tests of a sweep show which functions most of its cases call.
+# A batch has this many tests. Ctrl-C loses one at most, and xdist's workers may overlap by one.
+_BATCH = 40
+# This many operators are searched for each of --tvm-sweep-samples. They share one budget.
+_OPERATORS_PER_SAMPLE = 8
+# About this many tests, spread over a sweep, show which functions most of its cases call.
+_TYPICAL_TESTS = 8
 
 
 @dataclass(frozen=True)
 class Surveyed:
+    """What came of importing the cases of one test on both sides."""
+
     base: Answer
     cases: Mapping[str, Case] = field(default_factory=dict)
     change: Mapping[str, Screened] | None = None
     """It is None if the test cannot be affected."""
 
 
-class Allotment(NamedTuple):
+class BudgetShare(NamedTuple):
     sweeps: Collection[str]
     """The plain sweeps whose cases are to be varied."""
     shares: int
     """The operator gets one of this many shares of the budget."""
-
-
-def cases_of(items: Iterable[SweepItem], is_deep: bool = False) -> dict[str, Mapping[str, Case]]:
-    """Leave out a test whose cases cannot be made. It fails by itself, when its turn comes."""
-    found = {}
-    for item in items:
-        with Attempt():
-            found[item.nodeid] = item.cases(is_deep=is_deep)
-    return found
-
-
-def by_test(screened: Mapping[tuple[str, str], Screened]) -> dict[str, dict[str, Screened]]:
-    found: dict[str, dict[str, Screened]] = defaultdict(dict)
-    for (test, label), each in screened.items():
-        found[test][label] = each
-    return found
-
-
-def flattened(tests: Mapping[str, Mapping[str, Case]]) -> dict[tuple[str, str], Case]:
-    return {(test, label): case for test, cases in tests.items() for label, case in cases.items()}
 
 
 class Survey:
@@ -71,15 +55,18 @@ class Survey:
         tracer: Tracer,
         origin_sweeps: Collection[str],
     ) -> None:
-        """`origin_sweeps` are the plain sweeps that can reach the patch, and are to be varied."""
-        self._config, self._reach, self._base, self._tracer = config, reach, base, tracer
+        self._config = config
+        self._reach = reach
+        self._base = base
+        self._tracer = tracer
         self._origin_sweeps = origin_sweeps
+        """The plain sweeps that can reach the patch, and are to be varied."""
         self._ahead: dict[str, Surveyed | None] = {}
         self._chosen: dict[object, dict[str, list[str]]] = {}
-        self._common: dict[object, set[Call]] = {}
+        self._common: dict[object, set[FunctionId]] = {}
 
     def of(self, item: SweepItem, settings: Settings) -> Surveyed | None:
-        """Give None if only a run can tell whether the test's cases differ."""
+        """Import a test's cases on both sides. Return None if only a run can tell them apart."""
         if not (self._reach.shows_in_ir or item.suite in GENERATED_SWEEPS):
             return None
         if item.nodeid not in self._ahead:
@@ -91,33 +78,35 @@ class Survey:
             self._survey([each for each in peers if isinstance(each, SweepItem)], settings)
         return self._ahead.pop(item.nodeid)
 
-    def common_calls(self, item: SweepItem) -> set[Call]:
+    def common_calls(self, item: SweepItem) -> set[FunctionId]:
         """Give the functions that most cases of the item's sweep call, whatever their operator."""
         if item.suite in GENERATED_SWEEPS:
             return set()
         if item.parent not in self._common:
             tests = item.plain_neighbours(self._origin_sweeps)
-            answers = self._on_the_base(tests[:: max(len(tests) // _SPREAD, 1)]).values()
+            answers = self._on_the_base(tests[:: max(len(tests) // _TYPICAL_TESTS, 1)]).values()
             imported = [a for a in answers if any(each.text for each in a.observations.values())]
             counts = Counter(call for answer in imported for call in answer.trace.calls)
             least = max(len(imported) / 2, 1)
             self._common[item.parent] = {call for call, count in counts.items() if count > least}
         return self._common[item.parent]
 
-    def allotment(self, item: SweepItem) -> Allotment | None:
-        """Give None if the operator's variants are not worth a search."""
+    def budget_share(self, item: SweepItem) -> BudgetShare | None:
+        """Return an operator's share of the search, or None if its variants are not worth one."""
         assert item.variants is not None
         if item.requested is not None:
             own = {sweep for sweep, _ in item.variants.plain_tests}
-            return Allotment(own & {*self._origin_sweeps} or own, shares=1)
+            reaching = own.intersection(self._origin_sweeps)
+            return BudgetShare(reaching or own, shares=1)
         if item.parent not in self._chosen:
             self._chosen[item.parent] = self._choose(item)
         chosen = self._chosen[item.parent]
-        return Allotment(chosen[item.nodeid], len(chosen)) if item.nodeid in chosen else None
+        return BudgetShare(chosen[item.nodeid], len(chosen)) if item.nodeid in chosen else None
 
     def _survey(self, items: Sequence[SweepItem], settings: Settings) -> None:
         answers = self._on_the_base([item.nodeid for item in items])
-        lowering, cases = self._lowering_for(items[0].nodeid), dict[str, Mapping[str, Case]]()
+        lowering = self._lowering_for(items[0].nodeid)
+        cases: dict[str, Mapping[str, Case]] = {}
         for item in items:
             answer = answers[item.nodeid]
             self._ahead[item.nodeid] = None
@@ -133,8 +122,8 @@ class Survey:
                 cases[item.nodeid] = {**own, **item.cases(sorted(labels))}
             else:
                 cases |= cases_of([item])
-        screened = by_test(screen(flattened(cases), settings, lowering, self._tracer))
-        self._ahead |= {t: Surveyed(answers[t], cases[t], screened[t]) for t in cases}
+        for test, screened in screen_tests(cases, settings, lowering, self._tracer).items():
+            self._ahead[test] = Surveyed(answers[test], cases[test], screened)
 
     def _may_differ(self, item: SweepItem, answer: Answer) -> bool:
         if item.suite not in GENERATED_SWEEPS:
@@ -156,34 +145,52 @@ class Survey:
                     plain[peer.nodeid, sweep].append(sweep_id(sweep, name))
                 elif sweep in self._origin_sweeps:
                     from_schemas[peer.nodeid, sweep] = peer.name
-        traces = {key: self._trace_of(tests) for key, tests in self._in_batches(plain).items()}
+        traces = self._base_traces(plain)
         covered = set[str]().union(*(trace.operators for trace in traces.values()))
         uncovered = [key for key, operator in from_schemas.items() if operator not in covered]
-        most = _OPERATORS * self._config.getoption("tvm_sweep_samples")
+        most = _OPERATORS_PER_SAMPLE * self._config.getoption("tvm_sweep_samples")
         chosen = defaultdict(list)
-        for nodeid, sweep in [*uncovered, *self._reach.nearest(traces)][:most]:
+        for nodeid, sweep in [*uncovered, *self._reach.rank_operators(traces)][:most]:
             chosen[nodeid].append(sweep)
         return chosen
 
-    def _in_batches(
+    def _base_traces(
         self, groups: Mapping[tuple[str, str], Sequence[str]]
-    ) -> dict[tuple[str, str], list[Answer]]:
-        tests = sorted({test for group in groups.values() for test in group})
+    ) -> dict[tuple[str, str], Trace]:
+        """Return what each group of tests runs on the base."""
+        tests = sorted(set[str]().union(*groups.values()))
         answers: dict[str, Answer] = {}
         for start in range(0, len(tests), _BATCH):
             answers |= self._on_the_base(tests[start : start + _BATCH])
-        return {key: [answers[test] for test in group] for key, group in groups.items()}
-
-    @staticmethod
-    def _trace_of(answers: Sequence[Answer]) -> Trace:
-        return functools.reduce(Trace.__or__, (answer.trace for answer in answers), Trace())
+        return {key: joined_trace(answers[test] for test in group) for key, group in groups.items()}
 
     def _on_the_base(self, tests: Sequence[str], is_deep: bool = False) -> dict[str, Answer]:
         lowering = self._lowering_for(tests[0]) if tests else Lowering.NONE
         return self._base.survey(tests, lowering, is_deep, circumstances(self._config))
 
     def _lowering_for(self, test: str) -> Lowering:
-        """A pass's result and its reference are legalized alike, so no legalizer parts them."""
+        # A pass's result and its reference are legalized alike, so no legalizer parts them.
         if test.startswith(sweep_id("passes", "")) or not self._reach.shows_in_ir:
             return Lowering.NONE
         return self._reach.lowering
+
+
+def cases_of(items: Iterable[SweepItem], is_deep: bool = False) -> dict[str, Mapping[str, Case]]:
+    """Make the cases of each test. A test for which that fails is left to fail in its own turn."""
+    found = {}
+    for item in items:
+        with Attempt():
+            found[item.nodeid] = item.cases(is_deep=is_deep)
+    return found
+
+
+def screen_tests(
+    tests: Mapping[str, Mapping[str, Case]], settings: Settings, lowering: Lowering, tracer: Tracer
+) -> dict[str, dict[str, Screened]]:
+    """Screen the cases of several tests in one batch."""
+    batch = {}
+    for test, cases in tests.items():
+        for label, case in cases.items():
+            batch[test, label] = case
+    screened = screen(batch, settings, lowering, tracer)
+    return {test: {label: screened[test, label] for label in tests[test]} for test in tests}

@@ -12,7 +12,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple
 
 from pytest_tvmir.check.running.installation import load_tvm
 from pytest_tvmir.core.tracebacks import Attempt
-from pytest_tvmir.ir.overlay import in_frontend
+from pytest_tvmir.ir.overlay import in_frontend, installed_package
 from pytest_tvmir.process.quiet import one_collection, tamed_warnings
 
 # The functions that give an importer's table of converters, each with its module or class.
@@ -32,7 +32,7 @@ CONVERTER_TABLES = {
 }
 
 
-class Call(NamedTuple):
+class FunctionId(NamedTuple):
     """A function that ran, as its code object names it."""
 
     file: str
@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
 @dataclass
 class Trace:
-    calls: set[Call] = field(default_factory=set)
+    calls: set[FunctionId] = field(default_factory=set)
     lines: set[tuple[str, int]] = field(default_factory=set)
     operators: set[str] = field(default_factory=set)
     """The keys that an importer looked up in its table, and the Relax operators that it made."""
@@ -55,12 +55,14 @@ class Trace:
 
 
 class Tracer:
-    def __init__(self, packages: Sequence[Path], by_line: Collection[Call] = ()) -> None:
-        """`packages` are the folders `tvm` in use. Lines are traced only in `by_line`."""
-        self._roots = tuple(f"{package}{os.sep}" for package in packages)
+    def __init__(self, package: Path, by_line: Collection[FunctionId] = ()) -> None:
+        """Trace one side's folder `tvm` and the installed one. Note lines only in `by_line`."""
+        folders = package, installed_package()
+        self._roots = tuple(f"{folder}{os.sep}" for folder in folders if folder)
         self.by_line = set(by_line)
         self._log: IO[bytes] | None = None
         self._seen: dict[tuple[Any, ...], Any] = {}
+        """The lines in the log, and the functions there, each with its tracer of lines if any."""
         self._paths: dict[str, str] = {}
 
     def load_tvm(self) -> Trace:
@@ -79,7 +81,8 @@ class Tracer:
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        earlier = sys.gettrace(), threading.gettrace()
+        earlier = sys.gettrace()
+        earlier_in_threads = threading.gettrace()
         with tempfile.TemporaryFile(buffering=0) as self._log:
             self._seen = {}
             threading.settrace(self._on_call)  # A fork does its work on a new thread.
@@ -87,19 +90,20 @@ class Tracer:
             try:
                 yield
             finally:
-                sys.settrace(earlier[0])
-                threading.settrace(earlier[1])
+                sys.settrace(earlier)
+                threading.settrace(earlier_in_threads)
                 self._log = None
 
     def take(self) -> Trace:
         """Give what has run since `tracing` began, or since the last call of this."""
-        trace, self._seen = Trace(), {}
+        trace = Trace()
+        self._seen = {}
         if self._log is None:
             return trace
         self._log.seek(0)
         for kind, *entry in map(json.loads, self._log.read().splitlines()):
             if kind == "call":
-                trace.calls.add(Call(*entry))
+                trace.calls.add(FunctionId(*entry))
             elif kind == "line":
                 trace.lines.add(tuple(entry))
             else:
@@ -112,6 +116,7 @@ class Tracer:
         self._write("operators", *operators)
 
     def _watch_table(self, owner: Any, function: str) -> None:
+        """Have an importer's table note each operator that is looked up, and make it once."""
         create = getattr(owner, function)
 
         @functools.wraps(create)
@@ -133,13 +138,14 @@ class Tracer:
             root = next(filter(code.co_filename.startswith, self._roots))
             path = code.co_filename.removeprefix(root).replace(os.sep, "/")
             self._paths[code.co_filename] = path
-            call = Call(path, *key[1:])
+            call = FunctionId(path, code.co_firstlineno, code.co_name)
             self._write("call", *call)
             self._seen[key] = self._on_line if call in self.by_line else None
         return self._seen[key]
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if (line := (self._paths[frame.f_code.co_filename], frame.f_lineno)) not in self._seen:
+        line = self._paths[frame.f_code.co_filename], frame.f_lineno
+        if line not in self._seen:
             self._seen[line] = None
             self._write("line", *line)
         return self._on_line
@@ -150,7 +156,7 @@ class Tracer:
 
 
 def _leave_untraced(owner: Any, name: str) -> None:
-    """Tracing would double the time of such a function, which calls none of TVM's Python."""
+    """Exempt a function that calls none of TVM's Python. Tracing would double its time."""
     function = getattr(owner, name)
 
     @functools.wraps(function)

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 
 from pytest_tvmir.extras.against.edits import Piece, pieces_of
 from pytest_tvmir.extras.against.patch import frontend_of
-from pytest_tvmir.extras.against.tracing import Call, Trace
+from pytest_tvmir.extras.against.tracing import FunctionId, Trace
 from pytest_tvmir.ir.overlay import FRONTENDS_FOLDER
 
 _MOST_FILES = 24  # A name that more files have is not worth following, and slow to follow.
@@ -23,7 +23,7 @@ _MOST_FILES = 24  # A name that more files have is not worth following, and slow
 
 @dataclass
 class Users:
-    calls: set[Call] = field(default_factory=set)
+    calls: set[FunctionId] = field(default_factory=set)
     operators: set[str] = field(default_factory=set)
     may_be_anyone: bool = False
 
@@ -31,34 +31,44 @@ class Users:
         return bool(self.calls & trace.calls or self.operators & trace.operators)
 
 
+def users_of(pieces: Iterable[Piece], sources: Sources, at_import: Collection[FunctionId]) -> Users:
+    search = _UserSearch(sources, at_import)
+    for piece in pieces:
+        search.follow(piece)
+    return search.users
+
+
 class Sources:
     """The modules of TVM. One that the patch changes has the pieces of both its versions."""
 
     def __init__(self, package: Path, changed: Mapping[str, Sequence[Piece]]) -> None:
-        self._package, self._pieces = package, dict(changed)
+        self._package = package
+        self._pieces = dict(changed)
         self._changed = set(changed)
 
     def mentioning(self, name: str, seen_from: str) -> list[Piece] | None:
-        """Give None if there are too many. A frontend's code serves that frontend alone."""
-        frontend = frontend_of(seen_from)
-        folder = PurePosixPath(FRONTENDS_FOLDER.as_posix(), frontend) if frontend else ""
-        word = re.compile(rf"\b{re.escape(name)}\b".encode())
+        """Return the pieces that mention a name, or None if too many files do."""
+        encoded = name.encode()
+        word = re.compile(rb"\b" + re.escape(encoded) + rb"\b")
+        # The plain search is only there because it is quicker than the pattern.
         files = {
-            file
-            for file, text in self._texts.items()
-            if name.encode() in text and word.search(text)
+            file for file, text in self._texts.items() if encoded in text and word.search(text)
         }
-        near = [
-            file for file in files | self._changed if PurePosixPath(file).is_relative_to(folder)
-        ]
-        if len(set(near) - self._changed) > _MOST_FILES:
+        files |= self._changed
+        if frontend := frontend_of(seen_from):  # A frontend's code serves that frontend alone.
+            folder = PurePosixPath(FRONTENDS_FOLDER.as_posix(), frontend)
+            files = {file for file in files if PurePosixPath(file).is_relative_to(folder)}
+        if len(files - self._changed) > _MOST_FILES:
             return None
-        return [piece for file in near for piece in self._of(file) if name in piece.names]
+        found = []
+        for file in files:
+            found += [piece for piece in self._of(file) if name in piece.names]
+        return found
 
     def public_names(self, file: str) -> set[str]:
         """Name the classes and functions that a changed file defines for others."""
-        own = (piece for piece in self._pieces[file] if piece.scope and "." not in piece.scope)
-        return {piece.scope for piece in own if piece.scope[0] != "_" and "[" not in piece.scope}
+        scopes = {piece.scope for piece in self._pieces[file]}
+        return {scope for scope in scopes if scope.isidentifier() and not scope.startswith("_")}
 
     @functools.cached_property
     def _texts(self) -> dict[str, bytes]:
@@ -73,16 +83,10 @@ class Sources:
         return self._pieces[file]
 
 
-def users_of(pieces: Iterable[Piece], sources: Sources, at_import: Collection[Call]) -> Users:
-    search = _Search(sources, at_import)
-    for piece in pieces:
-        search.follow(piece)
-    return search.users
-
-
-class _Search:
-    def __init__(self, sources: Sources, at_import: Collection[Call]) -> None:
-        self._sources, self._at_import = sources, at_import
+class _UserSearch:
+    def __init__(self, sources: Sources, at_import: Collection[FunctionId]) -> None:
+        self._sources = sources
+        self._at_import = at_import
         self._followed: set[Piece] = set()
         self.users = Users()
 
@@ -99,7 +103,9 @@ class _Search:
         elif not piece.defines or (piece.is_registered and not piece.is_tvmscript):
             self.users.may_be_anyone = True
             return
-        mentions = [each for name in piece.defines for each in self._mentioning(name, piece)]
+        mentions = []
+        for name in piece.defines:
+            mentions += self._mentioning(name, piece)
         if piece.owner:
             mentions += self._through_its_class(piece, piece.owner, is_named=bool(mentions))
         for mention in mentions:
@@ -112,7 +118,7 @@ class _Search:
             self.follow(user)
 
     def _through_its_class(self, member: Piece, owner: str, is_named: bool) -> Iterator[Piece]:
-        """A member may be found by reflection, as an ONNX converter is for its opset."""
+        """Yield the users of a class that may find a member by reflection, as ONNX's opsets do."""
         for mention in self._mentioning(owner, member):
             is_a_subclass = mention.title.startswith("class ")
             if mention.operator or not is_named or member.defines & {"__init__", "__call__"}:
@@ -124,4 +130,5 @@ class _Search:
         found = self._sources.mentioning(name, piece.file)
         if found is None:
             self.users.may_be_anyone = True
-        return [each for each in found or () if each is not piece]
+            return []
+        return [each for each in found if each is not piece]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 import subprocess
 import sys
@@ -33,14 +32,10 @@ _LICENCE = """\
 # under the License.
 """
 _END = '\n\nif __name__ == "__main__":\n    tvm.testing.main()\n'
-_WIDTH, _NAME_LENGTH = 100, 70
+_WIDTH = 100  # This is TVM's line length.
+_NAME_LENGTH = 70  # A test's `def` then fits on one line.
 _TVMS_STYLE = ("--isolated", "--no-cache", f"--line-length={_WIDTH}", "--target-version=py310")
 _TVMS_RULES = ("--select=E,F,I,UP,RUF", "--config=lint.isort.known-first-party=['tvm']")
-
-
-def in_tvms_style(text: str) -> str:
-    text = _ruff(text, "check", "--fix-only", "--unsafe-fixes", *_TVMS_RULES)
-    return _ruff(text, "format")
 
 
 def with_witnesses(
@@ -53,7 +48,9 @@ def with_witnesses(
             shortest.setdefault(check.group, check)
     if not shortest:
         return list(checks)
-    imports, functions, names = [], dict[str, str](), {}
+    imports = []
+    functions: dict[str, str] = {}
+    names = {}
     for check in sorted(shortest.values(), key=lambda check: (check.effect, check.label)):
         head, function = _split(check.witness_source or "")
         name = names[check.group] = _unused(_name_for(check), functions)
@@ -62,7 +59,8 @@ def with_witnesses(
     text = in_tvms_style("\n".join([_LICENCE, *imports, *functions.values(), _END]))
     if any(len(line) > _WIDTH for line in text.splitlines()):  # Such a line is TVMScript or data.
         text = text.replace(_LICENCE, f"{_LICENCE}# ruff: noqa: E501\n", 1)
-    path, result = save(text), []
+    path = save(text)
+    result = []
     for check in checks:
         if check.group in names:
             name = names[check.group]
@@ -70,6 +68,20 @@ def with_witnesses(
             check = check.but(witness=path, witness_test=name, witness_source=source)
         result.append(check)
     return result
+
+
+def in_tvms_style(text: str) -> str:
+    text = _ruff(text, "check", "--fix-only", "--unsafe-fixes", *_TVMS_RULES)
+    return _ruff(text, "format")
+
+
+def passes_here(test: str, settings: Settings) -> bool:
+    from pytest_tvmir.check.diagnose.repro import passes
+    from pytest_tvmir.check.running.supervisor import Supervisor
+    from pytest_tvmir.process.quiet import tamed_warnings
+
+    with tamed_warnings():
+        return passes(test, Supervisor(settings))
 
 
 def _split(test: str) -> tuple[str, str]:
@@ -81,7 +93,7 @@ def _split(test: str) -> tuple[str, str]:
 
 
 def _name_for(check: CheckRecord) -> str:
-    """TVM's files have a test under most operators' plain names, which this must not shadow."""
+    """Name a test. TVM has one under most operators' plain names, which this must not shadow."""
     subject = check.test.rpartition("::")[2].removeprefix("test_")
     variations = (check.name or "").partition("; ")[2] if check.sweep else check.name
     words = re.findall(r"[a-z0-9]+", f"{subject} {variations or 'matches reference'}".lower())
@@ -89,17 +101,12 @@ def _name_for(check: CheckRecord) -> str:
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
-    numbered = (f"{name}_{number}" for number in itertools.count(2))
-    return next(each for each in itertools.chain([name], numbered) if each not in taken)
-
-
-def passes_here(test: str, settings: Settings) -> bool:
-    from pytest_tvmir.check.diagnose.repro import passes
-    from pytest_tvmir.check.running.supervisor import Supervisor
-    from pytest_tvmir.process.quiet import tamed_warnings
-
-    with tamed_warnings():
-        return passes(test, Supervisor(settings))
+    unused = name
+    number = 2
+    while unused in taken:
+        unused = f"{name}_{number}"
+        number += 1
+    return unused
 
 
 def _ruff(text: str, *arguments: str) -> str:

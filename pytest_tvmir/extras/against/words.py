@@ -38,10 +38,12 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
         return record
     typical = telling[0]
     shown = [typical] if _is_of_variants(record) else pairs
-    old, new = (
-        "".join(f"# sample {pair.label}\n" * is_sweep + _texts(pair)[side] for pair in shown)
-        for side in (0, 1)
-    )
+    old = new = ""
+    for pair in shown:
+        heading = f"# sample {pair.label}\n" if is_sweep else ""
+        old_text, new_text = _texts(pair)
+        old += heading + old_text
+        new += heading + new_text
     changed_pass = typical.changed_pass
     return record.but(
         diff=diff_lines(old, new),
@@ -49,13 +51,34 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
         result_before=(typical.base or _NO_BASE).detail,
         result_after=typical.change.detail,
         typical_diff=diff_lines(*_texts(typical)),
-        first_changed_pass=changed_pass and changed_pass.name,
-        lowered_for=changed_pass and changed_pass.target,
+        first_changed_pass=changed_pass.name if changed_pass else None,
+        lowered_for=changed_pass.target if changed_pass else None,
     )
 
 
+def closing_lines(
+    record: CheckRecord, first: Pair, others: Sequence[Pair], style: Style
+) -> list[str]:
+    """End the message of a broken check. `others` are its further broken cases."""
+    if record.reason:
+        heading = [f"There is nothing to compare it with: {record.reason}. The IR:"]
+    elif first.is_newly_wrong:
+        heading = ["The base refuses this model, which is better than a wrong result. The change:"]
+    elif record.first_changed_pass:
+        heading = ["The base is right, and imports the same IR.", changed_pass_line(record)]
+    elif record.typical_diff:
+        heading = ["The base is right. The change from it:"]
+    else:
+        heading = ["The base is right with the same IR, so look at code generation or the runtime."]
+    if count := like_it(record):
+        also = [f"Also broken: {count}"]
+    else:
+        also = [f"Also broken: {pair.call or pair.label}" for pair in others]
+    return [*heading, *style.diff(record.typical_diff), *also]
+
+
 def _is_still_wrong(pair: Pair, is_sweep: bool) -> bool:
-    """A test's own check counts if it would fail. A sweep's counts if TVM gets it wrong."""
+    """Count a test's own check if it would fail, and a sweep's if TVM gets it wrong."""
     if is_sweep or pair.base is None or pair.effect is Effect.BROKEN:
         return pair.is_still_wrong
     return bool(pair.base.symptoms and pair.change.symptoms)
@@ -76,30 +99,11 @@ def _with_values(pairs: Sequence[Pair], is_sweep: bool) -> Iterator[str]:
 
 
 def _texts(pair: Pair) -> tuple[str, str]:
-    """An import that fails has its error in place of IR."""
+    """Return the old and the new IR to show."""
     if pair.changed_pass:
         return pair.changed_pass.old_text, pair.changed_pass.new_text
-    old, new = (
-        f"# {side.verdict}: {one_line(side.detail)}\n" if side.text is None else side.text
-        for side in (pair.base or _NO_BASE, pair.change)
-    )
-    return old, new
+    return _ir_or_error(pair.base or _NO_BASE), _ir_or_error(pair.change)
 
 
-def closing_lines(
-    record: CheckRecord, first: Pair, others: Sequence[Pair], style: Style
-) -> list[str]:
-    """End the message of a broken check. `others` are its further broken cases."""
-    if record.reason:
-        heading = [f"There is nothing to compare it with: {record.reason}. The IR:"]
-    elif first.is_newly_wrong:
-        heading = ["The base refuses this model, which is better than a wrong result. The change:"]
-    elif record.first_changed_pass:
-        heading = ["The base is right, and imports the same IR.", changed_pass_line(record)]
-    elif record.typical_diff:
-        heading = ["The base is right. The change from it:"]
-    else:
-        heading = ["The base is right with the same IR, so look at code generation or the runtime."]
-    also = [f"Also broken: {pair.call or pair.label}" for pair in others]
-    also = [f"Also broken: {like_it(record)}"] if like_it(record) else also
-    return [*heading, *style.diff(record.typical_diff), *also]
+def _ir_or_error(side: Observation) -> str:
+    return f"# {side.verdict}: {one_line(side.detail)}\n" if side.text is None else side.text

@@ -7,7 +7,7 @@ import pytest
 from pytest_tvmir.core.case import Lowering
 from pytest_tvmir.extras.against.patch import Base, Patch
 from pytest_tvmir.extras.against.reach import Reach
-from pytest_tvmir.extras.against.tracing import Call, Trace
+from pytest_tvmir.extras.against.tracing import FunctionId, Trace
 
 FILE = "relax/frontend/onnx/onnx_frontend.py"
 TABLE = ", ".join(f'"Op{n}": Op{n}' for n in range(6))
@@ -37,14 +37,14 @@ def remembered():
     return 4
 register_legalize("relax.tanh", legalizer(topi.tanh))
 '''
-USED, CONVERT = Call(FILE, 4, "used"), Call(FILE, 11, "convert")
-AT_IMPORT = {Call(FILE, 15, "_get_convert_map"), Call(FILE, 17, "factory")}
+USED, CONVERT = FunctionId(FILE, 4, "used"), FunctionId(FILE, 11, "convert")
+AT_IMPORT = {FunctionId(FILE, 15, "_get_convert_map"), FunctionId(FILE, 17, "factory")}
 CASES = {
     "used": Trace({USED, *AT_IMPORT}, operators={"Op1"}),
     "sub": Trace({CONVERT, *AT_IMPORT}, operators={"Sub"}),
     "made": Trace(AT_IMPORT, operators={"Made", "relax.tanh"}),
     "refused": Trace(AT_IMPORT, operators={"Det"}),
-    "torch": Trace({Call("relax/frontend/torch/fx_translator.py", 1, "from_fx")}),
+    "torch": Trace({FunctionId("relax/frontend/torch/fx_translator.py", 1, "from_fx")}),
 }
 ALL_OF_ONNX = "used sub made refused"
 
@@ -84,7 +84,7 @@ def test_each_kind_of_edit_selects_its_users(old, new, title, selected):
     reach = reach_of(old, new)
     assert [edit.label.rpartition(" (")[0] for edit in reach.edits] == [title]
     assert [name for name, trace in CASES.items() if reach.may_affect(trace)] == selected.split()
-    assert set(reach.nearest(CASES)) == set(selected.split())
+    assert set(reach.rank_operators(CASES)) == set(selected.split())
 
 
 def test_a_statement_with_unknown_users_outside_the_frontends_selects_every_case():
