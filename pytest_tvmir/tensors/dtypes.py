@@ -11,12 +11,12 @@ _PACKED = re.compile(r"(u?int|float)[1246](_|$)")
 
 
 def is_packed(name: str) -> bool:
-    """Whether an element has fewer than 8 bits. TVM packs those, and numpy does not."""
+    """Say whether an element has fewer than 8 bits. TVM packs those, and numpy does not."""
     return bool(_PACKED.match(name))
 
 
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
-    """None for packed and vector types, whose elements numpy would lay out in another way."""
+    """Return numpy's dtype, or None for a packed or vector type, whose layout would differ."""
     import ml_dtypes  # Comes with TVM, and has bfloat16 and the 8-bit floats.
 
     scalar = getattr(ml_dtypes, name, None) or np.sctypeDict.get(name)
@@ -43,6 +43,8 @@ def epsilon_of(dtype: np.dtype[Any]) -> float:
 def limits_of(name: str) -> list[Any]:
     """Give the magnitudes past which a dtype loses values: by overflow, or by lack of digits."""
     dtype = numpy_dtype(name) if name else None
-    if dtype is None or dtype.kind in "bc" or not (is_inexact(dtype) or dtype.kind in "iu"):
+    if dtype is None or dtype.kind == "c":
         return []
-    return [largest_of(dtype), *([int(2 / epsilon_of(dtype))] if is_inexact(dtype) else [])]
+    if is_inexact(dtype):
+        return [largest_of(dtype), int(2 / epsilon_of(dtype))]
+    return [largest_of(dtype)] if dtype.kind in "iu" else []

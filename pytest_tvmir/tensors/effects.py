@@ -38,6 +38,7 @@ def written_inputs(outputs: list[Any]) -> Mapping[int, Array]:
 
 
 def tensors_in(arguments: Iterable[Any]) -> Iterator[Array]:
+    """Yield the arrays in a nest of arguments, in order."""
     for argument in arguments:
         if isinstance(argument, list | tuple):
             yield from tensors_in(argument)

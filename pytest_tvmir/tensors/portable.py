@@ -19,13 +19,13 @@ from torch import nn
 
 from pytest_tvmir.core.errors import UsageError
 
-_STEPS = 1024
-_LARGEST_INTEGER = 9
-_ATTEMPTS = 100
+_STEPS = 1024  # Floats are multiples of one over this. As a power of two, it divides exactly.
+_LARGEST_INTEGER = 9  # Integers have one digit, which every dtype holds.
+_ATTEMPTS = 100  # To draw a weight unlike the others. A narrow dtype may have no value left.
 
 
 class Portable:
-    """Each call gives new values, which depend only on the calls before it."""
+    """Makes tensors and weights. Each call's values depend only on the calls before it."""
 
     def __init__(self) -> None:
         self._random = np.random.RandomState(0)
@@ -48,10 +48,11 @@ class Portable:
         return torch.from_numpy(np.asarray(self._random.randint(low, high + 1, sizes, "int32")))
 
     def _fractions(self, sizes: Sequence[int]) -> torch.Tensor:
-        """Between -1 and 1."""
+        """Draw floats between -1 and 1."""
         return self._integers(1 - _STEPS, _STEPS - 1, sizes).float() / _STEPS
 
     def _refill(self, model: nn.Module) -> nn.Module:
+        """Give the model's float tensors new values in place, and no two of them the same."""
         buffers = [(n, b) for n, b in model.named_buffers() if "running_" in n or not _is_mask(b)]
         seen = set()
         for name, tensor in [*model.named_parameters(), *buffers]:
@@ -76,11 +77,12 @@ class Portable:
 
 
 def _is_mask(buffer: torch.Tensor) -> bool:
-    """A buffer of zeros, ones and infinities has a meaning, and is exact as it is."""
+    """Say whether a buffer holds only zeros, ones and infinities, which mean something."""
     return bool(((buffer == 0) | (buffer == 1) | ~buffer.isfinite()).all())
 
 
 def reseed(identity: str) -> None:
+    """Seed the global generators of Python, numpy and torch from a string."""
     seed = int.from_bytes(hashlib.sha256(identity.encode(errors="replace")).digest()[:4], "big")
     random.seed(seed)
     np.random.seed(seed)
@@ -89,11 +91,14 @@ def reseed(identity: str) -> None:
 
 @contextmanager
 def seeded(identity: str) -> Iterator[None]:
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    """Seed the global generators for a block, and restore them after it."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    torch_state = torch.get_rng_state()
     reseed(identity)
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

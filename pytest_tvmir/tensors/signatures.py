@@ -9,7 +9,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,31 @@ from pytest_tvmir.tensors.dtypes import is_inexact, numpy_dtype
 
 Bounds = Mapping[str, tuple[int | None, int | None]]
 """The least and greatest value of each named size that has one."""
+
+# These match the names of ops whose integer operands must be in range, or must not be 0.
 _MAY_INDEX = re.compile(
     r"take|gather|scatter|index|hot|embed|nll|slice|reverse|call_", re.IGNORECASE
 )
 _DIVIDES = re.compile(r"div|mod", re.IGNORECASE)
-_SMALLEST_SYMBOLIC_SIZE = 3
-_STEPS = 512
+_SMALLEST_SYMBOLIC_SIZE = 3  # Small sizes run fast, but 0 and 1 are special cases to many ops.
+_STEPS = 512  # Floats are multiples of one over this. As a power of two, it divides exactly.
+
+
+class _Integers(NamedTuple):
+    """The range of made integers, with both ends."""
+
+    low: int
+    high: int
+    shift: int = 0
+    """How far the range moves up after each input."""
+
+
+# These are for a function that rejects the first integers.
+_FALLBACK_INTEGERS = (
+    _Integers(1, 1),  # Ones are valid as most indices and sizes.
+    _Integers(1, 9, shift=10),  # Inputs that lie apart have no difference of 0.
+    _Integers(0, 0),
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,8 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Formula:
+    """A size that is computed from other sizes."""
+
     text: str
     operation: Callable[[int, int], int] | None = None
     """None if it is not one that can be worked out."""
@@ -51,6 +72,8 @@ Size = int | Symbol | Formula | None
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a function or a model."""
+
     name: str
     kind: str
     """One of: tensor, scalar, shape, tuple, other."""
@@ -65,7 +88,11 @@ class Parameter:
 
 
 def leaves(parameters: Iterable[Parameter]) -> list[Parameter]:
-    return [leaf for p in parameters for leaf in (leaves(p.fields) if p.kind == "tuple" else [p])]
+    """Return the parameters with each tuple replaced by its fields."""
+    found = []
+    for parameter in parameters:
+        found += leaves(parameter.fields) if parameter.kind == "tuple" else [parameter]
+    return found
 
 
 def symbol_values(parameters: Iterable[Parameter], arguments: Iterable[Any]) -> dict[Symbol, int]:
@@ -75,20 +102,25 @@ def symbol_values(parameters: Iterable[Parameter], arguments: Iterable[Any]) -> 
         if parameter.kind == "tuple":
             known |= symbol_values(parameter.fields, argument)
         elif argument is not None and parameter.sizes:
-            given = (
-                [argument] if parameter.kind == "scalar" else getattr(argument, "shape", argument)
-            )
+            if parameter.kind == "scalar":
+                given = [argument]
+            else:
+                given = getattr(argument, "shape", argument)
             pairs = zip(parameter.sizes, given, strict=False)
             known |= {size: value for size, value in pairs if isinstance(size, Symbol)}
     return known
 
 
 def described(parameter: Parameter) -> str:
+    """Write the type of a parameter for a message, such as `float32[n, 4]`."""
     if parameter.kind == "tuple":
         return f"({', '.join(map(described, parameter.fields))})"
-    sizes = [getattr(s, "name", None) or getattr(s, "text", s) for s in parameter.sizes or ()]
+    element = parameter.dtype or parameter.kind
+    if parameter.sizes is None:
+        return element
+    sizes = [getattr(s, "name", None) or getattr(s, "text", s) for s in parameter.sizes]
     shape = ", ".join("?" if size is None else str(size) for size in sizes)
-    return f"{parameter.dtype or parameter.kind}" + f"[{shape}]" * (parameter.sizes is not None)
+    return f"{element}[{shape}]"
 
 
 def evaluate_size(size: Size, value_of: Callable[[Symbol | None], int]) -> int:
@@ -104,30 +136,31 @@ def evaluate_size(size: Size, value_of: Callable[[Symbol | None], int]) -> int:
 def candidate_samples(
     parameters: Sequence[Parameter], ops: Iterable[str], bounds: Bounds | None = None
 ) -> list[Sample]:
-    """The best first. Sizes with no name may have to agree, which only a run can tell.
+    """Make sets of inputs, the best first. Only a run can tell whether unnamed sizes must agree.
 
     With no `ops` to go by, as in TIR, any integer may be an index.
     """
     names = " ".join(ops)
     low = 1 if _DIVIDES.search(names) else 0
     high = 1 if not names or _MAY_INDEX.search(names) else 9
-    makers = [_Maker(low, high, bounds or {}, distinct) for distinct in (True, False)]
-    samples = [Sample(maker.inputs(parameters)) for maker in makers]
-    if not makers[0].made_sizes:
-        del samples[1]
-    if makers[0].made_integers:
-        # Ones are valid as most indices and sizes. Inputs that lie apart have no difference of 0.
-        for low, high, apart in ((1, 1, 0), (1, 9, 10), (0, 0, 0)):
-            samples.append(Sample(_Maker(low, high, bounds or {}, False, apart).inputs(parameters)))
+    first = _InputMaker(_Integers(low, high), bounds or {}, distinct_sizes=True)
+    samples = [Sample(first.inputs(parameters))]
+    ranges = [_Integers(low, high)] if first.made_sizes else []
+    if first.made_integers:
+        ranges += _FALLBACK_INTEGERS
+    for integers in ranges:
+        maker = _InputMaker(integers, bounds or {}, distinct_sizes=False)
+        samples.append(Sample(maker.inputs(parameters)))
     return samples
 
 
-class _Maker:
-    def __init__(self, low: int, high: int, bounds: Bounds, distinct: bool, apart: int = 0) -> None:
-        self._apart = apart
+class _InputMaker:
+    def __init__(self, integers: _Integers, bounds: Bounds, distinct_sizes: bool) -> None:
         self.made_sizes: dict[Any, int] = {}
         self.made_integers = False
-        self._low, self._high, self._bounds, self._distinct = low, high, bounds, distinct
+        self._low, self._high, self._shift = integers
+        self._bounds = bounds
+        self._distinct_sizes = distinct_sizes
         self._random = np.random.RandomState(0)
 
     def inputs(self, parameters: Sequence[Parameter]) -> tuple[Any, ...]:
@@ -162,14 +195,15 @@ class _Maker:
         else:
             self.made_integers = True
             values = self._random.randint(self._low, self._high + 1, shape)
-            self._low, self._high = self._low + self._apart, self._high + self._apart
+            self._low += self._shift
+            self._high += self._shift
         return np.asarray(values).astype(dtype)
 
     def _size(self, symbol: Symbol | None) -> int:
         key = symbol or object()
         if key not in self.made_sizes:
             least, most = self._bounds.get(symbol.name if symbol else "", (0, None))
-            taken = self.made_sizes.values() if self._distinct else ()
+            taken = self.made_sizes.values() if self._distinct_sizes else ()
             sizes = itertools.count(max(least or 0, _SMALLEST_SYMBOLIC_SIZE))
             size = next(size for size in sizes if size not in taken)
             self.made_sizes[key] = size if most is None else min(size, most)
