@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,19 +18,8 @@ from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import is_ir, program_for
 
 
-def registered(answers: Iterable[Any]) -> list[type[Frontend]]:
-    """From what the implementations of `pytest_tvmir_frontends` returned."""
-    by_name: dict[str, type[Frontend]] = {}
-    for answer in answers:
-        for frontend in answer if isinstance(answer, Iterable) else [answer]:
-            if problem := _why_no_frontend(frontend):
-                raise UsageError(f"pytest_tvmir_frontends gave {frontend!r}, which {problem}")
-            if by_name.setdefault(frontend.name, frontend) is not frontend:
-                raise UsageError(f"two frontends have the name {frontend.name!r}")
-    return list(by_name.values())
-
-
 def open_frontend(case: Case) -> Frontend:
+    """Make the frontend that the case names, or else the first one that accepts its model."""
     by_name: dict[str, type[Frontend]] = {frontend.name: frontend for frontend in case.frontends}
     name = case.frontend
     if name is None:
@@ -38,12 +28,26 @@ def open_frontend(case: Case) -> Frontend:
         raise UsageError(f"the model is IR already, so frontend={name!r} has no use")
     if not isinstance(name, str) or name not in by_name:
         raise UsageError(f"unknown frontend {name!r}; {nearest(str(name), by_name)}")
-    frontend = (by_name[name].for_calls() if case.calls else by_name[name])(case)
+    kind = by_name[name].for_calls() if case.calls else by_name[name]
+    frontend = kind(case)
     if case.dynamic_shapes and not frontend.takes_dynamic_shapes:
         raise UsageError(f"dynamic_shapes= does not apply to the {name} frontend")
     if case.options and frontend.importer:
         check_options(case.options, importer_of(type(frontend)), frontend.model_parameters)
     return frontend
+
+
+def registered(answers: Iterable[Any]) -> list[type[Frontend]]:
+    """Check and collect what the implementations of `pytest_tvmir_frontends` returned."""
+    by_name: dict[str, type[Frontend]] = {}
+    for answer in answers:
+        frontends = answer if isinstance(answer, Iterable) else [answer]
+        for frontend in frontends:
+            if problem := _why_no_frontend(frontend):
+                raise UsageError(f"pytest_tvmir_frontends gave {frontend!r}, which {problem}")
+            if by_name.setdefault(frontend.name, frontend) is not frontend:
+                raise UsageError(f"two frontends have the name {frontend.name!r}")
+    return list(by_name.values())
 
 
 def importer_of(frontend: type[Frontend]) -> Any:
@@ -67,6 +71,8 @@ def _why_no_frontend(frontend: Any) -> str | None:
 
 
 class HandBuilt(Frontend):
+    """The frontend for a model that is IR already."""
+
     name = "hand-built"
 
     @classmethod
@@ -77,15 +83,11 @@ class HandBuilt(Frontend):
         case = self.case
         if case.options:
             raise UsageError(f"options= does not apply to the {self.name} frontend")
-        count, torch_module = (
-            len(case.inputs) + len(case.kwargs),
-            torch_reference.module_of(case.reference),
-        )
-        fill = (
-            None
-            if torch_module is None
-            else lambda named: torch_reference.weights_for(named, torch_module)
-        )
+        count = len(case.inputs) + len(case.kwargs)
+        torch_module = torch_reference.module_of(case.reference)
+        fill = None
+        if torch_module is not None:
+            fill = functools.partial(torch_reference.weights_for, module=torch_module)
         with failing_as(ConversionError, "making a module of the IR failed"):
             self.given = program_for(case.model, count, case.function, fill)
         if case.passes is None:
@@ -99,11 +101,12 @@ class HandBuilt(Frontend):
 
     def adopt(self, program: Program) -> None:
         """Take this as the function that the inputs are for."""
-        is_open = self.case.needs_made_inputs and program.has_entry()
-        self.program = program.with_parameters(program.guessed_parameters()) if is_open else program
+        if self.case.needs_made_inputs and program.has_entry():
+            program = program.with_parameters(program.guessed_parameters())
+        self.program = program
 
     def arguments(self, sample: Sample) -> list[Any]:
-        """The inputs that passes have bound may be left out."""
+        """Fill in the inputs that passes have bound, if the sample leaves them out."""
         parameters = self.parameters() or []
         bound = [parameter.value for parameter in parameters]
         if len(sample.args) == sum(value is None for value in bound) < len(bound):

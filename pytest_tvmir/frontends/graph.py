@@ -73,30 +73,31 @@ class Graph(ABC):
 
     @abstractmethod
     def convert(self, count: int) -> tuple[Any, list[str]]:
-        """An IRModule of the first ops with all their values as outputs, and those names."""
+        """Import the first ops with all their values as outputs. Return the module and names."""
 
     @abstractmethod
-    def replay(self, observed: Observed) -> Iterator[Replayed]: ...
+    def replay(self, observed: Observed) -> Iterator[Replayed]:
+        """Run each op in the framework, on the operands that TVM has computed."""
 
     @abstractmethod
     def outputs(self, observed: Observed) -> list[Any]:
-        """The model's outputs: TVM's where they were observed, and else the framework's."""
+        """Return the model's outputs: TVM's where they were observed, and else the framework's."""
 
     def outputs_with_ties(self, observed: Observed) -> list[Any]:
-        """The framework's outputs, with ties in TVM's order wherever that is a valid one."""
+        """Return the framework's outputs, with ties in TVM's order wherever that is valid."""
         return self.outputs({})
 
     def dropped_write(self, gives_actual: Matches, gives_expected: Matches) -> int | None:
-        """An op that writes in place, if the outputs are those of the graph without that write."""
+        """Find an op that writes in place, if TVM's outputs are those without that write."""
         return None
 
     @abstractmethod
     def alone(self, op: int) -> LoneOp | None:
-        """Give None for an op that computes nothing, such as one that picks from a tuple."""
+        """Make a model of one op. Return None if it computes nothing, as a pick from a tuple."""
 
     @abstractmethod
     def part(self, op: int | None) -> Part:
-        """One op with the operands that the framework gives it, or the whole graph."""
+        """Return one op with the operands that the framework gives it, or for None all ops."""
 
 
 class Diagnosable(ABC):
@@ -106,7 +107,7 @@ class Diagnosable(ABC):
     def graph(self, sample: Sample) -> Graph: ...
 
     def captured_graph(self, sample: Sample) -> Graph | None:
-        """The ops before the importer rewrites them, if it does: the last resort for a repro."""
+        """Return the ops before the importer rewrites them, as the last resort for a repro."""
         return None
 
 
@@ -117,7 +118,12 @@ class HasSubmodules(ABC):
     def first_wrong_submodule(
         self, sample: Sample, run: Callable[[Program], list[Any]], tolerance: Tolerance
     ) -> str | None:
-        """`run` gives the outputs of another program for this sample. This may raise."""
+        """Name it, or raise. `run` gives the outputs of another program for this sample."""
+
+
+def without_input_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the importer's options that describe the model's inputs, since a part has others."""
+    return {k: v for k, v in options.items() if k not in ("shape_dict", "dtype_dict")}
 
 
 def converted_by(converter: Any) -> str:

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from pytest_tvmir.frontends.script_start import ScriptStart
     from pytest_tvmir.ir.programs.base import Program
 
+# `Frontend.constants` reads tensors of up to this many elements. Those are likely to be bounds or
+# thresholds, and larger ones to be weights.
+TINY_TENSOR = 4
+
 
 class Frontend(ABC):
     """One way from a model to TVM's IR. An instance serves one check."""
@@ -49,7 +53,9 @@ class Frontend(ABC):
     """Whether it has `script_start`."""
 
     def __init__(self, case: Case) -> None:
-        self.case, self.model, self.options = case, case.model, case.options
+        self.case = case
+        self.model = case.model
+        self.options = case.options
         self.samples = [Sample(args, case.kwargs) for args in (case.inputs, *case.more_inputs)]
         self.program: Program | None = None
         """The IR, once it is there."""
@@ -58,7 +64,7 @@ class Frontend(ABC):
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
-        """Whether this is the frontend for a model, where the test names none."""
+        """Say whether this is the frontend for a model, where the test names none."""
         return False
 
     @classmethod
@@ -70,42 +76,42 @@ class Frontend(ABC):
 
     @abstractmethod
     def convert(self) -> Any:
-        """Call the importer. Gives an IRModule, or any other IR that `tvmir.check` takes."""
+        """Call the importer, and return an IRModule or any other IR that `tvmir.check` takes."""
 
     @abstractmethod
     def run(self, /, *inputs: Any, **keywords: Any) -> Any:
-        """The model's outputs in its own framework. The inputs are copies."""
+        """Return the model's outputs in its own framework. The inputs are copies."""
 
     # The rest has defaults.
 
     @property
     def framework(self) -> str:
-        """What messages call the reference."""
+        """Name the reference for messages."""
         return "the source framework"
 
     @property
     def caveat(self) -> str | None:
-        """Why `run` may be the one that is wrong."""
+        """Say why `run` may be the one that is wrong."""
         return None
 
     @property
     def checks_its_inputs(self) -> bool:
-        """Whether `run` rejects a bad index or divisor, and `run_with_choice` settles the rest."""
+        """Say whether `run` rejects bad indices and divisors. `run_with_choice` does the rest."""
         return False
 
     @property
     def defines_nonfinite(self) -> bool:
-        """Whether its references can say what becomes of NaN and infinity."""
+        """Say whether the references define what becomes of NaN and infinity."""
         return True
 
     def caveat_on(self, failure: Failure) -> str | None:
-        """Why TVM may not be the cause."""
+        """Say why TVM may not be the cause of a failure."""
         is_against_run = failure.kind is NumericsError and self.case.reference is None
         return self.caveat if is_against_run else None
 
     @property
     def framework_version(self) -> str | None:
-        """For the snapshot's format line, if the IR depends on it."""
+        """Return the version for the snapshot's format line, if the IR depends on it."""
         return None
 
     def capture(self) -> None:  # noqa: B027
@@ -120,48 +126,47 @@ class Frontend(ABC):
         return {}
 
     def parameters(self) -> list[Parameter] | None:
-        """The model's inputs. None while they are not known."""
+        """Describe the model's inputs, or return None while they are not known."""
         return self.program.parameters() if self.program else None
 
     def arguments(self, sample: Sample) -> list[Any]:
-        """The inputs in the order and form that the converted function takes."""
+        """Return the inputs in the order and form that the converted function takes."""
         from pytest_tvmir.frontends import values
 
         return values.bind(self.parameters() or [], sample)
 
     def results(self, outputs: list[Any]) -> list[Any]:
-        """The flat outputs of `run` or of `reference=`, in the form that TVM returns them in."""
+        """Put the flat outputs of `run` or of `reference=` into the form that TVM returns."""
         return outputs
 
     def slack(self, sample: Sample, outputs: Sequence[Any]) -> Mapping[int, float | Array]:
-        """By the position of an output: how far it may be off, beyond the tolerance.
+        """Say how far each output may be off beyond the tolerance, by its position.
 
         That is a number, or one for each element. Where it is infinite, nothing is judged.
         """
         return {}
 
     def made_inputs(self) -> list[Sample] | None:
-        """For a test that gives none: candidates, the best first. None to wait for the IR."""
+        """Make inputs for a test that gives none, the best first. Return None to wait for IR."""
         from pytest_tvmir.printer import normal_form
 
         if self.program is None:
             return None
         parameters = self.program.parameters()
         # A callable gets no output buffers. The module before does, to show what is not written.
-        while self.case.reference is not None and parameters and parameters[-1].is_optional:
-            if all(parameter.is_optional for parameter in parameters):
-                break
-            parameters.pop()
-        ops, bounds = normal_form(self.program.module).ops, self.program.size_bounds()
-        return candidate_samples(parameters, ops, bounds)
+        if self.case.reference is not None and not all(p.is_optional for p in parameters):
+            while parameters[-1].is_optional:
+                parameters.pop()
+        ops = normal_form(self.program.module).ops
+        return candidate_samples(parameters, ops, self.program.size_bounds())
 
     def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
-        """As `run`, with the model widened as the inputs are. It may raise."""
+        """Do as `run` does, with the model widened as the inputs are. It may raise."""
         return self.run(*inputs, **keywords)
 
     @property
     def other_framework(self) -> str | None:
-        """What messages call a second implementation, which is asked after a mismatch."""
+        """Name a second implementation, which is asked after a mismatch, for messages."""
         return None
 
     def run_in_other_framework(self, /, *inputs: Any, **keywords: Any) -> Any:
@@ -187,19 +192,19 @@ class Frontend(ABC):
         return None
 
     def why_unspecified(self) -> Reason | None:
-        """Before `capture`: whether the result is random, or memory that nothing has written."""
+        """Say, before `capture`, whether the result is random or uninitialised memory."""
         return None
 
     def missing_ops(self, error: Exception) -> Iterable[str]:
-        """The ops that have no converter, if that is why `convert` raised."""
+        """Name the ops that have no converter, if that is why `convert` raised."""
         return ()
 
     def constants(self) -> Iterable[float]:
-        """The model's numbers, near which further inputs lie. NaN if it tests an input for that."""
+        """Give the model's numbers for further inputs to lie near, and NaN if it tests for that."""
         return ()
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
-        """Whether what TVM was given still stands for the model on these inputs."""
+        """Say whether what TVM was given still stands for the model on these inputs."""
         return True
 
     def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
@@ -211,7 +216,7 @@ class Frontend(ABC):
 
 
 def check_options(options: Iterable[str], importer: Callable[..., Any], skipped: int = 1) -> None:
-    """An option that the importer lacks is the test's mistake, not a ConversionError."""
+    """Reject an option that the importer lacks, as the test's mistake and no ConversionError."""
     parameters = list(inspect.signature(importer).parameters.values())[skipped:]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
@@ -225,8 +230,16 @@ def check_options(options: Iterable[str], importer: Callable[..., Any], skipped:
 
 
 def nearest(name: str, known: Collection[str]) -> str:
-    guess = "".join(f"did you mean {n!r}? " for n in difflib.get_close_matches(name, known, n=1))
-    return f"{guess}{'There' if guess else 'there'} are: {', '.join(known)}"
+    """Write the end of a message on an unknown name: the closest known name, and then all."""
+    listed = ", ".join(known)
+    if closest := difflib.get_close_matches(name, known, n=1):
+        return f"did you mean {closest[0]!r}? There are: {listed}"
+    return f"there are: {listed}"
+
+
+def without_repeated_keywords(samples: Iterable[Sample], count: int) -> list[Sample]:
+    """Drop the inputs by name from each sample that has all `count` inputs by position."""
+    return [Sample(sample.args) if len(sample.args) == count else sample for sample in samples]
 
 
 def require_relay(frontend: str) -> Any:

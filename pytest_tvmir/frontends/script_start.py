@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import base64
+import inspect
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,14 +17,14 @@ from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Shape
 from pytest_tvmir.tensors.literals import literal, wrapped
 
-SPELLED_WEIGHTS = 256
+SPELLED_WEIGHTS = 256  # A weight of more elements would bury the script in digits.
+_MOST_BYTES = 2**22  # Of one compressed array. It keeps a script small enough to pass around.
 UNPACK_IMPORTS = ("import base64", "import ml_dtypes", "import zlib")
 UNPACK = """def unpack(text, dtype, shape):
     return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).reshape(shape).copy()
 
 
 """
-_MOST_BYTES = 2**22
 
 
 class PlainCall(NamedTuple):
@@ -39,6 +40,8 @@ class PlainCall(NamedTuple):
 
 @dataclass(frozen=True)
 class ScriptStart:
+    """The lines that make `mod`, `inputs` and `expected`, and what the rest must know of them."""
+
     imports: Collection[str]
     """The lines that import more than numpy, TVM and Relax."""
     setup: str
@@ -85,13 +88,34 @@ def spelled(value: Any) -> str:
     if isinstance(value, Shape):
         return f"Shape({list(value)})"
     if isinstance(value, list | tuple):
-        items = "".join(f"{spelled(item)}, " for item in value)
-        return f"[{items}]" if isinstance(value, list) else f"({items})"
-    if not isinstance(array := arrays.on_host(value), np.ndarray):
+        return list_or_tuple(value, map(spelled, value))
+    array = arrays.on_host(value)
+    if not isinstance(array, np.ndarray):
         return repr(value)
     if array.size <= SPELLED_WEIGHTS:
-        return wrapped(literal(array, "np"), "")
+        return wrapped(literal(array, "np"))
     packed = zlib.compress(array.tobytes())
     if len(packed) > _MOST_BYTES:
         raise ValueError("too large for a script")
     return f"unpack({base64.b64encode(packed).decode()!r}, {array.dtype.name!r}, {array.shape})"
+
+
+def list_or_tuple(like: Any, items: Iterable[str]) -> str:
+    """Write a list of these items if `like` is a list, and else a tuple."""
+    joined = "".join(f"{item}, " for item in items)
+    return f"[{joined}]" if isinstance(like, list) else f"({joined})"
+
+
+def import_line(module: str | None, name: str, alias: str) -> str:
+    """Write the line that imports a name under an alias, from a module if there is one."""
+    line = f"from {module} import {name}" if module else f"import {name}"
+    return line if alias == name else f"{line} as {alias}"
+
+
+def constructor_arguments(layer: Any) -> Iterator[tuple[inspect.Parameter, Any]]:
+    """Yield each parameter of a layer's class with the attribute of its name, or its default."""
+    for name, parameter in inspect.signature(type(layer)).parameters.items():
+        value = getattr(layer, name, parameter.default)
+        if isinstance(parameter.default, bool) and not isinstance(value, bool):
+            value = value is not None  # `bias` is a flag going in, and a weight or None after.
+        yield parameter, value

@@ -25,21 +25,21 @@ def module_of(reference: Any) -> Any:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """TVM starts each run afresh, so what a torch module keeps, such as a cache, must not last."""
+    """Call a reference. A torch module is copied first, since TVM too starts each run afresh."""
     if module_of(function) is not None:
         (function,) = fresh_copies([function])
     return call_as_it_is(function, args, kwargs)
 
 
 def call_as_it_is(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A torch module gets tensors, and any other callable the inputs as they are."""
+    """Call a torch module with tensors, and any other callable with the inputs as they are."""
     if module_of(function) is not None:
         args, kwargs = pytree.tree_map_only(np.ndarray, values.as_torch, (args, kwargs))
     return function(*args, **kwargs)
 
 
 def fresh_copies(functions: list[Any]) -> list[Any]:
-    """Methods of one object get one copy of it, which shares its torch parameters."""
+    """Copy callables but not their torch parameters. Methods of one object share its copy."""
     modules = (module for module in map(module_of, functions) if module is not None)
     with Attempt():
         return copy.deepcopy(functions, {id(p): p for m in modules for p in m.parameters()})
@@ -47,26 +47,20 @@ def fresh_copies(functions: list[Any]) -> list[Any]:
 
 
 def weights_for(named: Sequence[tuple[str, Any]], module: Any) -> list[Array]:
-    """The values of TVM's `nn.Parameter`s: their own, or else the module's of the same name."""
+    """Return the values of TVM's `nn.Parameter`s: their own, or the module's of that name."""
     theirs = values.weights_of(module)
-    return [
-        _matching(name, parameter, theirs)
-        if parameter.data is None
-        else values.to_numpy(parameter.data)
-        for name, parameter in named
-    ]
+    return [_weight(name, parameter, theirs) for name, parameter in named]
 
 
-def _matching(name: str, parameter: Any, theirs: Mapping[str, Array]) -> Array:
+def _weight(name: str, parameter: Any, theirs: Mapping[str, Array]) -> Array:
+    if parameter.data is not None:
+        return values.to_numpy(parameter.data)
     if name not in theirs:
         known = nearest(name, theirs) if theirs else "it has none"
         raise SourceError(f"the weight {name} is unset, and the reference lacks it; {known}")
-    array, shape = theirs[name], tuple(parameter.shape)
-    fits = len(shape) == array.ndim and all(
-        not isinstance(size, int) or size == length
-        for size, length in zip(shape, array.shape, strict=True)
-    )
-    if not fits or array.dtype.name != str(parameter.dtype):
+    array = theirs[name]
+    shape = tuple(parameter.shape)
+    if not values.sizes_fit(shape, array.shape) or array.dtype.name != str(parameter.dtype):
         raise SourceError(
             f"the weight {name} is {parameter.dtype} {shape}, "
             f"but the reference's is {array.dtype.name} {array.shape}"

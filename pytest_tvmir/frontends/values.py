@@ -20,13 +20,14 @@ from pytest_tvmir.tensors.literals import Verbatim, literal
 from pytest_tvmir.tensors.signatures import Parameter
 
 SCALARS = (bool, int, float, complex, str, type(None))
-_SPELLED = 1024
-_DEEPEST = 32
+_SPELLED = 1024  # An input of more elements is too long for a message to spell out.
+_DEEPEST = 32  # No model needs deeper nests, and recursion over these is safe.
+# By size in bytes: the dtype in which torch and numpy exchange the bits of floats that one lacks.
 _BITS_AS_INTEGER = {1: "uint8", 2: "int16"}
 
 
 def numpy_view(tensor: torch.Tensor) -> Array:
-    """A tensor as an array, sharing its storage where it can."""
+    """Return a tensor as an array, which shares its storage where it can."""
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
@@ -40,7 +41,7 @@ def numpy_view(tensor: torch.Tensor) -> Array:
 
 
 def weights_of(module: Any) -> dict[str, Array]:
-    """The parameters and buffers by name. A tied one is there under each of its names."""
+    """Return the parameters and buffers by name. A tied one is there under each of its names."""
     if isinstance(module, torch.nn.Module):
         named = [
             *module.named_parameters(remove_duplicate=False),
@@ -60,18 +61,20 @@ def is_array(value: Any) -> bool:
 
 
 def require_shallow(what: str, nest: Any) -> None:
-    """torch and TVM recurse over nests, and a nest may even hold itself."""
+    """Reject a nest that is too deep or holds itself, since torch and TVM recurse over it."""
     level = [nest]
     for _ in range(_DEEPEST + 2):  # One more for the tuple of inputs itself.
         nests = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
         if not nests:
             return
-        level = [i for n in nests.values() for i in (n.values() if isinstance(n, Mapping) else n)]
+        level = []
+        for inner in nests.values():
+            level += inner.values() if isinstance(inner, Mapping) else inner
     raise SourceError(f"{what} are nested more than {_DEEPEST} deep")
 
 
 def to_numpy(value: Any, copy: bool = True) -> Array:
-    """Dense, aligned and in native byte order. 0-d stays 0-d."""
+    """Return an array that is dense, aligned and in native byte order. 0-d stays 0-d."""
     copy = copy or isinstance(value, releases.Tensor)
     if isinstance(value, torch.Tensor):
         value = numpy_view(value)
@@ -88,7 +91,7 @@ def to_numpy(value: Any, copy: bool = True) -> Array:
 
 
 def to_torch(value: Any) -> torch.Tensor:
-    """A dense copy that shares nothing, so that aliased inputs become separate ones."""
+    """Return a dense copy that shares nothing, so that aliased inputs become separate ones."""
     if isinstance(value, torch.Tensor) and value.layout is torch.strided:
         return value.detach().cpu().clone(memory_format=torch.contiguous_format)
     return _sharing(to_numpy(value))
@@ -110,7 +113,7 @@ def _sharing(array: Array) -> torch.Tensor:
 
 
 def copied(nest: Any) -> Any:
-    """A nest whose tensors and arrays are copies, each of the kind that it was."""
+    """Copy the tensors and arrays in a nest, each as the kind that it is."""
 
     def copy(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
@@ -121,13 +124,13 @@ def copied(nest: Any) -> Any:
 
 
 def arrays_in(sample: Sample) -> list[Array]:
-    """For reading only."""
+    """Return the tensors of a sample as arrays, which must not be written to."""
     leaves = pytree.tree_leaves((sample.args, dict(sample.kwargs)))
     return [to_numpy(leaf, copy=False) for leaf in leaves if _is_tensor(leaf)]
 
 
 def with_arrays(sample: Sample, replacements: Sequence[Array]) -> Sample:
-    """The reverse of `arrays_in`. A torch tensor is replaced by a torch tensor."""
+    """Reverse `arrays_in`. A torch tensor is replaced by a torch tensor."""
     remaining = iter(replacements)
 
     def replace(leaf: Any) -> Any:
@@ -165,7 +168,7 @@ def _are_identical(first: Any, second: Any) -> bool:
 
 
 def as_arguments(sample: Sample) -> tuple[str, ...]:
-    """The arguments of `check` that add a sample, in Python."""
+    """Write the arguments of `check` that add a sample, in Python."""
     lines = [f"more_inputs=[{_source_of(tuple(sample.args))}]"]
     if arrays_in(Sample((), sample.kwargs)):
         lines.append(f"kwargs={_source_of(dict(sample.kwargs))}")
@@ -173,11 +176,13 @@ def as_arguments(sample: Sample) -> tuple[str, ...]:
 
 
 def _source_of(nest: Any) -> str:
-    """Python that makes a nest again."""
+    """Write Python that makes a nest again."""
 
     def spelled(leaf: Any) -> Any:
+        if not _is_tensor(leaf):
+            return leaf
         library = "torch" if isinstance(leaf, torch.Tensor) else "np"
-        return Verbatim(literal(to_numpy(leaf), library, _SPELLED)) if _is_tensor(leaf) else leaf
+        return Verbatim(literal(to_numpy(leaf), library, _SPELLED))
 
     return repr(pytree.tree_map(spelled, nest))
 
@@ -187,7 +192,7 @@ def _is_tensor(value: Any) -> bool:
 
 
 def flat_outputs(nest: Any, copy: bool = True) -> list[Any]:
-    """Arrays, scalars, shapes and Nones, in the order in which TVM returns them."""
+    """Flatten outputs to arrays, scalars, shapes and Nones, in the order that TVM returns."""
     require_shallow("the outputs", nest)
     outputs: list[Any] = []
     for leaf in pytree.tree_leaves(nest, is_leaf=_is_shape):
@@ -212,7 +217,7 @@ def _is_shape(value: Any) -> bool:
 
 
 def bind(parameters: Sequence[Parameter], sample: Sample) -> list[Any]:
-    """Inputs given by position or by name, as a function's arguments."""
+    """Turn inputs that are given by position or by name into a function's arguments."""
     names = [parameter.name for parameter in parameters]
     inputs = dict(enumerate(sample.args))
     inputs |= {i: sample.kwargs[n] for i, n in enumerate(names) if n in sample.kwargs}
@@ -236,9 +241,9 @@ def _argument(parameter: Parameter, value: Any) -> Any:
             raise misfit(f"a {type(value).__name__}")
         return [_argument(*pair) for pair in zip(parameter.fields, value, strict=True)]
     if parameter.kind == "shape":
-        if isinstance(value, int | np.integer) and _sizes_fit(parameter, [int(value)]):
+        if isinstance(value, int | np.integer) and sizes_fit(parameter.sizes, [int(value)]):
             return comparison.Shape([int(value)])  # As `nn.spec.Int` is passed.
-        if not is_sequence or not _sizes_fit(parameter, value):
+        if not is_sequence or not sizes_fit(parameter.sizes, value):
             raise misfit(repr(value))
         return comparison.Shape(value)
     if parameter.kind == "scalar":
@@ -253,18 +258,20 @@ def _argument(parameter: Parameter, value: Any) -> Any:
         array = np.array(value, numpy_dtype(parameter.dtype or "float32"))
     else:
         raise misfit(f"a {type(value).__name__}")
-    if parameter.dtype not in (None, array.dtype.name) or not _sizes_fit(parameter, array.shape):
+    if parameter.dtype not in (None, array.dtype.name) or not sizes_fit(
+        parameter.sizes, array.shape
+    ):
         raise misfit(f"{array.dtype.name} {array.shape}")
     return array
 
 
-def _sizes_fit(parameter: Parameter, sizes: Sequence[int]) -> bool:
-    return parameter.sizes is None or (
-        len(sizes) == len(parameter.sizes)
-        and all(
-            not isinstance(a, int) or a == b for a, b in zip(parameter.sizes, sizes, strict=True)
-        )
-    )
+def sizes_fit(declared: Sequence[Any] | None, sizes: Sequence[int]) -> bool:
+    """Say whether sizes have the declared rank, and each declared size that is a number."""
+    if declared is None:
+        return True
+    if len(declared) != len(sizes):
+        return False
+    return all(not isinstance(a, int) or a == b for a, b in zip(declared, sizes, strict=True))
 
 
 def _describe(parameter: Parameter) -> str:
@@ -272,6 +279,10 @@ def _describe(parameter: Parameter) -> str:
         return f"a tuple of {len(parameter.fields)}"
     if parameter.kind == "scalar":
         return f"a scalar of {parameter.dtype}"
-    sizes = [str(size) if isinstance(size, int) else "any" for size in parameter.sizes or ()]
-    shape = "" if parameter.sizes is None else f" of sizes [{', '.join(sizes)}]"
-    return f"a {parameter.kind}" + (f" of {parameter.dtype}" if parameter.dtype else "") + shape
+    text = f"a {parameter.kind}"
+    if parameter.dtype:
+        text += f" of {parameter.dtype}"
+    if parameter.sizes is not None:
+        sizes = [str(size) if isinstance(size, int) else "any" for size in parameter.sizes]
+        text += f" of sizes [{', '.join(sizes)}]"
+    return text

@@ -27,6 +27,7 @@ from pytest_tvmir.frontends import torch_reference, values
 from pytest_tvmir.frontends.graph import HasSubmodules
 from pytest_tvmir.frontends.interface import Frontend, check_options, nearest
 from pytest_tvmir.frontends.nn import recording, script
+from pytest_tvmir.frontends.nn.calls import CallsReference, reference_for
 from pytest_tvmir.frontends.nn.recording import with_appended_entries
 from pytest_tvmir.frontends.nn.specs import Method
 from pytest_tvmir.frontends.script_start import ScriptStart
@@ -34,15 +35,17 @@ from pytest_tvmir.ir import arrays, releases
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.effects import EffectsProgram
 from pytest_tvmir.ir.programs.modules import relax_program
+from pytest_tvmir.ir.programs.sequences import Call, SequenceProgram, own_parameters
 from pytest_tvmir.tensors.comparison import Array, Tolerance
 from pytest_tvmir.tensors.portable import Portable
 
-Named = Sequence[tuple[str, Any]]
+NamedParameters = Sequence[tuple[str, Any]]
 
 
 class Nn(Frontend, HasSubmodules):
     name = "nn"
-    writes_scripts = runs_the_reference = True
+    writes_scripts = True
+    runs_the_reference = True
 
     def __init__(self, case: Case) -> None:
         # A callable is called through `run`, which shows it the weights.
@@ -64,8 +67,6 @@ class Nn(Frontend, HasSubmodules):
 
     @classmethod
     def for_calls(cls) -> type[Frontend]:
-        from pytest_tvmir.frontends.nn.calls import NnCalls
-
         return NnCalls
 
     @property
@@ -84,9 +85,8 @@ class Nn(Frontend, HasSubmodules):
     def caveat_on(self, failure: Failure) -> str | None:
         if failure.stage is Stage.IMPORT:
             return "The module may be calling TVM with operands or options that do not fit."
-        if failure.stage is Stage.RUN and (
-            self.case.calls or isinstance(self.program, EffectsProgram)
-        ):
+        has_state = self.case.calls or isinstance(self.program, EffectsProgram)
+        if failure.stage is Stage.RUN and has_state:
             return "Caches start empty in each run, so the inputs may ask for more than they hold."
         caveat = super().caveat_on(failure)
         members = (member for _, member in recording.named_submodules(self.model))
@@ -95,17 +95,19 @@ class Nn(Frontend, HasSubmodules):
 
     def capture(self) -> None:
         self._samples = self._chosen_methods()
-        self._function, spec = next(iter(self._samples)), self.options.get("spec")
+        self._function = next(iter(self._samples))
+        spec = self.options.get("spec")
         self._methods = {
             name: Method(getattr(self.model, name), None if spec is None else _spec_of(spec, name))
             for name in self._samples
         }
         self._spec(self._methods)  # This says best what is wrong with the inputs.
         self._named = list(self.model.named_parameters())
+        torch_module = self._torch_module()
         if self.case.unverified:
             self._weights = []
-        elif (torch_module := self._torch_module()) is None:
-            self._weights = portable_weights(self._named)
+        elif torch_module is None:
+            self._weights = _portable_weights(self._named)
         else:
             self._weights = torch_reference.weights_for(self._named, torch_module)
             if torch_module is self._reference and self._function != "forward":
@@ -119,16 +121,18 @@ class Nn(Frontend, HasSubmodules):
         return {self._known_method(self.case.function): self.samples}
 
     def _known_method(self, name: str | None) -> str:
-        spec, kind = self.options.get("spec"), type(self.model)
+        """Return the name of a method that exists. It is by default the only one, or `forward`."""
+        spec = self.options.get("spec")
         if spec is None:
             methods = inspect.getmembers(self.model, inspect.isroutine)
             base = _base_of(self.model)
             names = [name for name, _ in methods if name[0] != "_" and not hasattr(base, name)]
         else:
             names = list(getattr(spec, "method_names", spec))
-        name = name or (names[0] if len(names) == 1 else "forward")
+        if not name:
+            name = names[0] if len(names) == 1 else "forward"
         if name not in names or not hasattr(self.model, name):
-            owner = kind.__name__ if spec is None or name in names else "the spec"
+            owner = type(self.model).__name__ if spec is None or name in names else "the spec"
             argument = "in calls=" if self.case.calls else "as function="
             raise UsageError(
                 f"{owner} has no method {name!r}, so pass another {argument}; "
@@ -161,10 +165,9 @@ class Nn(Frontend, HasSubmodules):
     def _spec(self, methods: Mapping[str, Method]) -> Any:
         if (spec := self.options.get("spec")) is None:
             return {name: method.spec(self._samples[name]) for name, method in methods.items()}
-        # The exporter pops from the entries of a dict.
-        return (
-            {n: copy.copy(entry) for n, entry in spec.items()} if isinstance(spec, dict) else spec
-        )
+        if isinstance(spec, dict):  # The exporter pops from its entries.
+            return {name: copy.copy(entry) for name, entry in spec.items()}
+        return spec
 
     def _export(self, spec: Any) -> Any:
         options = {**self.options, "spec": spec, "allow_extern": True}
@@ -191,8 +194,10 @@ class Nn(Frontend, HasSubmodules):
         with recording.recording_in_torch(torch_module) as in_torch:
             args, kwargs = values.copied((sample.args, dict(sample.kwargs)))
             self.run(*args, **kwargs)
-        kind = importlib.import_module("tvm.relax.frontend.nn.spec").ModuleSpec
-        whole, roots, spec = kind.from_raw(self._spec(self._methods), self.model), {}, {}
+        module_spec = importlib.import_module("tvm.relax.frontend.nn.spec").ModuleSpec
+        whole = module_spec.from_raw(self._spec(self._methods), self.model)
+        roots = {}
+        spec = {}
         for name, method in zip(whole.method_names, whole.method_specs, strict=True):
             roots[name] = recording.Record(name, type(self.model).__name__, [])
             spec[name] = copy.copy(method)
@@ -203,7 +208,7 @@ class Nn(Frontend, HasSubmodules):
 
     def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
         method = self._methods[self._function]
-        call = script.Call(
+        call = script.MethodCall(
             self._function,
             method.inputs(sample),
             method.constants(sample),
@@ -219,9 +224,62 @@ class Nn(Frontend, HasSubmodules):
     def run(self, /, *inputs: Any, **keywords: Any) -> Any:
         if self.case.needs_made_inputs:  # A spec's int is a shape in the IR.
             inputs = tuple(map(_int_for_shape, self.parameters() or [], inputs))
-        with bound(self._named, self._weights):
+        with _with_weights_set(self._named, self._weights):
             # The callable may fill the same array each time.
             return values.flat_outputs(torch_reference.call(self._reference, inputs, keywords))
+
+
+class NnCalls(Nn):
+    """The frontend for `calls=`. Each input of a sample is the tuple of one call's arguments."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(replace(case, reference=reference_for(case)))
+
+    def _chosen_methods(self) -> dict[str, list[Sample]]:
+        for number, sample in enumerate(self.samples[1:]):
+            if _shapes_and_numbers(sample.args) != _shapes_and_numbers(self.samples[0].args):
+                raise UsageError(
+                    f"more_inputs[{number}] must have one tuple of inputs for each of calls=, with "
+                    "the same shapes and numbers. For other sizes, write another check"
+                )
+        chosen: dict[str, list[Sample]] = {}
+        for name, arguments in zip(self.case.calls, self.samples[0].args, strict=True):
+            chosen.setdefault(self._known_method(name), []).append(Sample(arguments))
+        return chosen
+
+    def _torch_module(self) -> Any:
+        callees = self._reference.callees if isinstance(self._reference, CallsReference) else ()
+        return next((m for m in map(torch_reference.module_of, callees) if m is not None), None)
+
+    def _program(self, module: Any) -> Program:
+        calls = []
+        for place, name in enumerate(self.case.calls):
+            inputs = Sample(self._inputs(self._methods[name], self.samples[0].args[place]))
+            try:
+                calls.append(Call(name, values.bind(own_parameters(module, name), inputs)))
+            except SourceError as error:
+                raise SourceError(f"in calls[{place}], {name}: {error}") from None
+        if self.case.unverified:
+            return super()._program(module)
+        return SequenceProgram(module, calls, self._weights)
+
+    def arguments(self, sample: Sample) -> list[Any]:
+        pairs = zip(self.case.calls, sample.args, strict=True)
+        inputs = tuple(self._inputs(self._methods[name], arguments) for name, arguments in pairs)
+        return values.bind(self.parameters() or [], Sample(inputs))
+
+    def script_start(self, sample: Sample, expected: Sequence[Any]) -> ScriptStart:
+        raise ValueError("a sequence of calls is written as IR")
+
+    @staticmethod
+    def _inputs(method: Method, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        return method.inputs(Sample(tuple(arguments)))
+
+
+def _shapes_and_numbers(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return list(map(_shapes_and_numbers, value))
+    return tuple(value.shape) if values.is_array(value) else value
 
 
 def _spec_of(spec: Any, method: str) -> Mapping[str, Any]:
@@ -240,8 +298,9 @@ def _int_for_shape(parameter: Any, value: Any) -> Any:
 
 @contextmanager
 def _noting_branches() -> Iterator[list[Any]]:
-    """`if size == 1` is simply False for a symbol. Gathers where the model's own code asks that."""
-    found, symbol = [], releases.tir.Var("size", "int64")
+    """Collect the model's tests such as `if size == 1`, which are simply False for a symbol."""
+    found = []
+    symbol = releases.tir.Var("size", "int64")
 
     def noting(answer: Any) -> Any:
         def noted(comparison: Any) -> Any:
@@ -261,7 +320,7 @@ def _noting_branches() -> Iterator[list[Any]]:
 
 @contextmanager
 def _blaming_the_model() -> Iterator[None]:
-    """Exporting runs the model's own Python, whose errors are no fault of TVM's."""
+    """Raise a SourceError for an error in the model's own Python, which exporting runs."""
     try:
         yield
     except Exception as error:
@@ -276,7 +335,7 @@ def _blaming_the_model() -> Iterator[None]:
 
 @contextmanager
 def _own_subroutines(base: type) -> Iterator[None]:
-    """TVM remembers a class's subroutine, and leaves it out of the next module that it exports."""
+    """Make TVM forget the subroutines of classes, or it leaves them out of the next export."""
 
     def forget(kind: Any) -> None:
         vars(kind).get("_gvar", {}).clear()
@@ -291,19 +350,21 @@ def _own_subroutines(base: type) -> Iterator[None]:
 
 
 def _base_of(model: Any) -> Any:
-    """`nn.Module`, if the model is one. By name, so that nothing need be imported to tell."""
+    """Return `nn.Module` if the model is one. Going by name spares an import."""
     names = {f"{base.__module__}.{base.__name__}": base for base in type(model).__mro__}
     return names.get("tvm.relax.frontend.nn.core.Module")
 
 
-def portable_weights(named: Named) -> list[Array]:
-    """Those that are set keep their values, and a tied one has the same under each name."""
-    portable, holder = Portable(), torch.nn.Module()
+def _portable_weights(named: NamedParameters) -> list[Array]:
+    """Make values for the unset weights. A tied one gets the same under each name."""
+    portable = Portable()
+    holder = torch.nn.Module()
     made: dict[int, Any] = {}
     for name, parameter in named:
         if parameter.data is not None or id(parameter) in made:
             continue
-        shape, dtype = parameter.shape, getattr(torch, str(parameter.dtype), None)
+        shape = parameter.shape
+        dtype = getattr(torch, str(parameter.dtype), None)
         if dtype is None or not all(isinstance(size, int) for size in shape):
             raise SourceError(
                 f"cannot make the weight {name}, of {parameter.dtype} {tuple(shape)}; "
@@ -318,8 +379,8 @@ def portable_weights(named: Named) -> list[Array]:
 
 
 @contextmanager
-def bound(named: Named, weights: Sequence[Array]) -> Iterator[None]:
-    """Set those that are unset for a while, so that a reference can read them."""
+def _with_weights_set(named: NamedParameters, weights: Sequence[Array]) -> Iterator[None]:
+    """Set the unset weights for a while, so that a reference can read them."""
     unset = [
         (parameter, array)
         for (_, parameter), array in zip(named, weights, strict=True)

@@ -24,6 +24,7 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.ir.walking import walk
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
 
+# The names of the KV cache's functions that change nothing except by appending end in these.
 _PLAIN_USES = ("_create", "_append", "_view")
 
 
@@ -43,20 +44,24 @@ class Record:
             yield from record.all()
 
     def filled(self, arrays: Iterator[Any]) -> Record:
-        inputs, outputs = ([next(arrays) for _ in each] for each in (self.inputs, self.outputs))
+        """Return a copy with the next arrays in place of its tensors, in the order of `all`."""
+        inputs = [next(arrays) for _ in self.inputs]
+        outputs = [next(arrays) for _ in self.outputs]
         inner = [record.filled(arrays) for record in self.inner]
         return replace(self, inputs=inputs, outputs=outputs, inner=inner)
 
 
 def named_submodules(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Give them torch's names. The values inside a subroutine cannot leave it."""
+    """Yield the submodules at any depth, under the names that torch would give them."""
+    if module.define_subroutine:  # The values inside a subroutine cannot leave it.
+        return
     nn = importlib.import_module("tvm.relax.frontend.nn")
     members: Any = vars(module).items()
     if isinstance(module, nn.ModuleList):
         members = enumerate(module)
-    elif isinstance(inner := getattr(module, "modules", None), dict):  # It is a ModuleDict.
-        members = inner.items()
-    for name, member in members if not module.define_subroutine else ():
+    elif isinstance(getattr(module, "modules", None), dict):  # It is a ModuleDict.
+        members = module.modules.items()
+    for name, member in members:
         if isinstance(member, nn.Module):
             yield f"{prefix}{name}", member
             yield from named_submodules(member, f"{prefix}{name}.")
@@ -73,7 +78,8 @@ def recorded(model: Any, method: Callable[..., Any], root: Record) -> Callable[.
         stack = [root]
 
         def forward(name: str, kind: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-            stack[-1].inner.append(record := Record(name, kind, leaves((args, kwargs))))
+            record = Record(name, kind, leaves((args, kwargs)))
+            stack[-1].inner.append(record)
             stack.append(record)
             result = original(*args, **kwargs)
             stack.pop().outputs = leaves(result)
@@ -95,14 +101,16 @@ def recorded(model: Any, method: Callable[..., Any], root: Record) -> Callable[.
 
 @contextmanager
 def recording_in_torch(module: Any) -> Iterator[list[Record]]:
-    """The hooks go along with the copies that a run makes of the module."""
-    records, stack = [], []
+    """Record the calls of a torch module's submodules. Its copies keep the hooks."""
+    records = []
+    stack = []
 
     def arrays(nest: Any) -> list[Array]:
         return [values.to_numpy(x) for x in pytree.tree_leaves(nest) if isinstance(x, torch.Tensor)]
 
     def before(name: str, member: Any, args: Any, kwargs: Any) -> None:
-        records.append(record := Record(name, "", arrays((args, kwargs))))
+        record = Record(name, "", arrays((args, kwargs)))
+        records.append(record)
         stack.append(record)
 
     def after(member: Any, args: Any, result: Any) -> None:
@@ -120,20 +128,10 @@ def first_wrong(
     roots: Sequence[Record], in_torch: Sequence[Record], tolerance: Tolerance
 ) -> str | None:
     """Name the innermost submodule that gets the right inputs and gives other outputs."""
-    ours, theirs = defaultdict[str, list[Record]](list), defaultdict[str, list[Record]](list)
-    for record in (each for root in roots for top in root.inner for each in top.all()):
-        ours[record.name].append(record)
-    for record in in_torch:
-        theirs[record.name].append(record)
-    twins = {
-        id(record): twin
-        for name, records in ours.items()
-        if len(records) == len(theirs[name])
-        for record, twin in zip(records, theirs[name], strict=True)
-    }
+    twins = _twins(roots, in_torch)
 
     def differ(actual: Sequence[Array], expected: Sequence[Array]) -> bool | None:
-        """The two may be written to take or return other things, and then nothing is known."""
+        """Compare the arrays of like type. Return None if the two sides have no such pair."""
         pairs = zip(actual, expected, strict=False)
         alike = [(a, b) for a, b in pairs if (a.shape, a.dtype) == (b.shape, b.dtype)]
         return any(compare([a], [b], tolerance) for a, b in alike) if alike else None
@@ -147,15 +145,38 @@ def first_wrong(
                     return f"{suspect}, before it calls {record.name}"
                 own = f"{record.name} ({record.kind})"
                 return search(record, own) or own
-            if is_wrong is None and (found := search(record, suspect)):
-                return found
+            if is_wrong is None:  # Nothing is known of this call, but its own calls may tell.
+                found = search(record, suspect)
+                if found:
+                    return found
         return None
 
-    return next(filter(None, (search(root, f"{root.kind}.{root.name}") for root in roots)), None)
+    for root in roots:
+        if found := search(root, f"{root.kind}.{root.name}"):
+            return found
+    return None
+
+
+def _twins(roots: Sequence[Record], in_torch: Sequence[Record]) -> dict[int, Record]:
+    """Map the id of each of TVM's calls to torch's, if both call that submodule equally often."""
+    ours = defaultdict(list)
+    for root in roots:
+        for record in root.all():
+            if record is not root:
+                ours[record.name].append(record)
+    twins: dict[int, Record] = {}
+    for name, records in ours.items():
+        theirs = [record for record in in_torch if record.name == name]
+        if len(records) == len(theirs):
+            twins.update(zip(map(id, records), theirs, strict=True))
+    return twins
 
 
 def with_appended_entries(model: Any, export: Callable[[], Any]) -> Any:
-    """Give None if the model may change a cache in another way than by its `append`."""
+    """Export a model so that it returns what it has appended to each cache, and not the cache.
+
+    Return None if the model may change a cache in another way than by its `append`.
+    """
     nn = importlib.import_module("tvm.relax.frontend.nn")
     caches = list(_instances(model, nn.KVCache, nn.Module, set()))
     if any(type(cache) is not nn.KVCache for cache in caches):
@@ -194,5 +215,6 @@ def _instances(value: Any, kind: type, module_type: type, seen: set[int]) -> Ite
         yield value
     elif isinstance(value, module_type | list | tuple | dict):
         owned: Any = vars(value) if isinstance(value, module_type) else value
-        for item in owned.values() if isinstance(owned, dict) else owned:
+        items = owned.values() if isinstance(owned, dict) else owned
+        for item in items:
             yield from _instances(item, kind, module_type, seen)

@@ -17,7 +17,10 @@ from pytest_tvmir.frontends.script_start import (
     UNPACK,
     UNPACK_IMPORTS,
     ScriptStart,
+    constructor_arguments,
+    import_line,
     keyword_options,
+    list_or_tuple,
     spelled,
 )
 from pytest_tvmir.ir.programs.effects import INITIALIZER
@@ -32,7 +35,7 @@ _RESTORED = """def restored(kind, **attributes):
 """
 
 
-class Call(NamedTuple):
+class MethodCall(NamedTuple):
     method: str
     inputs: Sequence[Any]
     constants: Mapping[str, Any]
@@ -46,15 +49,17 @@ class _NnStart(ScriptStart):
     has_effects: bool = False
 
     def run_lines(self, prefix: str) -> str:
-        effects = f"*executable[{INITIALIZER!r}](), " * self.has_effects
+        effects = f"*executable[{INITIALIZER!r}](), " if self.has_effects else ""
         call = f"executable[{self.method!r}](*on(device, inputs), {effects}*on(device, weights))"
-        return f"{prefix}actual = flat({call}{'[0]' * self.has_effects})\n"
+        if self.has_effects:  # The new state comes back after the result.
+            call += "[0]"
+        return f"{prefix}actual = flat({call})\n"
 
 
 def write(
-    model: Any, options: Mapping[str, Any], call: Call, expected: Sequence[Any]
+    model: Any, options: Mapping[str, Any], call: MethodCall, expected: Sequence[Any]
 ) -> ScriptStart:
-    """Raise ValueError if the module or its spec cannot be written down."""
+    """Start a repro of one call. Raise ValueError if the module or its spec cannot be written."""
     source = _Source()
     made = source.of(model)
     specs = (f"{name!r}: {_spec(name, spec, call)}" for name, spec in options["spec"].items())
@@ -82,11 +87,10 @@ def _as_argument(value: Any) -> Any:
     return Shape([value]) if isinstance(value, int) else value
 
 
-def _spec(method: str, spec: Any, call: Call) -> str:
-    pairs = (
-        spec.items() if isinstance(spec, dict) else zip(spec.arg_names, spec.arg_specs, strict=True)
-    )
-    written = {name: _argument_spec(each) for name, each in pairs}
+def _spec(method: str, spec: Any, call: MethodCall) -> str:
+    if not isinstance(spec, dict):
+        spec = dict(zip(spec.arg_names, spec.arg_specs, strict=True))
+    written = {name: _argument_spec(each) for name, each in spec.items()}
     if not call.constants:
         return f"{{{', '.join(f'{name!r}: {text}' for name, text in written.items())}}}"
     keywords = ", ".join(f"{name}={name}" for name in written) + keyword_options(call.constants)
@@ -101,9 +105,8 @@ def _argument_spec(spec: Any) -> str:
     if type(spec).__name__ == "Tensor":
         return f"nn.spec.Tensor({list(spec.shape)}, {spec.dtype!r})"
     if type(spec).__name__ == "Tuple":
-        elements = "".join(f"{_argument_spec(each)}, " for each in spec.elements)
-        brackets = f"[{elements}]" if isinstance(spec.elements, list) else f"({elements})"
-        return f"nn.spec.Tuple({spec.name!r}, {brackets})"
+        elements = list_or_tuple(spec.elements, map(_argument_spec, spec.elements))
+        return f"nn.spec.Tuple({spec.name!r}, {elements})"
     raise ValueError(f"{spec} cannot be written down")
 
 
@@ -118,8 +121,7 @@ class _Source:
         if isinstance(value, values.SCALARS):
             return repr(value)
         if type(value) in (list, tuple):
-            items = "".join(f"{self.of(item)}, " for item in value)
-            return f"[{items}]" if isinstance(value, list) else f"({items})"
+            return list_or_tuple(value, map(self.of, value))
         if type(value) is dict:
             return f"{{{', '.join(f'{self.of(k)}: {self.of(v)}' for k, v in value.items())}}}"
         if inspect.isclass(value) or inspect.isfunction(value):
@@ -130,36 +132,28 @@ class _Source:
         return self._instance(value)
 
     def _instance(self, value: Any) -> str:
-        """A constructor call is best, since it shows a change to a default or to `__init__`."""
+        """Write a constructor call if possible, since that shows a change to `__init__`."""
         kind = self.of(type(value))
         if kind == "Parameter":
             return f"Parameter({list(value.shape)}, {str(value.dtype)!r})"
         arguments = []
-        for name, parameter in inspect.signature(type(value)).parameters.items():
-            given = getattr(value, name, parameter.default)
-            if isinstance(parameter.default, bool) and not isinstance(given, bool):
-                given = given is not None  # `bias` is a flag going in, and a weight or None after.
+        for parameter, given in constructor_arguments(value):
             if given is parameter.empty:
                 self.definitions["restored"] = _RESTORED
                 state = (f", {key}={self.of(each)}" for key, each in vars(value).items())
                 return f"restored({kind}{''.join(state)})"
             if given is not parameter.default and self.of(given) != repr(parameter.default):
-                arguments.append(f"{name}={self.of(given)}")
+                arguments.append(f"{parameter.name}={self.of(given)}")
         return f"{kind}({', '.join(arguments)})"
 
     def _define(self, name: str, value: Any) -> None:
-        module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
+        """Give the script a name for a value, by an import or else by a definition."""
         is_named = inspect.isclass(value) or inspect.isfunction(value)
         if inspect.ismodule(value):
-            parent, _, own = module.rpartition(".")
-            line = f"from {parent} import {own}" if parent else f"import {own}"
-            self.imports.add(line + f" as {name}" * (name != own))
-        elif is_named and module.partition(".")[0] in {"tvm", *sys.stdlib_module_names}:
-            self.imports.add(
-                f"from {module} import {value.__name__} as {name}".removesuffix(
-                    f" as {value.__name__}"
-                )
-            )
+            parent, _, own = value.__name__.rpartition(".")
+            self.imports.add(import_line(parent, own, name))
+        elif is_named and value.__module__.partition(".")[0] in {"tvm", *sys.stdlib_module_names}:
+            self.imports.add(import_line(value.__module__, value.__name__, name))
         elif name not in self.definitions:
             self.definitions[name] = ""  # It may name itself.
             text = self._copy_of(value) if is_named else f"{name} = {self.of(value)}\n"
@@ -167,6 +161,7 @@ class _Source:
             self.definitions[name] = f"{text}\n\n"
 
     def _copy_of(self, value: Any) -> str:
+        """Return the source of a class or a function, and define the outer names that it uses."""
         text = textwrap.dedent(inspect.getsource(value))
         nodes = list(ast.walk(ast.parse(text)))
         own = {n.arg for n in nodes if isinstance(n, ast.arg)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +12,17 @@ from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 
+# No spec describes an argument of these types, so it is baked into the exported function.
 _CONSTANTS = (bool, float, str, type(None))
 
 
 class Method:
+    """A method of an nn module, whose arguments are inputs, constants or objects."""
+
     def __init__(self, method: Callable[..., Any], given: Mapping[str, Any] | None = None) -> None:
-        """`given` is the method's spec if the test wrote one, and then nothing is a constant."""
-        self._method, self._signature = method, inspect.signature(method)
+        """Take `given` as the spec if the test wrote one, and then nothing is a constant."""
+        self._method = method
+        self._signature = inspect.signature(method)
         self._constant_types: tuple[type, ...] = _CONSTANTS if given is None else ()
         self._objects = _object_types(method, given)
 
@@ -29,7 +32,7 @@ class Method:
         return list(self._objects)
 
     def inputs(self, sample: Sample) -> tuple[Any, ...]:
-        """Those that the exported function takes, in its order."""
+        """Return the arguments that the exported function takes, in its order."""
         return tuple(self._split(sample)[0].values())
 
     def constants(self, sample: Sample) -> dict[str, Any]:
@@ -37,7 +40,7 @@ class Method:
         return self._split(sample)[1]
 
     def with_fixed_ints(self, samples: Sequence[Sample]) -> Method | None:
-        """The same with its ints as constants, if it has any and all samples agree on them."""
+        """Return a copy whose ints are constants, if there are any and all samples agree."""
         fixed = copy.copy(self)
         fixed._constant_types += (int,)
         first, *others = (fixed._split(sample)[1] for sample in samples)
@@ -45,7 +48,7 @@ class Method:
         return fixed if is_new and all(other == first for other in others) else None
 
     def spec(self, samples: Sequence[Sample]) -> Any:
-        """A size that differs between the samples becomes symbolic."""
+        """Make the method's spec. A size that differs between the samples becomes symbolic."""
         spec = importlib.import_module("tvm.relax.frontend.nn.spec")
         (first, constants), *others = map(self._split, samples)
         if any(list(inputs) != list(first) or fixed != constants for inputs, fixed in others):
@@ -54,39 +57,22 @@ class Method:
                 "same floats, bools, strings and Nones, which become constants"
             )
         symbols: dict[tuple[int, ...], str] = {}
-
-        def describe(name: str, alike: Sequence[Any]) -> Any:
-            if len(set(map(_form, alike))) > 1:
-                forms = " and ".join(dict.fromkeys(map(_form, alike)))
-                raise SourceError(f"input {name} is {forms}; only its sizes may vary")
-            if isinstance(value := alike[0], tuple | list):
-                fields = [
-                    describe(f"{name}_{n}", f) for n, f in enumerate(zip(*alike, strict=True))
-                ]
-                return spec.Tuple(name, fields if isinstance(value, list) else tuple(fields))
-            if type(value) is int:
-                return spec.Int()
-            if not values.is_array(value):
-                raise SourceError(f"input {name} is {_form(value)}, which no spec can describe")
-            arrays = [values.to_numpy(array, copy=False) for array in alike]
-            shape = [
-                sizes[0] if len(set(sizes)) == 1 else symbols.setdefault(sizes, f"{name}_{axis}")
-                for axis, sizes in enumerate(zip(*(array.shape for array in arrays), strict=True))
-            ]
-            return spec.Tensor(shape, arrays[0].dtype.name)
+        made = {}
+        for name, value in first.items():
+            alike = [value, *(inputs[name] for inputs, _ in others)]
+            made[name] = _input_spec(name, alike, symbols)
+        made |= {name: spec.Object(kind) for name, kind in self._objects.items()}
+        specs = {name: made[name] for name in self._signature.parameters if name in made}
 
         def method(*traced: Any) -> Any:
             call = self._signature.bind_partial()
             call.arguments.update(constants, **dict(zip(specs, traced, strict=True)))
             return self._method(*call.args, **call.kwargs)
 
-        made = {n: describe(n, [first[n], *(inputs[n] for inputs, _ in others)]) for n in first}
-        made |= {name: spec.Object(kind) for name, kind in self._objects.items()}
-        specs = {name: made[name] for name in self._signature.parameters if name in made}
         return spec.MethodSpec(method, list(specs), list(specs.values()), "plain", "plain")
 
     def _split(self, sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
-        """By name: the inputs of the exported function, and the constants."""
+        """Return the inputs of the exported function and the constants, each by name."""
         own = [p for name, p in self._signature.parameters.items() if name not in self._objects]
         try:
             given = inspect.Signature(own).bind(*sample.args, **sample.kwargs).arguments
@@ -97,19 +83,42 @@ class Method:
         return {name: value for name, value in given.items() if name not in fixed}, fixed
 
 
+def _input_spec(name: str, alike: Sequence[Any], symbols: dict[tuple[int, ...], str]) -> Any:
+    """Describe an input by its value in each sample. Sizes that vary alike share a symbol."""
+    spec = importlib.import_module("tvm.relax.frontend.nn.spec")
+    forms = dict.fromkeys(map(_form, alike))
+    if len(forms) > 1:
+        raise SourceError(f"input {name} is {' and '.join(forms)}; only its sizes may vary")
+    value = alike[0]
+    if isinstance(value, tuple | list):
+        items = enumerate(zip(*alike, strict=True))
+        fields = [_input_spec(f"{name}_{place}", item, symbols) for place, item in items]
+        return spec.Tuple(name, fields if isinstance(value, list) else tuple(fields))
+    if type(value) is int:
+        return spec.Int()
+    if not values.is_array(value):
+        raise SourceError(f"input {name} is {_form(value)}, which no spec can describe")
+    arrays = [values.to_numpy(array, copy=False) for array in alike]
+    shape = [
+        sizes[0] if len(set(sizes)) == 1 else symbols.setdefault(sizes, f"{name}_{axis}")
+        for axis, sizes in enumerate(zip(*(array.shape for array in arrays), strict=True))
+    ]
+    return spec.Tensor(shape, arrays[0].dtype.name)
+
+
 def _object_types(method: Callable[..., Any], given: Mapping[str, Any] | None) -> dict[str, type]:
-    """Go by the test's spec, or else by the annotations, which may be strings."""
+    """Find the parameters that take objects, by the test's spec or else by the annotations."""
     if given is not None:
         return {name: s.object_type for name, s in given.items() if hasattr(s, "object_type")}
     base = importlib.import_module("tvm.relax.frontend.nn").Object
-    scope, found = getattr(method, "__globals__", {}), {}
+    found = {}
     for name, parameter in inspect.signature(method).parameters.items():
         kind = parameter.annotation
         if isinstance(kind, str):
             first, *path = kind.split(".")
-            kind = functools.reduce(
-                lambda owner, n: getattr(owner, n, None), path, scope.get(first)
-            )
+            kind = getattr(method, "__globals__", {}).get(first)
+            for attribute in path:
+                kind = getattr(kind, attribute, None)
         if inspect.isclass(kind) and base in kind.__mro__:
             found[name] = kind
     return found

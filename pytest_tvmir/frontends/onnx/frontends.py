@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,12 @@ from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
-from pytest_tvmir.frontends.interface import Frontend, check_options, require_relay
+from pytest_tvmir.frontends.interface import (
+    Frontend,
+    check_options,
+    require_relay,
+    without_repeated_keywords,
+)
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array, as_steps
 from pytest_tvmir.tensors.signatures import Parameter, candidate_samples
@@ -27,6 +32,8 @@ _MOST_TO_EVALUATE = 2**16  # Elements. onnx's evaluator loops over many of them 
 
 
 class _FromOnnx(Frontend):
+    """What the two importers share: the model and its reference."""
+
     has_open_results = True
     may_crash = True  # onnxruntime 1.23 dies of a division by zero.
 
@@ -39,10 +46,7 @@ class _FromOnnx(Frontend):
                 f"the {self.name} frontend needs {error.name}: install the extra [onnx]"
             ) from None
         self._onnx = OnnxModel(case.model)
-        self.samples[1:] = [  # Inputs by name are not repeated beside a full set by position.
-            Sample(sample.args) if len(sample.args) == len(self.parameters()) else sample
-            for sample in self.samples[1:]
-        ]
+        self.samples[1:] = without_repeated_keywords(self.samples[1:], len(self.parameters()))
 
     @property
     def framework(self) -> str:
@@ -58,7 +62,7 @@ class _FromOnnx(Frontend):
 
     @property
     def defines_nonfinite(self) -> bool:
-        """Some of onnxruntime's kernels drop NaN, and only onnx's evaluator shows which."""
+        # Some of onnxruntime's kernels drop NaN, and only onnx's evaluator shows which.
         return self._can_evaluate(self.samples[0])
 
     def _can_evaluate(self, sample: Sample) -> bool:
@@ -74,8 +78,7 @@ class _FromOnnx(Frontend):
         return self._onnx.reference.run(self._feeds(Sample(inputs, keywords)))
 
     def run_in_float64(self, /, *inputs: Any, **keywords: Any) -> Any:
-        names = [parameter.name for parameter in self.parameters()]
-        given = {**dict(zip(names, inputs, strict=False)), **keywords}
+        given = self._by_name(inputs, keywords)
         return self._onnx.widened.run({name: values.to_numpy(a) for name, a in given.items()})
 
     @property
@@ -95,14 +98,15 @@ class _FromOnnx(Frontend):
         return None if model is None else OnnxReference(model).run(self._feeds(sample))
 
     def slack(self, sample: Sample, outputs: Sequence[Any]) -> dict[int, Any]:
-        """A value that lies between two steps may take either."""
+        """Let a quantized value that lies half way between two steps take either."""
         from pytest_tvmir.frontends.onnx.reference import spread
 
-        if not self._onnx.leaning:
+        if not self._onnx.biased_references:
             return {}
         with Attempt():
             feeds = self._feeds(sample)
-            plain, *others = (r.run(feeds) for r in (self._onnx.reference, *self._onnx.leaning))
+            plain = self._onnx.reference.run(feeds)
+            others = [reference.run(feeds) for reference in self._onnx.biased_references]
             return {
                 place: as_steps(amount)
                 for place, amount in spread(plain, others).items()
@@ -117,9 +121,13 @@ class _FromOnnx(Frontend):
         return self._onnx.constants()
 
     def why_unspecified(self) -> Reason | None:
-        names = [parameter.name for parameter in self.parameters()]
-        given = {**dict(zip(names, self.case.inputs, strict=False)), **self.case.kwargs}
+        given = self._by_name(self.case.inputs, self.case.kwargs)
         return Reason.RANDOM if self._onnx.is_random(given) else None
+
+    def _by_name(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Name the inputs without checking or converting them, as `_feeds` would."""
+        names = [parameter.name for parameter in self.parameters()]
+        return {**dict(zip(names, inputs, strict=False)), **keywords}
 
     def _feeds(self, sample: Sample) -> dict[str, Any]:
         return {p.name: a for p, a in zip(self.parameters(), self.arguments(sample), strict=True)}
@@ -141,8 +149,9 @@ class Onnx(_FromOnnx, Diagnosable):
     def missing_ops(self, error: Exception) -> set[str]:
         from pytest_tvmir.frontends.onnx.graph import ops_without_converter
 
-        is_for_that = isinstance(error, tvm.error.OpNotImplemented)
-        return ops_without_converter(self._onnx.proto) if is_for_that else set()
+        if not isinstance(error, tvm.error.OpNotImplemented):
+            return set()
+        return ops_without_converter(self._onnx.proto)
 
     def graph(self, sample: Sample) -> Graph:
         from pytest_tvmir.frontends.onnx.graph import OnnxGraph
@@ -150,7 +159,7 @@ class Onnx(_FromOnnx, Diagnosable):
         return OnnxGraph(self._onnx.proto, self._feeds(sample), self._import, self.options)
 
     def _import(self, proto: Any) -> Any:
-        with self._onnx.lending_old_names():
+        with self._onnx.providing_onnx_mapping():
             return importer_of(Onnx)(proto, **self.options)
 
 
@@ -165,6 +174,6 @@ class RelayOnnx(_FromOnnx):
     def convert(self) -> Program:
         from pytest_tvmir.ir.programs.relay import RelayProgram
 
-        with self._onnx.lending_old_names():
+        with self._onnx.providing_onnx_mapping():
             module, weights = self._importer(self._onnx.copy(), **self.options)
         return RelayProgram(module, weights, [parameter.name for parameter in self.parameters()])

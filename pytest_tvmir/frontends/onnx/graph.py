@@ -22,17 +22,18 @@ from pytest_tvmir.frontends.graph import (
     Part,
     Replayed,
     converted_by,
+    without_input_options,
 )
 from pytest_tvmir.frontends.onnx import script
 from pytest_tvmir.frontends.onnx.model import graphs_under
-from pytest_tvmir.frontends.onnx.reference import OnnxReference
+from pytest_tvmir.frontends.onnx.reference import OnnxReference, opset_of
 from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors.comparison import as_array
 
-_ABOUT_THE_INPUTS = ("shape_dict", "dtype_dict")
-
 
 class OnnxGraph(Graph):
+    """An op is a position in the list of nodes, and a value goes by its name."""
+
     def __init__(
         self,
         model: Any,
@@ -40,37 +41,39 @@ class OnnxGraph(Graph):
         importer: Callable[[Any], Any],
         options: Mapping[str, Any],
     ) -> None:
-        self._model, self._importer, self._options = model, importer, options
+        self._model = model
+        self._importer = importer
+        self._options = options
         self._nodes = list(model.graph.node)
         self._runner = functools.partial(OnnxReference, like=OnnxReference(model))
         self._feeds = dict(feeds)
         self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._makers = {
-            name: i for i, node in enumerate(self._nodes) for name in node.output if name
-        }
+        self._producers: dict[str, int] = {}
+        for op, node in enumerate(self._nodes):
+            self._producers |= {name: op for name in node.output if name}
         self._results = [value.name for value in model.graph.output]
         self._live = self._needed(self._results, lambda name: True)
-        names = [name for name in self._makers if name in self._live]
-        computed = (
-            self._runner(self._with(self._nodes, model.graph.input, names)).run(feeds)
-            if names
-            else []
-        )
-        self._reference = {**feeds, **dict(zip(names, computed, strict=True))}
+        names = [name for name in self._producers if name in self._live]
+        self._reference = dict(feeds)
+        if names:
+            whole = self._model_of(self._nodes, model.graph.input, names)
+            self._reference.update(zip(names, self._runner(whole).run(feeds), strict=True))
 
     def __len__(self) -> int:
         return len(self._nodes)
 
     def _needed(self, names: Iterable[str], follows: Callable[[str], bool]) -> set[str]:
-        """These values, their operands, and so on through the values that `follows` accepts."""
-        found, pending = set(names), [name for name in names if name in self._makers]
+        """Return these values, their operands, and so on through those that `follows` accepts."""
+        found = set(names)
+        pending = [name for name in names if name in self._producers]
         while pending:
-            fresh = set(_operands(self._nodes[self._makers[pending.pop()]])) - found
+            fresh = set(_operands(self._nodes[self._producers[pending.pop()]])) - found
             found |= fresh
-            pending += [name for name in fresh if name in self._makers and follows(name)]
+            pending += [name for name in fresh if name in self._producers and follows(name)]
         return found
 
-    def _with(self, nodes: Sequence[Any], inputs: Iterable[Any], outputs: Sequence[str]) -> Any:
+    def _model_of(self, nodes: Sequence[Any], inputs: Iterable[Any], outputs: Sequence[str]) -> Any:
+        """Make a model of some nodes, with the initializers that they use."""
         inputs = list(inputs)
         used = {name for node in nodes for name in _operands(node)} | {v.name for v in inputs}
         graph = helper.make_graph(
@@ -98,10 +101,11 @@ class OnnxGraph(Graph):
     def convert(self, count: int) -> tuple[Any, list[str]]:
         names = [
             name
-            for name, maker in self._makers.items()
-            if maker < count and isinstance(self._reference.get(name), np.ndarray)
-        ] or list(self._feeds)[:1]
-        part = self._with(self._nodes[:count], self._model.graph.input, names)
+            for name, producer in self._producers.items()
+            if producer < count and isinstance(self._reference.get(name), np.ndarray)
+        ]
+        names = names or list(self._feeds)[:1]  # A model must have an output.
+        part = self._model_of(self._nodes[:count], self._model.graph.input, names)
         return self._importer(self._typed(part)), names
 
     def replay(self, observed: Observed) -> Iterator[Replayed]:
@@ -112,46 +116,37 @@ class OnnxGraph(Graph):
             if not names or not all(isinstance(value, np.ndarray) for value in feeds.values()):
                 continue
             inputs = [_value_info(name, array, array.shape) for name, array in feeds.items()]
+            part = self._typed(self._model_of([node], inputs, names))
             try:
-                results = self._runner(self._typed(self._with([node], inputs, names))).run(feeds)
+                results = self._runner(part).run(feeds)
             except SourceError:  # An earlier wrong value, such as an index out of range.
                 continue
             for name, expected in zip(names, map(np.asarray, results), strict=True):
-                actual = observed[name]
-                # The importer holds small integer tensors as shapes and scalars, of any rank.
-                if len(actual) == 1 and not isinstance(actual[0], np.ndarray | None):
-                    array = np.asarray(as_array(actual[0]))
-                    if array.size == expected.size:
-                        actual = [array.reshape(expected.shape).astype(expected.dtype)]
+                actual = _as_tensor(observed[name], expected)
                 yield Replayed(index, actual, [expected])
                 if [np.shape(leaf) for leaf in actual] == [expected.shape]:
                     known[name] = np.asarray(actual[0]).astype(expected.dtype)
 
     def outputs(self, observed: Observed) -> list[Any]:
         known = {**self._reference, **observed}
-        return values.flat_outputs(
-            [
-                known[n] if n in known else numpy_helper.to_array(self._initializers[n])
-                for n in self._results
-            ]
-        )
+        for name in self._results:
+            if name not in known:
+                known[name] = numpy_helper.to_array(self._initializers[name])
+        return values.flat_outputs([known[name] for name in self._results])
 
     def describe(self, op: int) -> tuple[str, str]:
         node = self._nodes[op]
         place = f"node {node.name!r}" if node.name else f"node {op}, which makes {node.output[0]!r}"
         if node.op_type == "If":
             return f"{node.op_type}, from {place}", "or an op in one of its branches"
-        converter = in_frontend("onnx.onnx_frontend._get_convert_map")().get(node.op_type)
+        converter = _converters().get(node.op_type)
         if hasattr(converter, "get_converter"):
-            versions = [o.version for o in self._model.opset_import if o.domain in ("", "ai.onnx")]
-            converter = converter.get_converter(
-                self._options.get("opset") or max(versions, default=1)
-            )
+            converter = converter.get_converter(self._options.get("opset") or opset_of(self._model))
         return f"{node.op_type}, from {place}", converted_by(converter)
 
     @functools.cached_property
     def _static(self) -> set[str]:
-        """The values that the importer works out itself, and that many converters must know."""
+        """Return the values that the importer works out itself, as many converters need."""
         static = set(self._initializers)
         for node in self._nodes:
             if node.op_type in script.SIZES_ONLY or static.issuperset(_operands(node)):
@@ -163,7 +158,8 @@ class OnnxGraph(Graph):
         results = list(self._nodes[op].output)
         outputs = [name for name in results if name in self._live] or results[:1]
         needed = self._needed(outputs, self._static.__contains__)
-        ops = sorted({op} | {self._makers[n] for n in needed & self._static if n in self._makers})
+        static = needed & self._static
+        ops = sorted({op} | {self._producers[name] for name in static if name in self._producers})
         made = {name for index in ops for name in self._nodes[index].output}
         return ops, [name for name in self._reference if name in needed - made], outputs
 
@@ -173,27 +169,27 @@ class OnnxGraph(Graph):
         ops, names, outputs = self._slice_for(op)
         arrays = tuple(self._reference[name] for name in names)
         inputs = [_value_info(n, a, a.shape) for n, a in zip(names, arrays, strict=True)]
-        model = self._typed(self._with([self._nodes[index] for index in ops], inputs, outputs))
-        options = {k: v for k, v in self._options.items() if k not in _ABOUT_THE_INPUTS}
-        case = Case(model, arrays, frontend="onnx", options=options)
+        model = self._typed(self._model_of([self._nodes[index] for index in ops], inputs, outputs))
+        case = Case(model, arrays, frontend="onnx", options=without_input_options(self._options))
         return LoneOp(op, case, _without_names(model.graph), ops[:-1], outputs[0] in self._static)
 
     def part(self, op: int | None) -> Part:
-        nodes, outputs, names = self._nodes, self._results, list(self._feeds)
-        if op is not None:
+        if op is None:
+            nodes = self._nodes
+            names, outputs = list(self._feeds), self._results
+        else:
             ops, names, outputs = self._slice_for(op)
             nodes = [self._nodes[index] for index in ops]
         declared = {value.name: value for value in self._model.graph.input}
         expected = values.flat_outputs([self._reference.get(name) for name in outputs])
 
         def write(arrays: Sequence[Any], *how: Any) -> Any:
-            inputs = [
-                _resized(declared[name], array)
-                if op is None
-                else _value_info(name, array, array.shape)
-                for name, array in zip(names, arrays, strict=True)
-            ]
-            model = self._typed(self._with(nodes, inputs, outputs))
+            pairs = zip(names, arrays, strict=True)
+            if op is None:
+                inputs = [_resized(declared[name], array) for name, array in pairs]
+            else:
+                inputs = [_value_info(name, array, array.shape) for name, array in pairs]
+            model = self._typed(self._model_of(nodes, inputs, outputs))
             return script.write(model, self._options, expected, arrays, *how)
 
         return Part([self._reference[name] for name in names], write)
@@ -201,10 +197,20 @@ class OnnxGraph(Graph):
 
 def ops_without_converter(model: Any) -> set[str]:
     built_in = {"Constant", "If"}
-    return {node.op_type for node in model.graph.node} - {
-        *in_frontend("onnx.onnx_frontend._get_convert_map")(),
-        *built_in,
-    }
+    return {node.op_type for node in model.graph.node} - {*_converters(), *built_in}
+
+
+def _converters() -> Any:
+    return in_frontend("onnx.onnx_frontend._get_convert_map")()
+
+
+def _as_tensor(actual: list[Any], expected: Any) -> list[Any]:
+    """Turn a shape or a scalar back into the small integer tensor that the importer holds so."""
+    if len(actual) == 1 and not isinstance(actual[0], np.ndarray | None):
+        array = np.asarray(as_array(actual[0]))
+        if array.size == expected.size:
+            return [array.reshape(expected.shape).astype(expected.dtype)]
+    return actual
 
 
 def _without_names(graph: Any) -> str:
@@ -224,9 +230,12 @@ def _without_names(graph: Any) -> str:
 
 
 def _operands(node: Any) -> list[str]:
-    """With the outer values that an If or a Loop uses; its inner names match nothing outside."""
-    inner = [name for graph in graphs_under(node) for n in graph.node for name in n.input]
-    return [name for name in (*node.input, *inner) if name]
+    """Name what a node reads, in its bodies too. Their own names match nothing outside."""
+    names = list(node.input)
+    for graph in graphs_under(node):
+        for inner in graph.node:
+            names += inner.input
+    return [name for name in names if name]
 
 
 def _resized(value: Any, array: Any) -> Any:

@@ -19,12 +19,16 @@ from onnx import helper, numpy_helper
 
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.tracebacks import Attempt
-from pytest_tvmir.frontends.onnx import reference
-from pytest_tvmir.frontends.onnx.reference import OnnxReference, checker_complaint
+from pytest_tvmir.frontends.interface import TINY_TENSOR
+from pytest_tvmir.frontends.onnx.reference import (
+    ROUNDING_OPS,
+    OnnxReference,
+    checker_complaint,
+    with_biased_rounding,
+)
 from pytest_tvmir.tensors.comparison import Array
-from pytest_tvmir.tensors.signatures import Parameter, Symbol
+from pytest_tvmir.tensors.signatures import Parameter, Size, Symbol
 
-_SMALL_TENSOR = 4
 _RANDOM_OPS = {
     *("Bernoulli", "Multinomial"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
@@ -52,47 +56,52 @@ class OnnxModel:
         return OnnxReference(self.proto, self._path)
 
     @cached_property
-    def leaning(self) -> list[OnnxReference]:
-        """The references that round half-way values up and down, if the model quantizes."""
-        if any(node.op_type in reference.ROUNDING_OPS for node in self.proto.graph.node):
+    def biased_references(self) -> list[OnnxReference]:
+        """Return references that round half-way values up and down, if the model quantizes."""
+        if any(node.op_type in ROUNDING_OPS for node in self.proto.graph.node):
             with Attempt():
-                models = (reference.leaning(self.proto, sign) for sign in (1, -1))
+                models = (with_biased_rounding(self.proto, sign) for sign in (1, -1))
                 return [OnnxReference(model, like=self.reference) for model in models]
         return []
 
     @cached_property
     def widened(self) -> OnnxReference:
-        """The reference for the same model in float64."""
-        proto, narrow = self.copy(), (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+        """Return the reference for the same model in float64."""
+        proto = self.copy()
+        narrow = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
         for graph in graphs_in(proto.graph):
-            attributes = [attribute for node in graph.node for attribute in node.attribute]
-            for tensor in (*graph.initializer, *(a.t for a in attributes if a.HasField("t"))):
+            for tensor in constant_tensors(graph):
                 if tensor.data_type in narrow:
                     wide = numpy_helper.to_array(tensor).astype("float64")
                     tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
             for value in (*graph.input, *graph.output, *graph.value_info):
                 if value.type.tensor_type.elem_type in narrow:
                     value.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
-            for attribute in attributes:
+            for attribute in _attributes(graph):
                 if attribute.name == "to" and attribute.i in narrow:
                     attribute.i = onnx.TensorProto.DOUBLE
         return OnnxReference(proto)
 
     def copy(self) -> Any:
-        """For an importer, which may write to it."""
+        """Copy the model for an importer, which may write to it."""
         return copy.deepcopy(self.proto)
 
     def nodes(self) -> list[Any]:
         return [node for graph in graphs_in(self.proto.graph) for node in graph.node]
 
+    def _initializers(self) -> list[Any]:
+        return [tensor for graph in graphs_in(self.proto.graph) for tensor in graph.initializer]
+
     def elements(self, inputs: Sequence[Array]) -> int:
-        """Count those of the weights, and of these inputs or else of the declared ones."""
-        weights = sum(math.prod(t.dims) for g in graphs_in(self.proto.graph) for t in g.initializer)
+        """Count the elements of the weights, and of these inputs or else of the declared ones."""
+        count = sum(math.prod(tensor.dims) for tensor in self._initializers())
         shapes = [array.shape for array in inputs] or [p.sizes or () for p in self.parameters]
-        return weights + sum(math.prod(n for n in shape if isinstance(n, int)) for shape in shapes)
+        for shape in shapes:
+            count += math.prod(size for size in shape if isinstance(size, int))
+        return count
 
     def weights(self) -> dict[str, Array]:
-        tensors = (t for graph in graphs_in(self.proto.graph) for t in graph.initializer)
+        tensors = self._initializers()
         return {t.name: numpy_helper.to_array(t) for t in tensors if t.data_type != t.STRING}
 
     def constants(self) -> Iterator[float]:
@@ -102,10 +111,9 @@ class OnnxModel:
         ):
             yield math.nan
         for graph in graphs_in(self.proto.graph):
-            attributes = [attribute for node in graph.node for attribute in node.attribute]
-            yield from (a.f for a in attributes if a.HasField("f"))
-            for tensor in (*graph.initializer, *(a.t for a in attributes if a.HasField("t"))):
-                if math.prod(tensor.dims) <= _SMALL_TENSOR and tensor.data_type != tensor.STRING:
+            yield from (a.f for a in _attributes(graph) if a.HasField("f"))
+            for tensor in constant_tensors(graph):
+                if math.prod(tensor.dims) <= TINY_TENSOR and tensor.data_type != tensor.STRING:
                     yield from map(float, numpy_helper.to_array(tensor).real.ravel())
 
     def is_random(self, inputs: Mapping[str, Any]) -> bool:
@@ -121,8 +129,8 @@ class OnnxModel:
 
     @staticmethod
     @contextmanager
-    def lending_old_names() -> Iterator[None]:
-        """Lend `onnx.mapping` to importers from before onnx removed it."""
+    def providing_onnx_mapping() -> Iterator[None]:
+        """Provide `onnx.mapping` for importers from before onnx removed it."""
         if hasattr(onnx, "mapping"):
             yield
             return
@@ -139,7 +147,7 @@ class OnnxModel:
 
 
 def graphs_in(graph: Any) -> Iterator[Any]:
-    """A graph and the bodies of its Ifs and Loops."""
+    """Yield a graph and the bodies of its Ifs and Loops."""
     yield graph
     for node in graph.node:
         yield from graphs_under(node)
@@ -147,8 +155,18 @@ def graphs_in(graph: Any) -> Iterator[Any]:
 
 def graphs_under(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield from graphs_in(graph)
+        bodies = [attribute.g] if attribute.HasField("g") else attribute.graphs
+        for body in bodies:
+            yield from graphs_in(body)
+
+
+def constant_tensors(graph: Any) -> list[Any]:
+    """Return the initializers of one graph, and the tensors in the attributes of its nodes."""
+    return [*graph.initializer, *(a.t for a in _attributes(graph) if a.HasField("t"))]
+
+
+def _attributes(graph: Any) -> list[Any]:
+    return [attribute for node in graph.node for attribute in node.attribute]
 
 
 def _load(path: str) -> Any:
@@ -165,13 +183,12 @@ def _parameter(value: Any) -> Parameter:
     tensor = value.type.tensor_type
     if not tensor.elem_type:
         return Parameter(value.name, "other")
-    sizes = tuple(
-        size.dim_value
-        if size.HasField("dim_value") and size.dim_value >= 0
-        else Symbol(size.dim_param)
-        if size.dim_param
-        else None
-        for size in tensor.shape.dim
-    )
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    return Parameter(value.name, "tensor", dtype, sizes if tensor.HasField("shape") else None)
+    sizes = tuple(map(_size, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Parameter(value.name, "tensor", dtype, sizes)
+
+
+def _size(dimension: Any) -> Size:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return dimension.dim_value
+    return Symbol(dimension.dim_param) if dimension.dim_param else None

@@ -18,8 +18,9 @@ from onnx.reference import ReferenceEvaluator
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.tracebacks import Attempt, failing_as
 
-_FATAL_ONLY = 4
-_FIRST_WITH_FUNCTIONS = 8  # Of the IR versions.
+_FATAL_ONLY = 4  # This is onnxruntime's highest level of logging.
+_FIRST_WITH_FUNCTIONS = 8  # A model of an older IR version cannot have functions of its own.
+# onnxruntime can exchange only these types with numpy.
 _NUMPY_TYPES = {"BOOL", "FLOAT", "FLOAT16", "DOUBLE", "STRING", "UNDEFINED"} | {
     f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
@@ -33,14 +34,17 @@ _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorPro
 
 
 class OnnxReference:
+    """A model that is ready to run, on onnxruntime if that takes it."""
+
     def __init__(
         self, model: Any, path: str | None = None, like: OnnxReference | None = None
     ) -> None:
-        """With `path`, onnxruntime reads the file itself, as it must above 2 GB.
+        """Load a model. With `path`, onnxruntime reads the file itself, as it must above 2 GB.
 
         A part of a model, whose outputs have no types, is run `like` the whole.
         """
-        self._model, self.ir_version = model, model.ir_version
+        self._model = model
+        self.ir_version = model.ir_version
         self._refusal: str | None = like._refusal if like else None
         self.lacks_a_kernel = False
         """Whether that is the only reason why onnxruntime refuses the model."""
@@ -103,18 +107,27 @@ class OnnxReference:
         return list(ReferenceEvaluator(self._model).run(None, dict(feeds)))
 
     def _evaluated(self, work: Any) -> Any:
+        """Do some work on onnx's evaluator. If that fails too, no reference can run the model."""
         with failing_as(SourceError, self._cannot_run("accepts it") + "\nonnx's evaluator"):
             return work()
 
     def _cannot_run(self, verdict: str) -> str:
-        lines = f"onnx's checker {verdict}", f"onnxruntime: {self._refusal}"
-        return "\n".join(["no reference can run the model", *lines])
+        return (
+            "no reference can run the model\n"
+            f"onnx's checker {verdict}\n"
+            f"onnxruntime: {self._refusal}"
+        )
 
 
 def checker_complaint(model: Any) -> str | None:
     with Attempt() as attempt:
         onnx.checker.check_model(model, full_check=True)
     return " ".join(str(attempt.error).split()) if attempt.error else None
+
+
+def opset_of(model: Any) -> int:
+    """Return the version of the standard ops that a model imports."""
+    return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
 
 
 def _require_numpy_types(model: Any) -> None:
@@ -134,7 +147,7 @@ def _options() -> Any:
     return options
 
 
-class _Nodes:
+class _Emitter:
     """Appends nodes to a graph's new list."""
 
     def __init__(self) -> None:
@@ -149,14 +162,14 @@ class _Nodes:
         return self("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
 
-def leaning(model: Any, sign: int) -> Any:
+def with_biased_rounding(model: Any, sign: int) -> Any:
     """Round up, or down, each computed value that lies all but half way between two steps."""
     types = _types(model)
     # ONNX says how a tie is rounded, so only an error in an earlier op leaves that open.
     computed = (name for node in model.graph.node if node.input for name in node.output)
     inexact = {name for name in computed if types.get(name) in (None, TensorProto.FLOAT)}
 
-    def change(node: Any, emit: _Nodes) -> None:
+    def change(node: Any, emit: _Emitter) -> None:
         if place := _OUTPUT_SCALES.get(node.op_type):
             factor = emit.constant(1 - sign * _SUM_ERROR, "float32")
             node.input[place] = emit("Mul", node.input[place], factor)
@@ -169,11 +182,11 @@ def leaning(model: Any, sign: int) -> Any:
 
 
 def with_choice(model: Any, choice: int) -> Any:
-    """Give None if the model has no op whose result may be open."""
+    """Return a copy that settles open results by `choice`, or None if the model has none."""
     types = _types(model)
-    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
+    opset = opset_of(model)
 
-    def change(node: Any, emit: _Nodes) -> None:
+    def change(node: Any, emit: _Emitter) -> None:
         if node.op_type in ("Cast", "CastLike") and types.get(node.input[0]) in _FLOATS:
             _settle_a_cast(node, emit, types.get(node.output[0], TensorProto.FLOAT), choice)
         elif node.op_type == "BitShift" and opset < _DEFINES_WIDE_SHIFTS:
@@ -183,46 +196,6 @@ def with_choice(model: Any, choice: int) -> Any:
 
     changed = _changed(model, change)
     return changed if len(changed.graph.node) > len(model.graph.node) else None
-
-
-def _settle_a_cast(node: Any, emit: _Nodes, to: int, choice: int) -> None:
-    dtype = helper.tensor_dtype_to_np_dtype(to)
-    if dtype.kind in "iu":
-        x, limits = emit("Cast", node.input[0], to=TensorProto.DOUBLE), np.iinfo(dtype)
-        above = emit("Greater", x, emit.constant(limits.min - 1, "float64"))
-        below = emit("Less", x, emit.constant(limits.max + 1, "float64"))
-        node.input[0] = emit(
-            "Where", emit("And", above, below), x, emit.constant(choice, "float64")
-        )
-
-
-def _settle_a_shift(node: Any, emit: _Nodes, dtype: int, choice: int) -> None:
-    width = 8 * helper.tensor_dtype_to_np_dtype(dtype).itemsize
-    count = emit("Cast", node.input[1], to=TensorProto.DOUBLE)
-    fits = emit("Less", count, emit.constant(width, "float64"))
-    settled = emit("Where", fits, count, emit.constant(choice % width, "float64"))
-    node.input[1] = emit("Cast", settled, to=dtype)
-
-
-def _reverse_the_updates(node: Any, emit: _Nodes, model: Any) -> None:
-    """Where indices repeat, a scatter may keep any of their values."""
-    if node.op_type == "ScatterND":
-        axes = list(range(_rank(model, node.input[1]) - 1))
-    else:
-        axes = [next((a.i for a in node.attribute if a.name == "axis"), 0)]
-    if not axes:
-        return
-    last, before_the_first = [-1] * len(axes), [np.iinfo("int64").min] * len(axes)
-    backwards = [emit.constant(each, "int64") for each in (last, before_the_first, axes, last)]
-    for place in (1, 2):
-        node.input[place] = emit("Slice", node.input[place], *backwards)
-
-
-def _rank(model: Any, name: str) -> int:
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info)}
-    ranks |= {tensor.name: len(tensor.dims) for tensor in graph.initializer}
-    return ranks.get(name) or 2
 
 
 def spread(outputs: Sequence[Any], others: Sequence[Sequence[Any]]) -> dict[int, Any]:
@@ -236,7 +209,52 @@ def spread(outputs: Sequence[Any], others: Sequence[Sequence[Any]]) -> dict[int,
     return found
 
 
+def _settle_a_cast(node: Any, emit: _Emitter, to: int, choice: int) -> None:
+    """Put `choice` in place of each float that the integer type cannot hold."""
+    dtype = helper.tensor_dtype_to_np_dtype(to)
+    if dtype.kind not in "iu":
+        return
+    limits = np.iinfo(dtype)
+    x = emit("Cast", node.input[0], to=TensorProto.DOUBLE)
+    above = emit("Greater", x, emit.constant(limits.min - 1, "float64"))
+    below = emit("Less", x, emit.constant(limits.max + 1, "float64"))
+    fits = emit("And", above, below)
+    node.input[0] = emit("Where", fits, x, emit.constant(choice, "float64"))
+
+
+def _settle_a_shift(node: Any, emit: _Emitter, dtype: int, choice: int) -> None:
+    """Shift by `choice` wherever the count is the width of the type or more."""
+    width = 8 * helper.tensor_dtype_to_np_dtype(dtype).itemsize
+    count = emit("Cast", node.input[1], to=TensorProto.DOUBLE)
+    fits = emit("Less", count, emit.constant(width, "float64"))
+    settled = emit("Where", fits, count, emit.constant(choice % width, "float64"))
+    node.input[1] = emit("Cast", settled, to=dtype)
+
+
+def _reverse_the_updates(node: Any, emit: _Emitter, model: Any) -> None:
+    """Make a scatter write in reverse. Where indices repeat, it may keep any of their values."""
+    if node.op_type == "ScatterND":
+        axes = list(range(_rank(model, node.input[1]) - 1))
+    else:
+        axes = [next((a.i for a in node.attribute if a.name == "axis"), 0)]
+    if not axes:
+        return
+    starts = steps = [-1] * len(axes)
+    ends = [np.iinfo("int64").min] * len(axes)
+    backwards = [emit.constant(each, "int64") for each in (starts, ends, axes, steps)]
+    for place in (1, 2):
+        node.input[place] = emit("Slice", node.input[place], *backwards)
+
+
+def _rank(model: Any, name: str) -> int:
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info)}
+    ranks |= {tensor.name: len(tensor.dims) for tensor in graph.initializer}
+    return ranks.get(name) or 2
+
+
 def _types(model: Any) -> dict[str, int]:
+    """Return the element type of each value for which it can be inferred."""
     graph = onnx.shape_inference.infer_shapes(model).graph
     typed = (*graph.input, *graph.value_info, *graph.output)
     types = {value.name: value.type.tensor_type.elem_type for value in typed}
@@ -244,8 +262,10 @@ def _types(model: Any) -> dict[str, int]:
     return {name: code for name, code in types.items() if code}
 
 
-def _changed(model: Any, change: Callable[[Any, _Nodes], None]) -> Any:
-    changed, emit = copy.deepcopy(model), _Nodes()
+def _changed(model: Any, change: Callable[[Any, _Emitter], None]) -> Any:
+    """Copy a model. `change` may edit each node, and emit others that go before it."""
+    changed = copy.deepcopy(model)
+    emit = _Emitter()
     for node in map(copy.deepcopy, model.graph.node):
         change(node, emit)
         emit.nodes.append(node)

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pytest_tvmir.core.tracebacks import Attempt
-from pytest_tvmir.frontends.onnx.model import graphs_under
+from pytest_tvmir.frontends.onnx.model import constant_tensors, graphs_in
 from pytest_tvmir.frontends.onnx.reference import OnnxReference
 from pytest_tvmir.frontends.script_start import (
     SPELLED_WEIGHTS,
@@ -22,11 +22,9 @@ from pytest_tvmir.frontends.script_start import (
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.literals import literal, wrapped
 
-SIZES_ONLY = ("Shape", "Size")
+SIZES_ONLY = ("Shape", "Size")  # These ops do not read the values of their operand.
 
 _IMPORTS = ("import onnx", "from tvm.relax.frontend.onnx import from_onnx")
-_ONNXRUNTIME = "import onnxruntime", "onnxruntime.InferenceSession(model.SerializeToString())"
-_EVALUATOR = "import onnx.reference", "onnx.reference.ReferenceEvaluator(model)"
 
 
 def write(
@@ -37,19 +35,26 @@ def write(
     most: int,
     compares: bool,
 ) -> ScriptStart:
+    """Start a repro of a model. The last three parameters are those of `Part.write`."""
     runner = OnnxReference(model)
-    reference_import, session = _EVALUATOR if runner.caveat else _ONNXRUNTIME
+    if runner.is_onnxruntime:
+        reference_import = "import onnxruntime"
+        session = "onnxruntime.InferenceSession(model.SerializeToString())"
+    else:
+        reference_import = "import onnx.reference"
+        session = "onnx.reference.ReferenceEvaluator(model)"
     model = _with_output_shapes(model)
-    model.ir_version, model.graph.name = runner.ir_version, "main"
+    model.ir_version = runner.ir_version
+    model.graph.name = "main"
     weights = _take_large_weights(model.graph, max(most, SPELLED_WEIGHTS))
     listed = ", ".join(literal(array, "np", most) for array in inputs)
     setup = f"model = onnx.parser.parse_model({_quoted(_text_of(model))})\n"
     if weights or any(array.size > most for array in inputs):
         setup += "np.random.seed(0)\n"
-    setup += f"{weights}inputs = {wrapped(f'[{listed}]', '')}\n"
+    setup += f"{weights}inputs = {wrapped(f'[{listed}]')}\n"
     names = [value.name for value in model.graph.input][: len(inputs)]
     feeds = ", ".join(f"{name!r}: inputs[{place}]" for place, name in enumerate(names))
-    only = "[0]" * (len(model.graph.output) == 1)
+    only = "[0]" if len(model.graph.output) == 1 else ""
     return ScriptStart(
         (*_IMPORTS, reference_import),
         setup,
@@ -62,7 +67,7 @@ def write(
 
 
 def _with_output_shapes(model: Any) -> Any:
-    """Give a copy. A size that cannot be inferred stays unknown."""
+    """Return a copy whose outputs have the sizes that can be inferred."""
     model = copy.deepcopy(model)
     with Attempt():
         inferred = onnx.shape_inference.infer_shapes(model)
@@ -75,7 +80,7 @@ def _with_output_shapes(model: Any) -> Any:
 
 
 def _take_large_weights(graph: Any, most: int) -> str:
-    """Remove them from the graph, and write lines that put random ones in their place."""
+    """Remove the large weights, and write lines that put random ones in their place."""
     lines = ""
     for tensor in list(graph.initializer):
         array = numpy_helper.to_array(tensor)
@@ -88,26 +93,19 @@ def _take_large_weights(graph: Any, most: int) -> str:
 
 
 def _text_of(model: Any) -> str:
-    """Raise if the text does not parse. The printer leaves out the raw bytes of some dtypes."""
-    for tensor in _tensors_in(model.graph):
-        array = numpy_helper.to_array(tensor)
-        tensor.CopyFrom(
-            helper.make_tensor(tensor.name, tensor.data_type, array.shape, array.ravel())
-        )
+    """Print a model, and raise if the text does not parse."""
+    for each in graphs_in(model.graph):
+        for tensor in constant_tensors(each):
+            # The printer leaves out the raw bytes of some dtypes, so store them as numbers.
+            array = numpy_helper.to_array(tensor)
+            plain = helper.make_tensor(tensor.name, tensor.data_type, array.shape, array.ravel())
+            tensor.CopyFrom(plain)
     printed = onnx.printer.to_text(model)
     header, _, graph = printed.partition("\n>\n")
     lines = (line.rstrip() for line in graph.strip().splitlines())
     text = "\n".join([f"<{' '.join(header[1:].split())}>", *lines])
     onnx.parser.parse_model(text)
     return text
-
-
-def _tensors_in(graph: Any) -> list[Any]:
-    tensors = list(graph.initializer)
-    for node in graph.node:
-        tensors += (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        tensors += (tensor for inner in graphs_under(node) for tensor in _tensors_in(inner))
-    return tensors
 
 
 def _quoted(text: str) -> str:

@@ -18,18 +18,18 @@ from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.tracebacks import failing_as
 from pytest_tvmir.frontends.choosing import importer_of
 from pytest_tvmir.frontends.graph import Diagnosable, Graph
-from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.frontends.interface import TINY_TENSOR, Frontend, without_repeated_keywords
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.signatures import Parameter
 
 _PACKAGES = ("ai_edge_litert", "tflite")
-_SMALL_TENSOR = 4
 
 
 class Tflite(Frontend, Diagnosable):
     name = "tflite"
     importer = "tvm.relax.frontend.tflite.from_tflite"
-    parameters_follow_options = forks_to_run = True
+    parameters_follow_options = True
+    forks_to_run = True
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -50,17 +50,15 @@ class Tflite(Frontend, Diagnosable):
         self._model = model.TfliteModel(tables, content)
         if not self._model.outputs:
             raise SourceError("the model has no outputs")
-        self.samples[1:] = [  # Inputs by name are not repeated beside a full set by position.
-            Sample(sample.args) if len(sample.args) == len(self._model.inputs) else sample
-            for sample in self.samples[1:]
-        ]
-        self._inputs = inputs.Inputs(self._model, self.options, self.samples[0])
+        self.samples[1:] = without_repeated_keywords(self.samples[1:], len(self._model.inputs))
+        self._inputs = inputs.TfliteInputs(self._model, self.options, self.samples[0])
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
         if isinstance(model, str | os.PathLike):
             return Path(model).suffix.lower() == ".tflite"
-        package, name = type(model).__module__.partition(".")[0], type(model).__name__
+        package = type(model).__module__.partition(".")[0]
+        name = type(model).__name__
         return (
             isinstance(model, bytes | bytearray | memoryview)
             or (name == "Model" and hasattr(model, "_tab"))
@@ -132,7 +130,7 @@ class Tflite(Frontend, Diagnosable):
         return named_weights(self._model, self.program.module) if self.program else {}
 
     def constants(self) -> Iterable[float]:
-        small = (a for _, a, _ in self._model.constants() if a.size <= _SMALL_TENSOR)
+        small = (a for _, a, _ in self._model.constants() if a.size <= TINY_TENSOR)
         return [float(number) for array in small for number in array.real.ravel()]
 
     def why_unspecified(self) -> Reason | None:

@@ -34,14 +34,14 @@ _PADDED_AXES = {
 }
 # They move values about, so a step stays a step.
 _MOVING_OPS = {"EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE"}
-_PADDINGS = (0, 1, 2)
+_PADDINGS = (0, 1, 2)  # These are tried past a valid count. Being small, they may do as indices.
 _LARGEST_FLOAT = np.finfo("float32").max
 
 
 def interpret(
     model: TfliteModel, inputs: Sequence[Array], is_optimized: bool = False, forks: bool = True
 ) -> list[Array]:
-    """Complex values come and go as pairs."""
+    """Run a model, or raise SourceError. Complex values come and go as pairs."""
     _refuse_known_faults(model)
     if model.is_quantized and not is_optimized:
         with suppress(SourceError):  # Some ops have only an optimized kernel.
@@ -55,7 +55,7 @@ def _interpret(content: bytes, inputs: Sequence[Array], kernels: str, forks: boo
 
     try:
         if CAN_FORK and forks:
-            with suppress(NoChild):
+            with suppress(NoChild):  # Without a child, it runs here.
                 return run_in_child(in_child, lambda topic, value: None, None, quiet=True)
     except ChildDied as died:
         code = died.exit_code or 0
@@ -65,7 +65,7 @@ def _interpret(content: bytes, inputs: Sequence[Array], kernels: str, forks: boo
 
 
 def _refuse_known_faults(model: TfliteModel) -> None:
-    for index, op in model.makers.items():
+    for index, op in model.producers.items():
         if model.kind(op) == "RFFT2D" and ints(model.tensors[index].shape)[-1:] == [1]:
             raise SourceError(f"{_CANNOT}: its RFFT2D is wrong for a width of 1. Pass reference=")
 
@@ -87,10 +87,9 @@ def _invoke(content: bytes, inputs: Sequence[Array], kernels: str) -> list[Array
         for index, array in feeds.items():
             interpreter.set_tensor(index, array)
         interpreter.invoke()
-        outputs = [_output(interpreter, details) for details in interpreter.get_output_details()]
+        return [_output(interpreter, details) for details in interpreter.get_output_details()]
     except (ValueError, RuntimeError, MemoryError) as error:
         raise SourceError(f"{_CANNOT}: {' '.join(str(error).split())}") from None
-    return outputs
 
 
 def _output(interpreter: Interpreter, details: dict[str, Array]) -> Array:
@@ -100,7 +99,7 @@ def _output(interpreter: Interpreter, details: dict[str, Array]) -> Array:
 
 
 def in_floats(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
-    """Takes and gives quantized values. Raises SourceError if an op has no float kernel."""
+    """Run a quantized model with float kernels, and round its outputs. Raise if one is missing."""
     return [
         np.asarray(np.round(array), dtype_of(model.tensors[index])) if model.step(index) else array
         for index, array in zip(model.outputs, unrounded(model, inputs), strict=True)
@@ -108,7 +107,7 @@ def in_floats(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
 
 
 def unrounded(model: TfliteModel, inputs: Sequence[Array]) -> list[Array]:
-    """Do the same, but leave each quantized output as a real number of steps."""
+    """Run a quantized model with float kernels, and give its outputs as real numbers of steps."""
 
     def real(index: int, array: Array) -> Array:
         if not model.step(index):
@@ -149,7 +148,7 @@ def _scale_and_zero(tensor: Any, rank: int) -> tuple[Array, Array]:
 
 
 def slack(model: TfliteModel, inputs: Sequence[Array], outputs: Sequence[Any]) -> dict[int, Any]:
-    """For each output that has any, by position."""
+    """Return how far each output may be off, by position, for those that have any slack."""
     random = random_tensors(model)
     found: dict[int, Any] = {
         place: math.inf if index in random else _rounding(model, index)
@@ -167,13 +166,14 @@ def slack(model: TfliteModel, inputs: Sequence[Array], outputs: Sequence[Any]) -
 
 
 def random_tensors(model: TfliteModel) -> set[int]:
+    """Return the tensors whose values depend on a random op."""
     ops = (op for op in range(len(model.ops)) if model.kinds_under(op) & _RANDOM_OPS)
     return model.reached_from(index for op in ops for index in model.results(op))
 
 
 def _rounding(model: TfliteModel, index: int) -> float:
-    """One step, in the tensor's own unit, if an op has rounded it."""
-    op = model.makers.get(index)
+    """Return one step in the tensor's own unit if an op has rounded it, and else 0."""
+    op = model.producers.get(index)
     if op is None:
         return 0
     if model.step(index):
@@ -187,10 +187,13 @@ def _rounding(model: TfliteModel, index: int) -> float:
 
 
 def _from_padding(model: TfliteModel, inputs: Sequence[Array]) -> Iterator[tuple[int, Array]]:
-    """The elements of outputs that change with what lies past a valid count."""
+    """Yield outputs by position, with the elements that change with what lies past a count."""
     every = range(len(model.ops))
-    for op in (op for op in every if model.kind(op) in _PADDED_AXES):
-        results, axis = model.results(op), _PADDED_AXES[model.kind(op)]
+    for op in every:
+        axis = _PADDED_AXES.get(model.kind(op))
+        if axis is None:
+            continue
+        results = model.results(op)
         *padded, count = interpret(model.part(every[: op + 1], model.inputs, results), inputs)
         rest = model.part([*every[:op], *every[op + 1 :]], model.inputs + results, model.outputs)
         runs = []
@@ -200,5 +203,6 @@ def _from_padding(model: TfliteModel, inputs: Sequence[Array]) -> Iterator[tuple
             with suppress(SourceError):  # As an index, it may be out of range.
                 runs.append(interpret(rest, [*inputs, *padded, count]))
         for place, (first, *others) in enumerate(zip(*runs, strict=True)):
-            for other in (other for other in others if other.shape == first.shape):
-                yield place, (first != other) & (first == first)
+            for other in others:
+                if other.shape == first.shape:
+                    yield place, (first != other) & (first == first)  # NaN is no change.

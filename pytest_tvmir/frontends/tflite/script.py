@@ -17,9 +17,10 @@ from pytest_tvmir.frontends.tflite.reference import (
     slack,
 )
 from pytest_tvmir.tensors.comparison import Array
-from pytest_tvmir.tensors.literals import literal, shortest_float, wrapped
+from pytest_tvmir.tensors.literals import as_numbers, literal, wrapped
 
-_WIDTH = 88
+_WIDTH = 88  # A longer call or list gets a line for each item.
+# These fields are written as members of the schema's enumerations, and not as numbers.
 _ENUMERATIONS = {
     "builtinCode": "BuiltinOperator",
     "builtinOptions2Type": "BuiltinOptions2",
@@ -78,20 +79,22 @@ def write(
     most: int,
     compares: bool,
 ) -> ScriptStart:
-    reference, expected, spelled = "", list[Array](), most
+    """Start a repro of a model. The last three parameters are those of `Part.write`."""
+    reference = ""
+    expected: list[Array] = []
     if compares:
         expected = interpret(model, inputs)
         found = slack(model, inputs, expected)
         amounts = [np.asarray(found.get(place, 0), float) for place in range(len(model.outputs))]
         if any(amount.ndim for amount in amounts):  # Where the padding lies depends on the inputs.
-            spelled = max([most, *(array.size for array in inputs)])
+            most = max([most, *(array.size for array in inputs)])
         reference = _REFERENCE.format(
             kernels=REFERENCE_KERNELS if model.is_quantized else OPTIMIZED_KERNELS,
             slack=_group("[", [_array(a, None) for a in amounts], "]"),
         )
     setup = _SETUP.format(
-        model=_model(model, max(spelled, SPELLED_WEIGHTS)),
-        inputs=_group("[", [_array(array, spelled) for array in inputs], "]"),
+        model=_model(model, max(most, SPELLED_WEIGHTS)),
+        inputs=_group("[", [_array(array, most) for array in inputs], "]"),
     )
     keywords = keyword_options({k: v for k, v in options.items() if v})
     conversion = f"mod = from_tflite(tflite.Model.GetRootAsModel(content, 0){keywords})\n"
@@ -108,34 +111,38 @@ def _model(model: TfliteModel, most: int) -> str:
 
 
 def _table(table: Any, **written: str) -> str:
-    defaults, fields = vars(type(table)()), []
+    """Write a table without its default fields. `written` has the source of some fields."""
+    defaults = vars(type(table)())
+    fields = []
     for name, value in vars(table).items():
         if name in _ENUMERATIONS and (value or name == "builtinCode"):
             owner = _ENUMERATIONS[name]
             member = name_in(getattr(schema, owner), value)
             written[name] = member if member.isdigit() else f"schema.{owner}.{member}"
-        if name in written or not (np.isscalar(value) or value is None) or value != defaults[name]:
+        is_default = (np.isscalar(value) or value is None) and value == defaults[name]
+        if name in written or not is_default:
             fields.append(f"{name}={written.get(name) or _source(value)}")
     return _group("table(", [f'"{type(table).__name__.removesuffix("T")}"', *fields], ")")
 
 
 def _source(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return wrapped(f"[{', '.join(map(_source, value))}]", "")
+        return wrapped(as_numbers(value))
     if isinstance(value, list):
         return _group("[", [_source(item) for item in value], "]")
     if isinstance(value, float | np.floating):
-        return shortest_float(np.float32(value)) if np.isfinite(value) else f'float("{value}")'
+        value = np.float32(value)  # The schema has no wider floats.
     if isinstance(value, np.generic):
-        return repr(value.item())
+        return as_numbers(value)
     return _table(value) if hasattr(value, "Pack") else repr(value)
 
 
 def _array(array: Array, most: int | None) -> str:
-    return wrapped(literal(array, "np", most), "")
+    return wrapped(literal(array, "np", most))
 
 
 def _group(opening: str, items: Sequence[str], closing: str) -> str:
+    """Write items between brackets, on one line if they fit."""
     line = f"{opening}{', '.join(items)}{closing}"
     if len(line) <= _WIDTH and "\n" not in line:
         return line

@@ -18,12 +18,11 @@ from pytest_tvmir.core.failure import Reason
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.core.tracebacks import Attempt, failing_as
 from pytest_tvmir.frontends import values
-from pytest_tvmir.frontends.interface import Frontend
+from pytest_tvmir.frontends.interface import TINY_TENSOR, Frontend
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.torch.open_results import Choosing, why_unspecified
+from pytest_tvmir.frontends.torch.open_results import SettlingOpenResults, why_unspecified
 from pytest_tvmir.tensors.effects import has_the_same_bits
 
-_SMALL_TENSOR = 4
 _NAN_TESTS = {"isnan", "isinf", "isfinite", "isposinf", "isneginf", "nan_to_num"}
 
 
@@ -32,7 +31,8 @@ class TorchFrontend(Frontend):
 
     framework = "PyTorch"
     framework_version = "torch " + ".".join(torch.__version__.split(".")[:2])
-    has_effects = has_open_results = True
+    has_effects = True
+    has_open_results = True
 
     @property
     def checks_its_inputs(self) -> bool:
@@ -40,7 +40,7 @@ class TorchFrontend(Frontend):
 
     def prepare(self, share_parameters: bool = True) -> tuple[nn.Module, FlatCall]:
         """Check the model against all its inputs, and give a copy of it and a call to trace."""
-        model, any_size = self.model, self.case.dynamic_shapes is not None
+        model = self.model
         if isinstance(model, type):
             raise SourceError(f"the model is the class {model.__name__}; pass an instance of it")
         if not callable(model):
@@ -51,12 +51,13 @@ class TorchFrontend(Frontend):
         with failing_as(SourceError, "the model cannot be copied"):
             module = private_module(model, share_parameters)
         first, *others = (FlatCall(sample, module.forward) for sample in self.samples)
+        any_size = self.case.dynamic_shapes is not None
         for index, other in enumerate(others):
             first.require_same_form(other, f"more_inputs[{index}]", any_size)
         return module, first
 
     def graph_module(self) -> Any:
-        """The captured fx module, where the frontend has one."""
+        """Return the captured fx module, where the frontend has one."""
         return None
 
     def constants(self) -> Iterator[float]:
@@ -64,12 +65,12 @@ class TorchFrontend(Frontend):
             return
         for owner in module.modules():
             if isinstance(owner, torch.fx.GraphModule):
-                yield from _numbers_in(owner.graph)
+                yield from _constants_of(owner.graph)
             else:
                 settings = [value for name, value in vars(owner).items() if name[0] != "_"]
-                yield from (n for n in pytree.tree_leaves(settings) if type(n) in (int, float))
+                yield from _numbers_in(settings)
         for tensor in self.own_tensors():
-            if isinstance(tensor, torch.Tensor) and tensor.numel() <= _SMALL_TENSOR:
+            if isinstance(tensor, torch.Tensor) and tensor.numel() <= TINY_TENSOR:
                 yield from filter(math.isfinite, values.numpy_view(tensor).real.astype(float).flat)
 
     def own_tensors(self) -> Iterable[Any]:
@@ -89,8 +90,9 @@ class TorchFrontend(Frontend):
         return _called(private_module(self.model).double(), Sample(inputs, keywords))
 
     def run_with_choice(self, choice: int, sample: Sample) -> Any:
-        module, copies = private_module(self.model), _copied(sample)
-        with Choosing(choice):
+        module = private_module(self.model)
+        copies = _copied(sample)
+        with SettlingOpenResults(choice):
             return _called(module, copies)
 
     def run_twice(self, sample: Sample) -> tuple[Any, list[str]]:
@@ -99,10 +101,8 @@ class TorchFrontend(Frontend):
         _called(module, _copied(sample))
         outputs = _called(module, _copied(sample))
         after = values.weights_of(module)
-        kept = {
-            name for name in after if has_the_same_bits(after[name], before.get(name, after[name]))
-        }
-        return outputs, sorted(after.keys() - kept)
+        names = sorted(after.keys() & before.keys())
+        return outputs, [name for name in names if not has_the_same_bits(after[name], before[name])]
 
     def why_unspecified(self) -> Reason | None:
         def outputs() -> list[Any]:
@@ -112,13 +112,15 @@ class TorchFrontend(Frontend):
         return why_unspecified(outputs)
 
 
-def _numbers_in(graph: torch.fx.Graph) -> Iterator[float]:
+def _constants_of(graph: torch.fx.Graph) -> Iterator[float]:
     for node in graph.nodes:
         if node.op == "placeholder" and any(_name(u.target) in _NAN_TESTS for u in node.users):
             yield math.nan
-        yield from (
-            n for n in pytree.tree_leaves((node.args, node.kwargs)) if type(n) in (int, float)
-        )
+        yield from _numbers_in((node.args, node.kwargs))
+
+
+def _numbers_in(nest: Any) -> list[float]:
+    return [leaf for leaf in pytree.tree_leaves(nest) if type(leaf) in (int, float)]
 
 
 def _copied(sample: Sample) -> Sample:
@@ -137,7 +139,7 @@ def _name(target: Any) -> str:
 
 
 def private_module(model: Callable[..., Any], share_parameters: bool = False) -> nn.Module:
-    """A copy of a module, or a module around a callable with copies of the state that it uses.
+    """Copy a module, or wrap a callable in a module with copies of the state that it uses.
 
     Tracing does not write to parameters, so a copy for that can share them.
     """
@@ -154,7 +156,7 @@ def private_module(model: Callable[..., Any], share_parameters: bool = False) ->
 
 
 def _as_function(model: Callable[..., Any]) -> Callable[..., Any]:
-    """fx refuses builtins, partials and methods."""
+    """Wrap a builtin, a partial or a method in a function, since fx refuses those."""
     if inspect.isfunction(model):
         return model
 
@@ -166,7 +168,7 @@ def _as_function(model: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _state(function: Callable[..., Any]) -> dict[str, Any]:
-    """The modules and tensors that a callable refers to by name."""
+    """Return the modules and tensors that a callable refers to by name."""
     if inspect.ismethod(function) and isinstance(function.__self__, nn.Module):
         return {"self": function.__self__}
     if not inspect.isfunction(function):
@@ -179,7 +181,7 @@ def _state(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _rebound(function: Any, held: dict[str, Any]) -> Callable[..., Any]:
-    """The same code over the copies."""
+    """Return a function with the same code, which refers to the copies in `held`."""
     if not held:
         return function
     if inspect.ismethod(function):
@@ -200,9 +202,11 @@ def _rebound(function: Any, held: dict[str, Any]) -> Callable[..., Any]:
 
 
 def _copy(state: dict[str, Any], share_parameters: bool) -> dict[str, Any]:
-    modules = [
-        m for value in state.values() if isinstance(value, nn.Module) for m in value.modules()
-    ]
+    """Copy modules and tensors deeply, and share what cannot be copied."""
+    modules: list[nn.Module] = []
+    for value in state.values():
+        if isinstance(value, nn.Module):
+            modules += value.modules()
     shared = {}
     if share_parameters:
         shared = {id(p): p for module in modules for p in module.parameters(recurse=False)}
@@ -212,7 +216,7 @@ def _copy(state: dict[str, Any], share_parameters: bool) -> dict[str, Any]:
 
 
 def _uncopyable(state: dict[str, Any], modules: list[nn.Module]) -> dict[int, Any]:
-    """Locks, files, and tensors computed from parameters, as weight_norm leaves."""
+    """Find locks, files, and tensors computed from parameters as weight_norm leaves, by id."""
     memo = {id(module): module for module in modules}
     found = {}
     for attributes in (state, *map(vars, modules)):

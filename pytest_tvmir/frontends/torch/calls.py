@@ -20,6 +20,7 @@ from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.samples import Sample
 from pytest_tvmir.frontends import values
 
+# An input of one of these types is baked into the program.
 _CONSTANTS = (
     *values.SCALARS,
     torch.dtype,
@@ -34,7 +35,7 @@ _CONSTANTS = (
 
 class FlatCall:
     def __init__(self, sample: Sample, forward: Callable[..., Any] | None = None) -> None:
-        """Checks the call against `forward`, where that has a signature."""
+        """Flatten a call, and check it against `forward` where that has a signature."""
         self._signature = _signature(forward)
         self._positional = _positional_names(self._signature, sample)
         paths, self._structure = pytree.tree_flatten_with_path((sample.args, dict(sample.kwargs)))
@@ -46,17 +47,19 @@ class FlatCall:
 
     @property
     def is_all_tensors(self) -> bool:
-        """Whether torch.export can take the call as it stands."""
+        """Say whether torch.export can take the call as it stands."""
         return self._signature is not None and len(self.tensors) == len(self._leaves)
 
     def rebuilt(self, tensors: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The model's args and kwargs, with these in place of the tensors."""
+        """Return the model's args and kwargs, with these in place of the tensors."""
         leaves = list(self._leaves)
         for place, tensor in zip(self._places, tensors, strict=True):
             leaves[place] = tensor
         return pytree.tree_unflatten(leaves, self._structure)
 
     def flat_function(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap `forward` in a function that takes just the tensors of this call."""
+
         def flat(*tensors: Any) -> Any:
             args, kwargs = self.rebuilt(tensors)
             return forward(*args, **kwargs)
@@ -67,7 +70,7 @@ class FlatCall:
         return flat
 
     def flat_dynamic_shapes(self, shapes: Any) -> Any:
-        """torch.export's `dynamic_shapes` for the model, restated for `flat_function`."""
+        """Restate torch.export's `dynamic_shapes` of the model for `flat_function`."""
         if shapes is None:
             return None
         keywords = self.rebuilt(self.tensors)[1]
@@ -113,7 +116,8 @@ class FlatCall:
         )
 
     def _argument_name(self, path: Any) -> str:
-        return path[1].key if path[0].idx else self._positional[path[1].idx]
+        is_keyword = path[0].idx == 1  # A path starts in the pair of args and kwargs.
+        return path[1].key if is_keyword else self._positional[path[1].idx]
 
     def _name(self, path: Any) -> str:
         name = "_".join([self._argument_name(path), *map(str, path[2:])])
@@ -141,12 +145,15 @@ def _positional_names(signature: inspect.Signature | None, sample: Sample) -> li
         ) from None
     names = []
     for name, value in bound.arguments.items():
-        is_rest = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
-        names += [f"{name}_{index}" for index in range(len(value))] if is_rest else [name]
+        if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            names += [f"{name}_{index}" for index in range(len(value))]
+        else:
+            names.append(name)
     return names[:count]
 
 
 def _unique(names: Iterator[str]) -> Iterator[str]:
+    """Turn names into distinct ones that the parameters of a method can have."""
     seen = {"self"}
     for name in names:
         name = name if name.isidentifier() else f"x_{name}"

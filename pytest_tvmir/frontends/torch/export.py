@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import empty, fx
+from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
@@ -33,13 +33,11 @@ from pytest_tvmir.frontends.torch.internals import (
     with_own_weights,
 )
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
-from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.overlay import in_frontend
-from pytest_tvmir.tensors import comparison
-from pytest_tvmir.tensors.comparison import Array
+from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
 from pytest_tvmir.tensors.effects import has_the_same_bits
 
-_DECOMPOSE = "run_ep_decomposition"
+_DECOMPOSE = "run_ep_decomposition"  # This option of the importer is on by default.
 
 
 class TorchExport(TorchFrontend, Diagnosable):
@@ -75,7 +73,8 @@ class TorchExport(TorchFrontend, Diagnosable):
             if call.is_all_tensors:
                 args, kwargs = call.rebuilt(tensors)
             else:
-                args, kwargs, shapes = tuple(tensors), {}, call.flat_dynamic_shapes(shapes)
+                args, kwargs = tuple(tensors), {}
+                shapes = call.flat_dynamic_shapes(shapes)
                 module.forward = call.flat_function(module.forward)
             exported = torch.export.export(
                 module, args, kwargs, dynamic_shapes=shapes, strict=False
@@ -86,6 +85,7 @@ class TorchExport(TorchFrontend, Diagnosable):
         return exported
 
     def _adopt(self, exported: ExportedProgram) -> None:
+        """Take a program that the test has exported, and fit the inputs to it."""
         if self.case.dynamic_shapes is not None:
             raise UsageError("the model is exported already, so dynamic_shapes= comes too late")
         if not self.case.inputs and not self.case.kwargs and exported.example_inputs:
@@ -109,30 +109,28 @@ class TorchExport(TorchFrontend, Diagnosable):
             return in_frontend("torch.from_exported_program")(self._importers_copy, **self.options)
         except Exception as error:
             # The importer begins by asking torch to decompose, and that failing is not TVM's fault.
-            if any(
-                f.name == "run_decompositions" for f in traceback.extract_tb(error.__traceback__)
-            ):
+            frames = traceback.extract_tb(error.__traceback__)
+            if any(frame.name == "run_decompositions" for frame in frames):
                 with failing_as(SourceError, "torch cannot decompose the exported program"):
                     raise
             raise
 
     def weights(self) -> dict[str, Array]:
-        """One that the importer has written to is no longer the model's, and loses its name."""
-        originals = weights_of(self.exported)
-        given = weights_of(getattr(self, "_importers_copy", self.exported))
+        """Leave out each weight that the importer has written to, as no longer the model's."""
+        originals = values.weights_of(self.exported)
+        given = values.weights_of(getattr(self, "_importers_copy", self.exported))
         return {name: a for name, a in given.items() if has_the_same_bits(a, originals[name])}
 
     def missing_ops(self, error: Exception) -> set[str]:
         if not isinstance(error, AssertionError):
             return set()
-        table = converters(self.options)
-        graphs = as_imported(self.exported, self.options).graph_module.modules()
-        calls = (
-            {node.target.__name__ for node in owner.graph.nodes if node.op == "call_function"}
-            for owner in graphs
-            if isinstance(owner, torch.fx.GraphModule)
-        )
-        return next(filter(None, (names - table.keys() for names in calls)), set())
+        table = _converters(self.options)
+        for owner in _as_imported(self.exported, self.options).graph_module.modules():
+            if isinstance(owner, fx.GraphModule):
+                calls = {n.target.__name__ for n in owner.graph.nodes if n.op == "call_function"}
+                if missing := calls - table.keys():
+                    return missing
+        return set()
 
     def warm_up(self) -> None:
         in_frontend("torch")
@@ -151,12 +149,12 @@ class TorchExport(TorchFrontend, Diagnosable):
         return ExportGraph(self.exported, FlatCall(sample).tensors, self.options, decomposed=False)
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
-        """An export may hold only for sizes above 1, or on one side of a branch."""
+        """Run the export, which may hold only for sizes above 1, or on one side of a branch."""
         tensors = FlatCall(sample).tensors
-        if self.case.reference is not None or all(
-            ours.shape == theirs.shape
-            for ours, theirs in zip(tensors, FlatCall(self.samples[0]).tensors, strict=True)
-        ):
+        if self.case.reference is not None:
+            return True
+        pairs = zip(tensors, FlatCall(self.samples[0]).tensors, strict=True)
+        if all(ours.shape == theirs.shape for ours, theirs in pairs):
             return True
         with Attempt() as attempt:
             args, kwargs = pytree.tree_unflatten(tensors, self.exported.call_spec.in_spec)
@@ -164,10 +162,44 @@ class TorchExport(TorchFrontend, Diagnosable):
                 outputs = private_module(self.exported.module())(*args, **kwargs)
         if attempt.error:
             return False
-        return (
-            comparison.compare(values.flat_outputs(outputs), expected, comparison.Tolerance())
-            is None
-        )
+        return compare(values.flat_outputs(outputs), expected, Tolerance()) is None
+
+
+class ExportGraph(FxGraph):
+    def __init__(
+        self,
+        exported: ExportedProgram,
+        tensors: Sequence[Any],
+        options: Mapping[str, Any],
+        decomposed: bool = True,
+    ) -> None:
+        self.options_for_a_part = without_output_options(options)
+        if _can_decompose():
+            self.options_for_a_part[_DECOMPOSE] = False
+        self._exported = exported = _as_imported(exported, options) if decomposed else exported
+        # An effect token has no target, and any tensor can stand for it.
+        held = {**exported.constants, **exported.state_dict, None: torch.empty(0)}
+        given = iter(tensors)
+        inputs = []
+        for spec in exported.graph_signature.input_specs:
+            if hasattr(spec.arg, "value"):  # Export has baked it in.
+                inputs.append(spec.arg.value)
+            elif spec.kind is InputKind.USER_INPUT:
+                inputs.append(next(given))
+            else:
+                inputs.append(held[spec.target])
+        super().__init__(exported.graph_module, inputs, FxScriptWriter("export", options))
+
+    def results(self) -> Any:
+        pairs = zip(super().results(), self._exported.graph_signature.output_specs, strict=True)
+        return tuple(node for node, spec in pairs if spec.kind is OutputKind.USER_OUTPUT)
+
+    def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
+        part = with_graph(with_own_weights(self._exported), graph, outputs)
+        return in_frontend("torch.from_exported_program")(part, **self.options_for_a_part)
+
+    def converter(self, node: fx.Node) -> Any:
+        return _converters(self.options_for_a_part).get(node.target.__name__)
 
 
 def _load(path: str | os.PathLike[str], by_suffix: bool) -> ExportedProgram:
@@ -180,7 +212,7 @@ def _load(path: str | os.PathLike[str], by_suffix: bool) -> ExportedProgram:
 
 
 def _require_fit(exported: ExportedProgram, sample: Sample, label: str) -> None:
-    """Inputs that the program does not allow would fail in TVM, and seem its fault."""
+    """Reject inputs that the program does not allow. They would fail in TVM, as if its fault."""
     names = set(exported.graph_signature.user_inputs)
     slots = [
         node
@@ -213,53 +245,17 @@ def _require_fit(exported: ExportedProgram, sample: Sample, label: str) -> None:
             )
 
 
-class ExportGraph(FxGraph):
-    def __init__(
-        self,
-        exported: ExportedProgram,
-        tensors: Sequence[Any],
-        options: Mapping[str, Any],
-        decomposed: bool = True,
-    ) -> None:
-        self.options_for_a_part = without_output_options(options)
-        if _can_decompose():
-            self.options_for_a_part[_DECOMPOSE] = False
-        self._exported = exported = as_imported(exported, options) if decomposed else exported
-        # An effect token has no target, and any tensor can stand for it.
-        given, held = iter(tensors), {**exported.constants, **exported.state_dict, None: empty(0)}
-        inputs = [
-            getattr(spec.arg, "value", None)
-            if hasattr(spec.arg, "value")
-            else next(given)
-            if spec.kind is InputKind.USER_INPUT
-            else held[spec.target]
-            for spec in exported.graph_signature.input_specs
-        ]
-        super().__init__(exported.graph_module, inputs, FxScriptWriter("export", options))
-
-    def results(self) -> Any:
-        pairs = zip(super().results(), self._exported.graph_signature.output_specs, strict=True)
-        return tuple(node for node, spec in pairs if spec.kind is OutputKind.USER_OUTPUT)
-
-    def import_graph(self, graph: fx.Graph, outputs: Sequence[fx.Node]) -> Any:
-        part = with_graph(with_own_weights(self._exported), graph, outputs)
-        return in_frontend("torch.from_exported_program")(part, **self.options_for_a_part)
-
-    def converter(self, node: fx.Node) -> Any:
-        return converters(self.options_for_a_part).get(node.target.__name__)
-
-
-def as_imported(exported: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
-    """The program whose ops the importer converts."""
+def _as_imported(exported: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
+    """Return the program whose ops the importer converts."""
     decomposes = _can_decompose() and options.get(_DECOMPOSE, True)
     return exported.run_decompositions() if decomposes else exported
 
 
-def converters(options: Mapping[str, Any]) -> dict[str, Any]:
+def _converters(options: Mapping[str, Any]) -> dict[str, Any]:
     table = in_frontend("torch.exported_program_translator.ExportedProgramImporter")().convert_map
     return {**table, **(options.get("custom_convert_map") or {})}
 
 
 def _can_decompose() -> bool:
-    """Older importers never decompose, and have no option for it."""
+    """Say whether the importer can decompose. Older ones never do, and have no option for it."""
     return _DECOMPOSE in inspect.signature(in_frontend("torch.from_exported_program")).parameters

@@ -17,7 +17,6 @@ from pytest_tvmir.frontends.torch.calls import FlatCall
 from pytest_tvmir.frontends.torch.graph import FxGraph, without_output_options
 from pytest_tvmir.frontends.torch.internals import recording_user_lines
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
-from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors.comparison import Array
 
@@ -43,7 +42,7 @@ class TorchFx(TorchFrontend, Diagnosable):
         )
 
     def weights(self) -> dict[str, Array]:
-        return weights_of(self._module)
+        return values.weights_of(self._module)
 
     def missing_ops(self, error: Exception) -> set[str]:
         if not isinstance(error, AssertionError):
@@ -64,7 +63,8 @@ class TorchFx(TorchFrontend, Diagnosable):
 
 class _TracedGraph(FxGraph):
     def __init__(self, frontend: TorchFx, tensors: Sequence[Any]) -> None:
-        self._frontend, self.options_for_a_part = frontend, without_output_options(frontend.options)
+        self._frontend = frontend
+        self.options_for_a_part = without_output_options(frontend.options)
         # Replaying a layer in training mode would change its buffers under the importer.
         module = private_module(frontend.traced, share_parameters=True)
         super().__init__(module, tensors, FxScriptWriter("fx", frontend.options))
@@ -98,7 +98,8 @@ class _FlatTracer(fx.Tracer):
     def __init__(self, call: FlatCall, through_layer: bool) -> None:
         super().__init__()
         self.record_stack_traces = True
-        self._call, self._through_layer = call, through_layer
+        self._call = call
+        self._through_layer = through_layer
 
     def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
         inputs = [self.create_proxy("placeholder", name, (), {}) for name in self._call.names]
@@ -118,9 +119,9 @@ def _trace(module: nn.Module, call: FlatCall) -> fx.GraphModule:
         if [node.target for node in placeholders] == call.names:
             return module
     with Attempt() as attempt:
-        return fx.GraphModule(module, _FlatTracer(call, False).trace(module))
+        return fx.GraphModule(module, _FlatTracer(call, through_layer=False).trace(module))
     # Layers such as BatchNorm2d cannot be traced into, only called from another module.
     if attempt.error and not fx.Tracer().is_leaf_module(module, ""):
         raise attempt.error
     holder = _Holder(module)
-    return fx.GraphModule(holder, _FlatTracer(call, True).trace(holder))
+    return fx.GraphModule(holder, _FlatTracer(call, through_layer=True).trace(holder))

@@ -31,18 +31,21 @@ from pytest_tvmir.frontends.graph import (
 from pytest_tvmir.frontends.torch.open_results import Ordering, OrderingWatch, why_unspecified
 from pytest_tvmir.frontends.torch.script import FxScriptWriter
 
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
-_PICKS = (operator.getitem, getattr)
+_FRAME = re.compile(r'File "(.*)", line (\d+)')  # This matches a frame of a node's stack trace.
+_PICKS = (operator.getitem, getattr)  # These take an item from a tuple or a named tuple.
 
 
 class FxGraph(Graph):
+    """An op is a position among the nodes that call something."""
+
     options_for_a_part: dict[str, Any]
 
     def __init__(
         self, module: fx.GraphModule, inputs: Sequence[Any], writer: FxScriptWriter
     ) -> None:
-        """`inputs` has a value for each placeholder."""
-        self.module, self._writer = module, writer
+        """Run the graph in torch. `inputs` has a value for each placeholder."""
+        self.module = module
+        self._writer = writer
         self.nodes = list(module.graph.nodes)
         self._ops = [node for node in self.nodes if node.op.startswith("call_")]
         placeholders = [node for node in self.nodes if node.op == "placeholder"]
@@ -61,7 +64,7 @@ class FxGraph(Graph):
     def converter(self, node: fx.Node) -> Any: ...
 
     def results(self) -> Any:
-        """The nest of nodes that the model returns."""
+        """Return the nest of nodes that the model returns."""
         return self.nodes[-1].args[0]
 
     def result_nodes(self) -> list[fx.Node]:
@@ -85,13 +88,13 @@ class FxGraph(Graph):
         return fx.Interpreter(self.module, garbage_collect_values=False)
 
     def _is_unspecified(self, node: fx.Node) -> bool:
-        """Whether its result is not meant to repeat."""
+        """Say whether a node's result is random or uninitialised memory."""
         return bool(
             why_unspecified(lambda: values.flat_outputs(self._evaluate(node, self._reference)))
         )
 
     def _is_observable(self, node: fx.Node) -> bool:
-        """A tuple is seen through the items that are picked from it, where there are such."""
+        """Say whether to compare a node's value. A tuple is seen through its picks, if any."""
         value = self._reference[node]
         if node not in self._live or node in self._unspecified:
             return False
@@ -100,7 +103,8 @@ class FxGraph(Graph):
         return isinstance(value, torch.Tensor)
 
     def convert(self, count: int) -> tuple[Any, list[str]]:
-        graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+        graph = fx.Graph()
+        copies: dict[fx.Node, fx.Node] = {}
         left_out = set(self._ops[count:])
         for node in self.nodes[:-1]:
             if node not in left_out:
@@ -112,7 +116,7 @@ class FxGraph(Graph):
         return self.import_graph(graph, outputs), [node.name for node in observed]
 
     def _as_observed(self, node: fx.Node, leaves: list[Any]) -> Any:
-        """TVM's value in the framework's types, so that the next op can take it."""
+        """Return TVM's value in the framework's types, so that the next op can take it."""
         wanted, structure = pytree.tree_flatten(self._reference[node])
         shapes = [getattr(leaf, "shape", None) for leaf in leaves]
         if shapes != [tuple(tensor.shape) for tensor in wanted]:
@@ -127,11 +131,11 @@ class FxGraph(Graph):
         observed: Observed,
         orderings: dict[Any, Ordering | None],
     ) -> Any:
-        """A node's value, with TVM's order of ties where that is a valid one."""
+        """Evaluate a node, with TVM's order of ties where that is a valid one."""
         is_plain = not isinstance(node.target, torch._ops.HigherOrderOperator)
         with OrderingWatch() if is_plain else nullcontext() as watch:
             value = self._evaluate(node, known)
-        orderings[node] = watch and watch.found
+        orderings[node] = watch.found if watch else None
         ordering = orderings.get(node.args[0] if node.target in _PICKS else node)
         leaves, structure = pytree.tree_flatten(value)
         if ordering is None or len(observed.get(node.name, ())) != len(leaves):
@@ -140,13 +144,15 @@ class FxGraph(Graph):
         return pytree.tree_unflatten(list(adopted), structure)
 
     def outputs_with_ties(self, observed: Observed) -> list[Any]:
-        known, orderings = dict(self._reference), dict[Any, Ordering | None]()
+        known = dict(self._reference)
+        orderings: dict[Any, Ordering | None] = {}
         for node in self._ops:
             known[node] = self._with_ties(node, known, observed, orderings)
         return values.flat_outputs(fx.map_arg(self.results(), known.__getitem__))
 
     def replay(self, observed: Observed) -> Iterator[Replayed]:
-        known, orderings = dict(self._reference), dict[Any, Ordering | None]()
+        known = dict(self._reference)
+        orderings: dict[Any, Ordering | None] = {}
         places = {node: index for index, node in enumerate(self._ops)}
         for node in self._ops:
             with Attempt() as attempt:
@@ -163,10 +169,10 @@ class FxGraph(Graph):
                 known[node] = self._as_observed(node, observed[node.name])
 
     def _is_hidden_tuple(self, node: Any, observed: Observed) -> bool:
-        is_op = isinstance(node, fx.Node) and node.op.startswith("call_")
-        return (
-            is_op and node.name not in observed and isinstance(self._reference[node], tuple | list)
-        )
+        """Say whether a node is an op that gives a tuple, which is seen only through picks."""
+        if not (isinstance(node, fx.Node) and node.op.startswith("call_")):
+            return False
+        return node.name not in observed and isinstance(self._reference[node], tuple | list)
 
     def outputs(self, observed: Observed) -> list[Any]:
         nest = fx.map_arg(self.results(), lambda n: observed.get(n.name, self._reference[n]))
@@ -176,7 +182,7 @@ class FxGraph(Graph):
         whole, writers = self._run_in_place(dropped=())
         if not (writers and gives_expected(whole)):
             return None
-        # Each alone. Then the most of the first ones that can be kept: the next is dropped.
+        # Drop each write alone. Then drop ever more of the last ones.
         tails = (writers[start:] for start in reversed(range(len(writers) - 1)))
         for dropped in (*([writer] for writer in writers), *tails):
             if gives_actual(self._run_in_place(dropped)[0]):
@@ -185,7 +191,7 @@ class FxGraph(Graph):
         return None
 
     def _run_in_place(self, dropped: Sequence[fx.Node]) -> tuple[list[Any], list[fx.Node]]:
-        """The outputs where writes last, as they do in torch, and the ops that write."""
+        """Run so that writes last, as in torch. Return the outputs, and the ops that write."""
         known = {n: values.copied(v) for n, v in self._reference.items() if n not in self._ops}
         writers = []
         for node in self._ops:
@@ -195,7 +201,8 @@ class FxGraph(Graph):
             self._interpreter.env = values.copied(operands) if node in dropped else operands
             with torch.no_grad():
                 known[node] = self._interpreter.run_node(node)
-            writers += [node] * (versions != [tensor._version for tensor in tensors])
+            if versions != [tensor._version for tensor in tensors]:
+                writers.append(node)
         return values.flat_outputs(fx.map_arg(self.results(), known.__getitem__)), writers
 
     def describe(self, op: int) -> tuple[str, str]:
@@ -246,8 +253,9 @@ class FxGraph(Graph):
         )
         types = [(tensor.shape, tensor.dtype) for tensor in tensors]
         needed = [place for place, other in enumerate(self._ops[:op]) if other in kept]
-        is_a_size = not isinstance(self._reference[node], torch.Tensor | tuple | list)
-        is_a_size |= isinstance(self._reference[node], torch.Size)
+        value = self._reference[node]
+        has_tensors = isinstance(value, torch.Tensor | tuple | list)
+        is_a_size = isinstance(value, torch.Size) or not has_tensors
         return LoneOp(op, case, repr((self._without_names(graph), types)), needed, is_a_size)
 
     def _without_names(self, graph: fx.Graph) -> list[Any]:
@@ -266,7 +274,7 @@ class FxGraph(Graph):
         """Give the nodes that a model of one op must have, and the nest of its results."""
 
         def is_needed(other: fx.Node) -> bool:
-            """Sizes and tuples cannot be inputs, so the ops that make them come along."""
+            # Sizes and tuples cannot be inputs, so the ops that make them come along.
             return other.op == "get_attr" or not isinstance(self._reference[other], torch.Tensor)
 
         kept = _ancestors([node], is_needed)
@@ -282,10 +290,10 @@ class FxGraph(Graph):
             n for n in self.nodes if n in used - kept or (n in kept and n.op == "placeholder")
         ]
         graph = fx.Graph()
-        copies = {
-            node: graph.placeholder(node.name + "_" * hasattr(builtins, node.name))
-            for node in inputs
-        }
+        copies = {}
+        for node in inputs:
+            name = f"{node.name}_" if hasattr(builtins, node.name) else node.name
+            copies[node] = graph.placeholder(name)
         for node in self.nodes:
             if node in kept and node not in copies:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
@@ -295,13 +303,15 @@ class FxGraph(Graph):
 
 
 def without_output_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A part of a graph must return a plain tuple."""
+    """Drop the importer's options that reshape the result, since a part must return a tuple."""
     reshaping = ("unwrap_unit_return_tuple", "no_bind_return_tuple")
     return {name: value for name, value in options.items() if name not in reshaping}
 
 
 def _ancestors(roots: Sequence[fx.Node], follows: Any) -> set[fx.Node]:
-    found, pending = set(roots), list(roots)
+    """Return these nodes, and those that they depend on through nodes that `follows` accepts."""
+    found = set(roots)
+    pending = list(roots)
     while pending:
         fresh = [n for n in pending.pop().all_input_nodes if n not in found and follows(n)]
         found.update(fresh)

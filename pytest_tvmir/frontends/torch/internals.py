@@ -1,4 +1,4 @@
-"""Everything that leans on torch's private API. Each part does nothing where it does not apply."""
+"""Everything that uses torch's private API. Each part does nothing where it does not apply."""
 
 from __future__ import annotations
 
@@ -24,6 +24,9 @@ from torch.export.graph_signature import (
 from torch.fx.proxy import TracerBase
 
 from pytest_tvmir.core.tracebacks import is_of_interest
+
+# torch's dispatcher reads these attributes of an operator when that is used.
+_PER_OP_TABLES = ("py_kernels", "_dispatch_cache")
 
 
 @contextmanager
@@ -51,7 +54,7 @@ def forget_example_inputs(exported: ExportedProgram) -> None:
 
 
 def with_own_weights(exported: ExportedProgram) -> ExportedProgram:
-    """For an importer, which may write to them. The copies are dense and aligned, and stay tied."""
+    """Copy the weights for an importer that may write to them: dense, aligned and still tied."""
     copies: dict[Any, Any] = {}
 
     def own(tensor: Any) -> Any:
@@ -78,14 +81,15 @@ def quick_decompositions() -> Iterator[None]:
     list is remembered, and an operator gets its kernels, from torch's own code, when first used.
     """
     decomposer = _decomposer()
+    stand_ins = decomposer.stand_ins() if decomposer else {}
     with ExitStack() as stack:
-        for name, stand_in in decomposer.stand_ins().items() if decomposer else ():
+        for name, stand_in in stand_ins.items():
             stack.enter_context(mock.patch.object(exported_program, name, stand_in))
         yield
 
 
 def hide_cuda_for_good() -> None:
-    """Decomposing saves the random state of any GPU, and that raises in a fork."""
+    """Hide the GPUs from torch. Decomposing saves their random state, which raises in a fork."""
     torch.cuda.is_available = lambda: False
 
 
@@ -113,12 +117,11 @@ def _decomposer() -> _Decomposer | None:
         return None
 
 
-_PER_OP_TABLES = ("py_kernels", "_dispatch_cache")
-
-
 class _Decomposer:
+    """Holds the functions that `quick_decompositions` puts in place of torch's."""
+
     def __init__(self) -> None:
-        """Raises if torch is not built as this class expects."""
+        """Raise if torch is not built as this class expects."""
         self._default_table = exported_program.default_decompositions
         self._split = exported_program._split_decomp_table_to_cia_and_python_decomp
         self._override = exported_program._override_composite_implicit_decomp
@@ -150,7 +153,7 @@ class _Decomposer:
         }
 
     def _read_registry(self) -> Any:
-        """Changes when an operator or a decomposition is registered or removed."""
+        """Return a value that changes when an operator or a decomposition comes or goes."""
         # torch itself lists aten's operators only once.
         spaces = [getattr(torch.ops, name) for name in torch.ops._dir if name != "aten"]
         return (

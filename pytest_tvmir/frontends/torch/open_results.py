@@ -16,6 +16,9 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.open_results import picks_the_same
 
+aten = torch.ops.aten
+
+# These return memory that nothing has written.
 _ALLOCATORS = {
     "empty",
     "empty_like",
@@ -24,46 +27,51 @@ _ALLOCATORS = {
     "new_empty",
     "new_empty_strided",
 }
-aten = torch.ops.aten
 
 # Each returns values and indices. `max` and `argmax` promise the first of equal elements.
-_OPS = {"sort", "topk", "kthvalue", "median", "nanmedian", "mode"}
-
-
-class _Watch(TorchDispatchMode):
-    """Fills fresh memory with a given value, and notices random numbers being drawn."""
-
-    def __init__(self, junk: int) -> None:
-        super().__init__()
-        self._junk, self.allocated, self.drew = junk, False, False
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # By the generator's state, since some ops are tagged random and draw only in training.
-        before = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in op.tags else None
-        result = op(*args, **(kwargs or {}))
-        self.drew |= before is not None and not torch.equal(before, torch.get_rng_state())
-        if op.overloadpacket.__name__ in _ALLOCATORS:
-            self.allocated = True
-            result.fill_(self._junk)
-        return result
+_ORDERING_OPS = {"sort", "topk", "kthvalue", "median", "nanmedian", "mode"}
 
 
 def why_unspecified(run: Callable[[], list[Any]]) -> Reason | None:
-    """`run` gives the model's flat outputs. Running it twice would not do: junk can repeat."""
+    """Say whether the flat outputs that `run` gives are random or uninitialised memory.
+
+    Simply running it twice would not do, since junk can repeat.
+    """
     with Attempt():  # If the model cannot run, the check itself will say so.
-        with _Watch(junk=0) as watch:
+        with _NondeterminismWatch(junk=0) as watch:
             first = run()
         if watch.drew:
             return Reason.RANDOM
         if watch.allocated:
-            with _Watch(junk=1):
+            with _NondeterminismWatch(junk=1):
                 differs = comparison.compare(run(), first, comparison.Tolerance())
             if differs or not any(getattr(output, "size", 1) for output in first):
                 return Reason.UNINITIALISED
     return None
 
 
-class Choosing(TorchDispatchMode):
+class _NondeterminismWatch(TorchDispatchMode):
+    """Fills fresh memory with a given value, and notices random numbers being drawn."""
+
+    def __init__(self, junk: int) -> None:
+        super().__init__()
+        self._junk = junk
+        self.allocated = False
+        self.drew = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # By the generator's state, since some ops are tagged random and draw only in training.
+        before = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in op.tags else None
+        result = op(*args, **(kwargs or {}))
+        if before is not None and not torch.equal(before, torch.get_rng_state()):
+            self.drew = True
+        if op.overloadpacket.__name__ in _ALLOCATORS:
+            self.allocated = True
+            result.fill_(self._junk)
+        return result
+
+
+class SettlingOpenResults(TorchDispatchMode):
     """Puts one number in place of each element whose value is open."""
 
     def __init__(self, choice: int) -> None:
@@ -80,16 +88,17 @@ class Choosing(TorchDispatchMode):
 
 
 def _does_not_fit(operand: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """C++ leaves undefined the cast of a float that an integer cannot hold."""
+    """Mark the floats that an integer dtype cannot hold. C++ leaves their cast undefined."""
     is_integer = not (dtype.is_floating_point or dtype.is_complex or dtype is torch.bool)
     if not (operand.is_floating_point() and is_integer):
         return torch.tensor(False)
-    limits, whole = torch.iinfo(dtype), operand.double().trunc()
+    limits = torch.iinfo(dtype)
+    whole = operand.double().trunc()
     return ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
 
 
 def _count_writes(op: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
-    """Where indices repeat, a scatter may keep any of their values."""
+    """Count a scatter's writes to each element. Of several, it may keep any."""
     if op in (aten.scatter.src, aten.scatter_.src):
         target, axis, index, _ = args
         return torch.zeros(target.shape).scatter_add(axis, index, torch.ones(index.shape))
@@ -105,16 +114,17 @@ def _count_writes(op: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
 
 @dataclass(frozen=True)
 class Ordering:
+    """One call of an op that orders elements, with the indices that torch gave."""
+
     operand: torch.Tensor
     axis: int
     indices: torch.Tensor
 
     def adopting(self, expected: Any, actual: Any) -> Any:
-        """`actual` if it stands for these indices and is as right as they are, else `expected`."""
+        """Return `actual` if it stands for these indices and is as right, and else `expected`."""
         is_indices = isinstance(expected, torch.Tensor) and expected.dtype == self.indices.dtype
-        if not (
-            is_indices and torch.equal(expected, self.indices) and isinstance(actual, np.ndarray)
-        ):
+        is_ours = is_indices and torch.equal(expected, self.indices)
+        if not (is_ours and isinstance(actual, np.ndarray)):
             return expected
         operand, right = values.numpy_view(self.operand), values.numpy_view(self.indices)
         is_valid = picks_the_same(operand, self.axis, actual, right)
@@ -128,7 +138,7 @@ class OrderingWatch(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
-        if op.overloadpacket.__name__ in _OPS and isinstance(result, tuple):
+        if op.overloadpacket.__name__ in _ORDERING_OPS and isinstance(result, tuple):
             names = (argument.name for argument in op._schema.arguments)
             given = {**dict(zip(names, args, strict=False)), **(kwargs or {})}
             if not given.get("stable"):

@@ -15,7 +15,6 @@ from pytest_tvmir.frontends import values
 from pytest_tvmir.frontends.interface import check_options, require_relay
 from pytest_tvmir.frontends.torch.base import TorchFrontend, private_module
 from pytest_tvmir.frontends.torch.calls import FlatCall
-from pytest_tvmir.frontends.values import weights_of
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.tensors.comparison import Array, Tolerance, compare
 
@@ -44,7 +43,7 @@ class RelayTorch(TorchFrontend):
                 self._script = torch.jit.trace(
                     self._module, inputs, check_trace=False, strict=False
                 )
-                for buffer, initial in buffers:
+                for buffer, initial in buffers:  # Undo what that run has written.
                     buffer.copy_(initial)
 
     def convert(self) -> Program:
@@ -59,7 +58,7 @@ class RelayTorch(TorchFrontend):
         return RelayProgram(module, weights, names)
 
     def was_captured_for(self, sample: Sample, expected: Sequence[Any]) -> bool:
-        """A trace holds only on one side of each branch."""
+        """Run the trace, which holds only on one side of each branch."""
         if self.case.reference is not None or self._script is self._module:
             return True
         with Attempt(), torch.no_grad():
@@ -68,4 +67,5 @@ class RelayTorch(TorchFrontend):
         return False
 
     def weights(self) -> dict[str, Array]:
-        return weights_of(private_module(self.model, share_parameters=True))  # Not the importer's.
+        # These are the model's own, and not those of the copy that the importer was given.
+        return values.weights_of(private_module(self.model, share_parameters=True))

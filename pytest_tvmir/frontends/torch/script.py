@@ -17,12 +17,15 @@ from pytest_tvmir.frontends.script_start import (
     SPELLED_WEIGHTS,
     PlainCall,
     ScriptStart,
+    constructor_arguments,
+    import_line,
     keyword_options,
 )
 from pytest_tvmir.frontends.values import to_numpy
 from pytest_tvmir.tensors.comparison import Array
-from pytest_tvmir.tensors.literals import literal, wrapped
+from pytest_tvmir.tensors.literals import Verbatim, literal, wrapped
 
+# These match the noise in fx's Python: values that it frees, and a result named only to return it.
 _FREEING = re.compile(r";  [\w =]+ = None$", re.MULTILINE)
 _NAMED_RESULT = re.compile(r"(\w+) = (.*)\n +return \1$")
 _BFLOAT16_AS_NUMPY = (
@@ -45,34 +48,34 @@ class FxScriptWriter:
         most: int,
         compares: bool,
     ) -> ScriptStart:
+        """Start a repro of a graph. The last three parameters are those of `Part.write`."""
         imports = {"import torch"}
         classes: list[str] = []
         _write_class("Model", owner, self._unwrapped(graph), most, classes, imports)
         has_members = any(node.op in ("get_attr", "call_module") for node in graph.nodes)
-        listed = "".join(f"{literal(array, 'torch', most)}, " for array in inputs)
-        listed = listed.removesuffix(", " if inputs[1:] else " ")
+        listed = repr(tuple(Verbatim(literal(array, "torch", most)) for array in inputs))
         if self.frontend == "export":
-            shapes = tuple(dict.fromkeys(axes, "DYNAMIC") for axes in dynamic_axes)
-            dynamic = f", dynamic_shapes={shapes}".replace("'DYNAMIC'", "torch.export.Dim.AUTO")
-            capture = (
-                f"torch.export.export(model, inputs{dynamic if any(shapes) else ''}, strict=False)"
-            )
-            importer, arguments = "from_exported_program", "captured"
+            auto = Verbatim("torch.export.Dim.AUTO")
+            shapes = tuple(dict.fromkeys(axes, auto) for axes in dynamic_axes)
+            dynamic = f", dynamic_shapes={shapes}" if any(shapes) else ""
+            capture = f"torch.export.export(model, inputs{dynamic}, strict=False)"
+            importer = "from_exported_program"
+            arguments = "captured"
+            is_in_a_tuple = not self.options.get("unwrap_unit_return_tuple")
         else:
+            is_in_a_tuple = False
             capture = "torch.fx.symbolic_trace(model)"
             importer = "from_fx"
             arguments = f"captured, {[(list(array.shape), array.dtype.name) for array in inputs]}"
         imports.add(f"from tvm.relax.frontend.torch import {importer}")
         has_bfloat16 = any(str(getattr(a, "dtype", "")) == "bfloat16" for a in (*inputs, *expected))
-        imports |= {"import ml_dtypes"} if has_bfloat16 else set()
+        if has_bfloat16:
+            imports.add("import ml_dtypes")
         setup = "\n\n\n".join(classes) + "\n\n\n"
         if has_members or any(array.size > most for array in inputs):
             setup += "torch.manual_seed(0)\n"
-        setup += f"model = Model(){'.eval().requires_grad_(False)' * has_members}\n"
-        setup += f"inputs = {wrapped(f'({listed})', '')}\ncaptured = {capture}\n"
-        is_in_a_tuple = self.frontend == "export" and not self.options.get(
-            "unwrap_unit_return_tuple"
-        )
+        model = "Model().eval().requires_grad_(False)" if has_members else "Model()"
+        setup += f"model = {model}\ninputs = {wrapped(listed)}\ncaptured = {capture}\n"
         return ScriptStart(
             imports,
             setup,
@@ -86,7 +89,7 @@ class FxScriptWriter:
         )
 
     def _unwrapped(self, graph: fx.Graph) -> fx.Graph:
-        """An exported graph returns a tuple even where its model does not."""
+        """Copy a graph without the tuple that export puts around a single result."""
         graph = _copy_of(graph)
         *_, output = graph.nodes
         (results,) = output.args
@@ -99,27 +102,28 @@ def _write_class(
     name: str, owner: nn.Module, graph: fx.Graph, most: int, classes: list[str], imports: set[str]
 ) -> None:
     """Add the class for a graph, after those of its subgraphs."""
-    graph, members = _copy_of(graph), dict[str, str]()
+    graph = _copy_of(graph)
+    members: dict[str, str] = {}
     body: list[str] = []
     for node in graph.nodes:
-        if node.op in ("get_attr", "call_module"):
-            if node.target not in members:
-                member = members[node.target] = f"member_{len(members)}"
-                value = operator.attrgetter(node.target)(owner)
-                if isinstance(value, fx.GraphModule):
-                    _write_class(
-                        f"{name}{len(members)}", value, value.graph, most, classes, imports
-                    )
-                    body.append(f"self.{member} = {name}{len(members)}()")
-                else:
-                    body += _member_lines(member, value, most)
-            node.target = members[node.target]
+        if node.op not in ("get_attr", "call_module"):
+            continue
+        if node.target not in members:
+            member = members[node.target] = f"member_{len(members)}"
+            value = operator.attrgetter(node.target)(owner)
+            if isinstance(value, fx.GraphModule):
+                inner_class = f"{name}{len(members)}"
+                _write_class(inner_class, value, value.graph, most, classes, imports)
+                body.append(f"self.{member} = {inner_class}()")
+            else:
+                body += _member_lines(member, value, most)
+        node.target = members[node.target]
     code = graph.python_code("self")
     forward = _FREEING.sub("", code.src[code.src.index("def forward") :]).strip()
     forward = _NAMED_RESULT.sub(r"return \2", forward)
     for alias, value in code.globals.items():
         if alias != "torch" and re.search(rf"(?<![\w.]){re.escape(alias)}\b(?! ?=)", forward):
-            imports.add(_import_line(alias, value))
+            imports.add(_import_for(alias, value))
     methods = [forward]
     if body:
         lines = textwrap.indent("\n".join(["super().__init__()", *body]), "    ")
@@ -137,36 +141,32 @@ def _copy_of(graph: fx.Graph) -> fx.Graph:
 
 def _member_lines(member: str, value: Any, most: int) -> list[str]:
     def spelled(tensor: torch.Tensor) -> str:
-        return wrapped(literal(to_numpy(tensor), "torch", max(most, SPELLED_WEIGHTS)), "")
+        return wrapped(literal(to_numpy(tensor), "torch", max(most, SPELLED_WEIGHTS)))
 
     if isinstance(value, nn.Parameter):
         return [f"self.{member} = torch.nn.Parameter({spelled(value)}, requires_grad=False)"]
     if isinstance(value, torch.Tensor):
         return [f'self.register_buffer("{member}", {spelled(value)})']
-    lines = [f"self.{member} = torch.nn.{type(value).__name__}({_constructor_arguments(value)})"]
+    lines = [f"self.{member} = torch.nn.{type(value).__name__}({_keywords_for(value)})"]
     for name, tensor in value.state_dict().items():
         if tensor.is_floating_point() and name.replace(".", "").isidentifier():
             lines.append(f"self.{member}.{name}.data = {spelled(tensor)}")
     return lines
 
 
-def _constructor_arguments(layer: nn.Module) -> str:
-    """torch's layers keep their arguments as attributes. Their repr leaves some out."""
+def _keywords_for(layer: nn.Module) -> str:
+    """Write the arguments that make a layer again. Its repr leaves some out."""
     written = []
-    for name, parameter in inspect.signature(type(layer)).parameters.items():
-        value = getattr(layer, name, parameter.default)
-        if isinstance(parameter.default, bool) and not isinstance(value, bool):
-            value = value is not None  # `bias` is a flag going in, and a tensor or None after.
+    for parameter, value in constructor_arguments(layer):
         if value is not parameter.empty and not callable(value) and value != parameter.default:
-            written.append(f"{name}={value!r}")
+            written.append(f"{parameter.name}={value!r}")
     return ", ".join(written)
 
 
-def _import_line(alias: str, value: Any) -> str:
+def _import_for(alias: str, value: Any) -> str:
     if inspect.ismodule(value):
-        return f"import {value.__name__}" + ("" if alias == value.__name__ else f" as {alias}")
-    if isinstance(value, float):
+        return import_line(None, value.__name__, alias)
+    if isinstance(value, float):  # It is inf or nan.
         return f"from math import {alias}"
     module = getattr(value, "__module__", "builtins").removeprefix("_")
-    name = getattr(value, "__name__", alias)
-    return f"from {module} import {name}" + ("" if alias == name else f" as {alias}")
+    return import_line(module, getattr(value, "__name__", alias), alias)
