@@ -27,6 +27,7 @@ from pytest_tvmir.core.case import Settings
 from pytest_tvmir.core.failure import Reason
 from pytest_tvmir.core.samples import FIRST, Origin, SampleId
 from pytest_tvmir.core.targets import LLVM
+from pytest_tvmir.ir.contents import Contents
 from pytest_tvmir.tensors.comparison import compare
 
 MOST_OF_A_KIND = 3
@@ -35,7 +36,8 @@ counts, survivors = defaultdict(Counter), []
 
 
 def changes_the_function(subject, mutant, inputs):
-    samples = many_inputs(subject.program, inputs.arguments()[FIRST], subject.printed.numbers)
+    numbers = sorted(Contents(subject.program.module).operands)
+    samples = many_inputs(subject.program, inputs.arguments()[FIRST], numbers)
     with np.errstate(all="ignore"):
         arguments = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
     ours, theirs = (

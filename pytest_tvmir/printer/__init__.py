@@ -1,4 +1,11 @@
-"""The normal form of an IRModule. docs/normal-form.md specifies it."""
+"""Print an IRModule in a normal form, which docs/normal-form.md specifies.
+
+The text is the same on each release of TVM, and a small change to the IR changes few of its lines.
+No field goes unprinted: a field or a kind of node that no printer knows is printed by reflection.
+
+Read `base` first. `expressions` extends its Printer with what the dialects share, and `relax`,
+`relay` and `tir` each print the functions of one dialect. `tensors` prints the constants.
+"""
 
 from __future__ import annotations
 
@@ -28,18 +35,17 @@ _PRINTERS: dict[str | None, type[RelaxPrinter | RelayPrinter | TirPrinter]] = {
 class NormalForm:
     text: str
     ops: tuple[str, ...]
-    numbers: tuple[float, ...]
-    """The scalar constants."""
     functions: Mapping[str, str]
-    """The text of each."""
+    """The text of each function, by its name."""
     mentions: Mapping[str, set[str]]
     """For each function, the global names in it."""
 
     def reached_from(self, name: str) -> set[str]:
-        """A function, and those that it may call."""
+        """Return the names of a function and of all those that it may call."""
         found, pending = set(), [name]
         while pending:
-            if (name := pending.pop()) in self.functions and name not in found:
+            name = pending.pop()
+            if name in self.functions and name not in found:
                 found.add(name)
                 pending += self.mentions[name]
         return found
@@ -57,64 +63,79 @@ def normal_form(
     """
     tensors = TensorPrinter(weights or {}, shares_storage)
     node = Node(module)
-    functions, types = (
-        {str(var.name_hint): value for var, value in (node[field] or {}).items()}
-        for field in ("functions", "type_definitions")
+    functions, types = _print_definitions(node, tensors)
+    printers = [_print_header(node, tensors), *_in_order(functions), *_in_order(types)]
+    texts = {printer: printer.out.text() for printer in printers}
+    # With no named weights these are the test's own values, which print no more than inputs do.
+    footer = ""
+    if supplied and weights:
+        for name, tensor in supplied.items():
+            footer += f"supplied({identifier(name)}={_supplied_text(tensor, tensors)})\n"
+    return NormalForm(
+        text="\n".join(filter(None, [*texts.values(), footer])),
+        ops=tuple(op for printer in printers for op in printer.ops),
+        functions={name: texts[printer] for name, printer in functions.items()},
+        mentions={name: printer.mentions for name, printer in functions.items()},
     )
+
+
+def _print_definitions(
+    module: Node, tensors: TensorPrinter
+) -> tuple[dict[str, Printer], dict[str, Printer]]:
+    """Return the printer of each function, and that of each of Relay's data types."""
+    functions = _by_name(module["functions"])
+    types = _by_name(module["type_definitions"])
+    pending = functions.keys() | types.keys()
     # Relay's prelude, known by its list type, is printed only as far as it is used.
-    names = functions.keys() | types.keys()
-    pending = set(names - prelude_names() if "List" in types else names)
-    printed: dict[tuple[bool, bool, str], Printer] = {}
+    if "List" in types:
+        pending -= prelude_names()
+    function_printers: dict[str, Printer] = {}
+    type_printers: dict[str, Printer] = {}
     done = set()
     while pending:
-        done.add(name := pending.pop())
-        for is_type, definitions in ((False, functions), (True, types)):
-            if name in definitions:
-                printer = _definition(name, definitions[name], is_type, tensors)
-                printed[is_type, name != "main", name] = printer
-                pending |= printer.mentions - done
-    printers = [_module_header(node, tensors), *(printed[key] for key in sorted(printed))]
-    texts = {printer: printer.out.text() for printer in printers}
-    by_name = {name: printer for (is_type, _, name), printer in printed.items() if not is_type}
-    # With no named weights these are the test's own values, which print no more than inputs do.
-    beside = "".join(
-        call("supplied", f"{identifier(name)}={_supplied(tensor, tensors)}") + "\n"
-        for name, tensor in (supplied.items() if supplied and weights else ())
-    )
-    return NormalForm(
-        "\n".join(filter(None, [*texts.values(), beside])),
-        tuple(op for printer in printers for op in printer.ops),
-        (*tensors.numbers, *(number for printer in printers for number in printer.numbers)),
-        {name: texts[printer] for name, printer in by_name.items()},
-        {name: printer.mentions for name, printer in by_name.items()},
-    )
+        name = pending.pop()
+        done.add(name)
+        if name in functions:
+            function_printers[name] = _print_function(name, functions[name], tensors)
+            pending |= function_printers[name].mentions - done
+        if name in types:
+            type_printers[name] = printer = RelayPrinter(tensors)
+            printer.data_type(name, types[name])
+            pending |= printer.mentions - done
+    return function_printers, type_printers
 
 
-def _supplied(value: Any, tensors: TensorPrinter) -> str:
-    if isinstance(value, list | tuple):
-        return tupled(_supplied(item, tensors) for item in value)
-    return tensors(to_runtime(value, tvm.cpu()))
+def _by_name(definitions: Any) -> dict[str, Any]:
+    return {str(var.name_hint): value for var, value in (definitions or {}).items()}
 
 
-def _definition(name: str, value: Any, is_type: bool, tensors: TensorPrinter) -> Printer:
-    if is_type:
-        (type_printer := RelayPrinter(tensors)).data_type(name, value)
-        return type_printer
-    printer = _PRINTERS.get(kind_of(value), RelaxPrinter)(tensors)
-    if kind_of(value) in _PRINTERS:
-        printer.global_function(name, value)
+def _in_order(printers: dict[str, Printer]) -> list[Printer]:
+    """Put main first, and sort the others by name."""
+    return [printers[name] for name in sorted(printers, key=lambda name: (name != "main", name))]
+
+
+def _print_function(name: str, function: Any, tensors: TensorPrinter) -> Printer:
+    printer = _PRINTERS.get(kind_of(function), RelaxPrinter)(tensors)
+    if kind_of(function) in _PRINTERS:
+        printer.global_function(name, function)
     else:
-        printer.out.add(f"{identifier(name)} = {printer.show(value)}")
+        printer.out.add(f"{identifier(name)} = {printer.show(function)}")
     return printer
 
 
-def _module_header(node: Node, tensors: TensorPrinter) -> Printer:
+def _print_header(module: Node, tensors: TensorPrinter) -> Printer:
+    """Print the fields of a module other than its definitions, which must have been read."""
     printer = RelaxPrinter(tensors)
-    for field, value in node.unread():
-        if not hasattr(value, "items"):
-            arguments = [] if value is None else [printer.show(value)]
-        else:
-            arguments = printer.keywords(attrs_dict(value))
-        if arguments:
-            printer.out.add(call(f"Module.{field}", *arguments))
+    for field, value in module.unread():
+        if hasattr(value, "items"):
+            if keywords := printer.keywords(attrs_dict(value)):
+                printer.out.add(call(f"Module.{field}", *keywords))
+        elif value is not None:
+            printer.out.add(call(f"Module.{field}", printer.show(value)))
     return printer
+
+
+def _supplied_text(value: Any, tensors: TensorPrinter) -> str:
+    if isinstance(value, list | tuple):
+        return tupled(_supplied_text(item, tensors) for item in value)
+    return tensors(to_runtime(value, tvm.cpu()))

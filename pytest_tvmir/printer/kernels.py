@@ -1,4 +1,4 @@
-"""The text of a module's kernels: each scheduled function, under its launches."""
+"""Print a module's kernels: each scheduled function, under a comment for each of its launches."""
 
 from __future__ import annotations
 
@@ -22,24 +22,25 @@ def kernels_text(functions: Mapping[str, Any], target: Any) -> str:
     for name, function in functions.items():
         printer = TirPrinter(TensorPrinter({}, shares_storage=False))
         printer.global_function(name, function)
-        # The same printer, so that a symbolic size has one name in both.
-        lines = [_line(printer, *launch) for launch in _launches(name, function, target)]
+        # The launches share the function's printer, so that a symbolic size has one name in both.
+        lines = [_launch_line(printer, *launch) for launch in _launches(name, function, target)]
         parts.append("".join(lines) + printer.out.text())
     return "\n".join(parts)
 
 
 def _launches(name: str, function: Any, target: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-    """Each kernel of a function, with the values of its launch parameters."""
+    """Yield the name, the PrimFunc and the launch parameters of each kernel of a function."""
     module = tvm.IRModule({name: function.with_attr("global_symbol", name)})
     bound = tir.transform.BindTarget(target.with_host(tvm.target.Target("llvm")))(module)
     with target:
         lowered = tir.get_tir_pipeline("default")[0](bound)
-    functions = {str(var.name_hint): f for var, f in lowered.functions.items()}
+    functions = releases.functions_of(lowered)
     calls = {
         str(node["args"][0].value): list(node["args"])
         for node in walk(functions.pop(name).body)
         if node.kind == "Call" and node["args"] and kind_of(node["args"][0]) == "StringImm"
     }
+    # Sorting by length first puts kernel_2 before kernel_10.
     for kernel in sorted(functions.keys() & calls.keys(), key=lambda kernel: (len(kernel), kernel)):
         attrs = {tir_name(key): value for key, value in attrs_dict(functions[kernel].attrs).items()}
         tags = [tir_name(str(tag)) for tag in attrs["tir.kernel_launch_params"]]
@@ -47,14 +48,12 @@ def _launches(name: str, function: Any, target: Any) -> Iterator[tuple[str, Any,
         yield kernel, functions[kernel], dict(zip(tags, values, strict=True))
 
 
-def _line(printer: TirPrinter, name: str, kernel: Any, launch: Mapping[str, Any]) -> str:
+def _launch_line(printer: TirPrinter, name: str, kernel: Any, launch: Mapping[str, Any]) -> str:
     def shown(value: Any) -> str:
         return str(int(value)) if isinstance(value, int | tir.IntImm) else printer.show(value)
 
-    grid, block = (
-        ", ".join(shown(launch.get(f"{index}.{axis}", 1)) for axis in "xyz")
-        for index in ("blockIdx", "threadIdx")
-    )
+    grid = ", ".join(shown(launch.get(f"blockIdx.{axis}", 1)) for axis in "xyz")
+    block = ", ".join(shown(launch.get(f"threadIdx.{axis}", 1)) for axis in "xyz")
     shared = f"{_static_shared_bytes(kernel)} bytes"
     if _DYNAMIC_SHARED in launch:
         shared += f" static and {shown(launch[_DYNAMIC_SHARED])} dynamic"
@@ -62,9 +61,10 @@ def _line(printer: TirPrinter, name: str, kernel: Any, launch: Mapping[str, Any]
 
 
 def _static_shared_bytes(kernel: Any) -> int:
-    buffers = (node["buffer"] for node in walk(kernel.body) if node.kind == "AllocBuffer")
     total = 0
-    for fields in (releases.buffer_fields(b) for b in buffers if b.scope() == "shared"):
-        dtype = releases.DataType(str(releases.dtype_name(fields["dtype"])))
-        total += math.prod(map(int, fields["shape"])) * math.ceil(dtype.bits * dtype.lanes / 8)
+    for node in walk(kernel.body):
+        if node.kind == "AllocBuffer" and node["buffer"].scope() == "shared":
+            fields = releases.buffer_fields(node["buffer"])
+            dtype = releases.DataType(str(releases.dtype_name(fields["dtype"])))
+            total += math.prod(map(int, fields["shape"])) * math.ceil(dtype.bits * dtype.lanes / 8)
     return total

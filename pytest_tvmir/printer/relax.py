@@ -7,10 +7,12 @@ from typing import Any
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import Node, attrs_dict, identity, kind_of
 from pytest_tvmir.printer.base import call, identifier, listed, quoted, short_dtype
-from pytest_tvmir.printer.expressions import LEAVES_DATAFLOW, OperatorPrinter, stem_for
+from pytest_tvmir.printer.expressions import OUTPUT_STEM, OperatorPrinter, stem_for
 
 # These attributes refer to symbolic sizes by name.
 _SYMBOL_ATTRS = ("tir_var_lower_bound", "tir_var_upper_bound", "tir_non_negative_var")
+# The result of a call is named after this field of its callee, and other values by their kind.
+_CALLEE_NAME_FIELDS = {"Op": "name", "GlobalVar": "name_hint", "ExternFunc": "global_symbol"}
 _STEMS = {
     "Tuple": "tuple",
     "Constant": "constant",
@@ -41,12 +43,8 @@ class RelaxPrinter(OperatorPrinter):
             self.out.add("@impure")
         attrs_line = self.out.leave_room()  # Which bounds matter is known only after the body.
         parameters = list(node["params"])
-        signature = [
-            f"{parameter_name}: {self._type_of(parameter)}"
-            for parameter_name, parameter in zip(
-                self.name_parameters(parameters), parameters, strict=True
-            )
-        ]
+        named = zip(self.name_parameters(parameters), parameters, strict=True)
+        signature = [f"{text}: {self._type_of(var)}" for text, var in named]
         with self.out.block(f"def {call(name, *signature)} -> {self.show(node['ret_ty'])}"):
             self.out.add(f"return {self._sequence(node['body'])}")
             self.add_unread(node)
@@ -55,7 +53,7 @@ class RelaxPrinter(OperatorPrinter):
             self.out.fill(attrs_line, call("@attrs", *keywords))
 
     def _symbol_keywords(self, attrs: dict[str, Any]) -> list[str]:
-        """Bounds under our names for the symbols, and only for those that the function uses."""
+        """Write the bounds of the symbols that the function uses, under our names for them."""
         keywords = []
         for name, value in attrs.items():
             if isinstance(value, releases.Map):
@@ -78,9 +76,12 @@ class RelaxPrinter(OperatorPrinter):
         """Print the blocks of a body, and give the text of its result."""
         if kind_of(expr) != "SeqExpr":
             return self.show(expr)
-        node, after_plain_block = Node(expr), False
+        node = Node(expr)
+        after_plain_block = False
         for block in map(Node, node["blocks"]):
-            is_dataflow, bindings = block.kind == "DataflowBlock", block["bindings"]
+            is_dataflow = block.kind == "DataflowBlock"
+            bindings = block["bindings"]
+            # A plain block needs a head only where it could not be seen without one.
             if is_dataflow or after_plain_block or not bindings:
                 with self.out.block("with dataflow" if is_dataflow else "with block"):
                     self._bindings(bindings, is_dataflow)
@@ -94,9 +95,10 @@ class RelaxPrinter(OperatorPrinter):
         for binding in map(Node, bindings):
             var, value = binding["var"], binding["value"]
             stem = "match_cast" if binding.kind == "MatchCast" else self._stem(value)
-            leaves = in_dataflow and kind_of(var) != "DataflowVar"
-            name = self.out.placeholder(LEAVES_DATAFLOW if leaves else stem)
-            self.names[identity(var)], self._stems[identity(var)] = name, stem
+            is_output = in_dataflow and kind_of(var) != "DataflowVar"
+            name = self.out.placeholder(OUTPUT_STEM if is_output else stem)
+            self.names[identity(var)] = name
+            self._stems[identity(var)] = stem
             target = f"{name}: {self._type_of(var, value)}"
             if binding.kind == "MatchCast":
                 cast = call("R.match_cast", self.show(value), self.show(binding["ty"]))
@@ -131,14 +133,13 @@ class RelaxPrinter(OperatorPrinter):
         callee = value.op
         if kind_of(callee) == "Op" and callee.name.startswith("relax.call_") and value.args:
             callee = value.args[0]
-        field = {"Op": "name", "GlobalVar": "name_hint", "ExternFunc": "global_symbol"}
-        name = field.get(kind_of(callee) or "")
-        return stem_for(getattr(callee, name)) if name else "call"
+        field = _CALLEE_NAME_FIELDS.get(kind_of(callee) or "")
+        return stem_for(getattr(callee, field)) if field else "call"
 
     # Expressions
 
     def _hoisted(self, node: Node) -> str:
-        """A construct that needs lines of its own, found where only unnormalized IR has one."""
+        """Bind an operand that needs lines of its own. Only unnormalized IR has one."""
         name = self.out.placeholder("inline")
         self._assign(name, name, node.obj)
         node.skip_rest()
@@ -157,7 +158,7 @@ class RelaxPrinter(OperatorPrinter):
 
     @staticmethod
     def _is_relax_call(expr: Any) -> bool:
-        """Newer releases use one node for Relax calls and for TIR's intrinsics."""
+        """Tell a Relax call from a TIR intrinsic, for which newer releases use the same node."""
         return kind_of(expr.op) != "Op" or not releases.tir_name(expr.op.name).startswith("tir.")
 
     def print_Call(self, node: Node) -> str:
@@ -168,7 +169,9 @@ class RelaxPrinter(OperatorPrinter):
         if kind_of(callee) == "Op":
             op = str(callee.name)
             self.ops.append(op)
-            function = "R." + op[6:] if op.startswith("relax.") else self.show(callee)
+            function = (
+                op.replace("relax.", "R.", 1) if op.startswith("relax.") else self.show(callee)
+            )
             arguments += self.operator_attributes(op, attrs)
         else:
             function = self.show(callee)
@@ -224,8 +227,10 @@ class RelaxPrinter(OperatorPrinter):
 
     def print_TensorType(self, node: Node) -> str:
         shape, rank, device = node["shape"], node["ndim"], node["vdevice"]
-        if shape is None or kind_of(shape) == "ShapeExpr":
-            sizes = self._sizes(None if shape is None else shape.values, rank)
+        if shape is None:
+            sizes = self._sizes(None, rank)
+        elif kind_of(shape) == "ShapeExpr":
+            sizes = self.show(shape.values)
         else:
             sizes = f"[*{self.show(shape)}]"
         text = short_dtype(releases.dtype_name(node["dtype"]) or "Tensor") + sizes
@@ -242,6 +247,6 @@ class RelaxPrinter(OperatorPrinter):
     def print_FuncType(self, node: Node) -> str:
         parameters = "..." if node["params"] is None else self.show(node["params"])
         parts = [parameters, self.show(node["ret"])]
-        if (derive := node["derive_func"]) is not None:
-            parts.append(self.show(derive))
+        if node["derive_func"] is not None:
+            parts.append(self.show(node["derive_func"]))
         return ("Callable" if node["purity"] else "ImpureCallable") + listed(parts)

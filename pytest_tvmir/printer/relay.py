@@ -28,7 +28,7 @@ _STEMS = {
 
 @functools.cache
 def prelude_names() -> frozenset[str]:
-    """Its functions and types, which importers add whether they use them or not."""
+    """Name the prelude's functions and types, which importers add even if they use none."""
     from tvm.relay.prelude import Prelude
 
     module = Prelude(tvm.IRModule()).mod
@@ -42,20 +42,18 @@ class RelayTypePrinter(OperatorPrinter):
     _is_inferred = False
 
     def inferred(self, ty: Any) -> str:
-        """A type that follows from the program, where the width of a size means nothing."""
+        """Print a type that follows from the program, where the width of a size means nothing."""
         self._is_inferred = True
         text = self.show(ty)
         self._is_inferred = False
         return text
 
     def data_type(self, name: str, definition: Any) -> None:
-        with self.out.block(
-            f"class {identifier(name)}{self.type_parameters(definition.type_vars)}"
-        ):
+        generic = self.type_parameters(definition.type_vars)
+        with self.out.block(f"class {identifier(name)}{generic}"):
             for constructor in definition.constructors:
-                self.out.add(
-                    call(identifier(constructor.name_hint), *map(self.show, constructor.inputs))
-                )
+                inputs = map(self.show, constructor.inputs)
+                self.out.add(call(identifier(constructor.name_hint), *inputs))
 
     def type_parameters(self, variables: Any) -> str:
         return self.show(variables) if variables else ""
@@ -79,11 +77,9 @@ class RelayTypePrinter(OperatorPrinter):
 
     def print_TypeVar(self, node: Node) -> str:
         node.skip("name_hint")
+        kind = node["kind"]
         if identity(node.obj) not in self.names:
-            self.names[identity(node.obj)] = self.numbered(
-                "T", f"_kind{kind}" if (kind := node["kind"]) else ""
-            )
-        node.skip("kind")
+            self.names[identity(node.obj)] = self.numbered("T", f"_kind{kind}" if kind else "")
         return self.names[identity(node.obj)]
 
     def print_GlobalTypeVar(self, node: Node) -> str:
@@ -112,7 +108,9 @@ class RelayPrinter(RelayTypePrinter):
 
     def show(self, value: Any) -> str:
         is_relay = (kind_of(value) or "").startswith("relay.")
-        return (is_relay and self.names.get(identity(value))) or super().show(value)
+        if is_relay and identity(value) in self.names:
+            return self.names[identity(value)]
+        return super().show(value)
 
     # Statements
 
@@ -138,13 +136,13 @@ class RelayPrinter(RelayTypePrinter):
 
     def _scope(self, scope: Scope, result: Any) -> str:
         """Print a scope's bindings, and give the text of its result."""
-        for let in (member.let for member in scope.members if isinstance(member, Declaration)):
-            # Named ahead, since a function may call itself.
+        lets = [member.let for member in scope.members if isinstance(member, Declaration)]
+        for let in lets:
+            # The variable is named ahead, since a function may call itself.
             self._name(let.var, self._stem(let.value))
-            is_flat_let = kind_of(let.value) == "relay.Let" and not self._opens(let.value)
-            if self._layout.uses[identity(let.value)] == 1 and not (
-                is_atom(let.value) or is_flat_let
-            ):
+            is_flat_let = kind_of(let.value) == "relay.Let" and not self._inner_scopes(let.value)
+            is_used_once = self._layout.uses[identity(let.value)] == 1
+            if is_used_once and not is_atom(let.value) and not is_flat_let:
                 self._let_vars[identity(let.value)] = let.var
         for member in scope.members:
             if not isinstance(member, Declaration):
@@ -153,7 +151,7 @@ class RelayPrinter(RelayTypePrinter):
                 self.out.add(f"{self._let_target(member.let.var)} = {self.show(member.let.value)}")
         return self.show(result)
 
-    def _opens(self, expr: Any) -> list[Scope]:
+    def _inner_scopes(self, expr: Any) -> list[Scope]:
         return self._layout.inner[identity(expr)]
 
     def _name(self, expr: Any, stem: str) -> str:
@@ -165,21 +163,19 @@ class RelayPrinter(RelayTypePrinter):
         return "let " + self._declared(self.show(var), var, self.inferred(var.type_annotation))
 
     def _bind(self, expr: Any) -> None:
-        node, scopes = Node(expr), self._opens(expr)
+        node, scopes = Node(expr), self._inner_scopes(expr)
         if node.kind == "relay.Let" and not scopes:
             self.names[identity(expr)] = self.show(expr.body)
             return
         is_block = node.kind in ("relay.Function", "relay.If", "relay.Match", "relay.Let")
         value = "" if is_block else self.show(expr)
-        if (var := self._let_vars.get(identity(expr))) is not None:
+        var = self._let_vars.get(identity(expr))
+        if var is not None:
             name, target = self.show(var), self._let_target(var)
         else:
-            name = self._name(expr, self._stem(expr))
-            target = (
-                name
-                if expr._checked_type_ is None
-                else f"{name}: {self.inferred(expr._checked_type_)}"
-            )
+            name = target = self._name(expr, self._stem(expr))
+            if expr._checked_type_ is not None:
+                target += f": {self.inferred(expr._checked_type_)}"
         if not is_block:
             self.out.add(f"{target} = {value}")
         elif node.kind == "relay.Function":
@@ -231,7 +227,8 @@ class RelayPrinter(RelayTypePrinter):
         callee, attrs, type_arguments = node["op"], node["attrs"], node["type_args"]
         arguments = [self.show(argument) for argument in node["args"]]
         if kind_of(callee) == "Op":
-            self.ops.append(op := str(callee.name))
+            op = str(callee.name)
+            self.ops.append(op)
             return call(f"relay.{op}", *arguments, *self.operator_attributes(op, attrs))
         if attrs is not None:
             arguments.append(f"attrs={self.show(attrs)}")

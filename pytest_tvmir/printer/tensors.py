@@ -15,13 +15,13 @@ from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.literals import shortest_float
 
+# A tensor with more elements prints as a digest, which says less but keeps its line short.
 _PRINTED_IN_FULL = 16
 
 
 class TensorPrinter:
     def __init__(self, weights: Mapping[str, Array], shares_storage: bool) -> None:
-        """`shares_storage` says that the importer makes its constants without copying."""
-        self.numbers: list[float] = []
+        """Index the weights. With `shares_storage`, the importer does not copy them."""
         self._shares_storage = shares_storage
         self._by_type: dict[Any, dict[str, Array]] = defaultdict(dict)
         self._by_address: dict[Any, list[str]] = defaultdict(list)
@@ -39,11 +39,10 @@ class TensorPrinter:
             return call("weight", " | ".join(map(quoted, sorted(names))), ty)
         if array.size > _PRINTED_IN_FULL or array.dtype.name != str(tensor.dtype):
             return call("const", ty, f"sha256={quoted(_digest(array)[:16])}")
-        if not array.ndim:
-            self.numbers.append(float(array))
         return call("const", _nested(array), ty if array.ndim else dtype)
 
     def _weight_names(self, array: Array) -> list[str]:
+        """Name the weights that are at the array's address, or else those that equal it."""
         ty = _type(array)
         if ty not in self._by_type or not array.size:
             return []

@@ -11,7 +11,7 @@ from pytest_tvmir.ir.releases import Node, attrs_dict, buffer_fields, identity, 
 from pytest_tvmir.printer.base import call, identifier, quoted, short_dtype
 from pytest_tvmir.printer.expressions import ScalarPrinter
 
-# As printed. Like defaults.py, this is part of the snapshot format.
+# A field is left out if it prints as it does here. This table is part of the snapshot format.
 _BUFFER_DEFAULTS = {
     "strides": "[]",
     "axis_separators": "[]",
@@ -21,7 +21,14 @@ _BUFFER_DEFAULTS = {
     "offset_factor": "1",
     "buffer_type": "1",
 }
-_LOOP_KINDS = ("T.serial", "T.parallel", "T.vectorized", "T.unroll", "T.thread_binding")
+# These are keyed by the values of TVM's ForKind and IterVarType.
+_LOOP_KINDS = {
+    0: "T.serial",
+    1: "T.parallel",
+    2: "T.vectorized",
+    3: "T.unroll",
+    4: "T.thread_binding",
+}
 _AXIS_KINDS = {0: "T.spatial", 1: "T.thread", 2: "T.reduce", 3: "T.scan", 4: "T.opaque"}
 # In older releases these hold the rest of their scope as a body.
 _DECLARATIONS = ("Bind", "Allocate", "AllocBuffer", "DeclBuffer", "AssertStmt")
@@ -37,7 +44,8 @@ class BufferPrinter(ScalarPrinter):
         node = buffer_fields(buffer)
         node.skip("name")
         text = short_dtype(str(releases.dtype_name(node["dtype"]))) + self.show(node["shape"])
-        keywords, data, scope = [], node["data"], node["storage_scope"]
+        keywords = []
+        data, scope = node["data"], node["storage_scope"]
         if data is not None:
             scope = data.type_annotation.storage_scope
             if identity(data) in self.names:
@@ -47,7 +55,8 @@ class BufferPrinter(ScalarPrinter):
         if scope not in ("", "global"):
             keywords.append(f"scope={quoted(scope)}")
         for name, value in node.unread():
-            if value is not None and (shown := self.show(value)) != _BUFFER_DEFAULTS.get(name):
+            shown = self.show(value)
+            if value is not None and shown != _BUFFER_DEFAULTS.get(name):
                 keywords.append(f"{name}={shown}")
         return call("T.Buffer", text, *keywords) if keywords else text
 
@@ -74,7 +83,7 @@ class BufferPrinter(ScalarPrinter):
         return f"{self.show(node['buffer'])}[{ranges or '()'}]"
 
     def span(self, start: Any, extent: Any) -> str:
-        """`i` for one element, `0:n` from zero, and else `i:+n`, since TVM keeps the extent."""
+        """Write `i` for one element, `0:n` from zero, and else `i:+n`, as TVM keeps the extent."""
         first, count = self.show(start), self.show(extent)
         if count == "1":
             return first
@@ -91,7 +100,8 @@ class TirPrinter(BufferPrinter):
     def global_function(self, name: str, function: Any) -> None:
         node = Node(function)
         node.skip("buffer_map")
-        handles, parameters = list(node["params"]), releases.prim_func_parameters(function)
+        handles = list(node["params"])
+        parameters = releases.prim_func_parameters(function)
         self.index_dtype = _first_size_dtype(parameters)
         index = short_dtype(self.index_dtype)
         self.out.add("@prim_func" if index == "i64" else f"@prim_func(index={index})")
@@ -119,6 +129,7 @@ class TirPrinter(BufferPrinter):
         return self.show(node["ty"] if "ty" in node else node["type_annotation"])
 
     def _statements(self, body: Any) -> None:
+        """Write a body. The statements in a declaration's scope follow it at the same depth."""
         while body is not None:
             sequence = list(body.seq) if kind_of(body) == "SeqStmt" else [body]
             body = None
@@ -144,22 +155,25 @@ class TirPrinter(BufferPrinter):
     @contextmanager
     def _nested(self, prefix: str, variables: list[Any]) -> Iterator[list[str]]:
         """Name loop variables and block axes by their depth, so that siblings use the same."""
-        outer, names = self._depths[prefix], []
+        outer = depth = self._depths[prefix]
+        names = []
         for var in variables:
-            while (name := f"{prefix}{self._depths[prefix]}") in self.out.reserved:
-                self._depths[prefix] += 1
-            self._depths[prefix] += 1
-            names.append(name + self.dtype_suffix(var))
+            while f"{prefix}{depth}" in self.out.reserved:
+                depth += 1
+            names.append(f"{prefix}{depth}{self.dtype_suffix(var)}")
             self.names[identity(var)] = names[-1]
+            depth += 1
+        self._depths[prefix] = depth
         yield names
         self._depths[prefix] = outer
 
     def write_For(self, node: Node) -> None:
-        loops = [node]
-        while self._is_plain(loops[-1]) and kind_of(inner := loops[-1]["body"]) == "For":
-            if not self._is_plain(Node(inner)):
+        loops = [node]  # A nest of plain loops prints as one T.grid.
+        while self._is_plain(loops[-1]) and kind_of(loops[-1]["body"]) == "For":
+            inner = Node(loops[-1]["body"])
+            if not self._is_plain(inner):
                 break
-            loops.append(Node(inner))
+            loops.append(inner)
         with self._nested("i", [loop["loop_var"] for loop in loops]) as names:
             if self._is_plain(loops[-1]):
                 extents = [self.show(loop["extent"]) for loop in loops]
@@ -184,12 +198,12 @@ class TirPrinter(BufferPrinter):
 
     def _loop_head(self, loop: Node) -> str:
         arguments = self._domain(loop["min"], loop["extent"])
-        if (step := loop["step"]) is not None:
-            arguments.append(f"step={self.show(step)}")
-        if (thread := loop["thread_binding"]) is not None:
-            arguments.append(f"thread={quoted(thread.thread_tag)}")
+        if loop["step"] is not None:
+            arguments.append(f"step={self.show(loop['step'])}")
+        if loop["thread_binding"] is not None:
+            arguments.append(f"thread={quoted(loop['thread_binding'].thread_tag)}")
         kind = int(loop["kind"])
-        function = _LOOP_KINDS[kind] if kind < len(_LOOP_KINDS) else f"T.loop_kind_{kind}"
+        function = _LOOP_KINDS.get(kind, f"T.loop_kind_{kind}")
         return call(function, *arguments, *self._annotations(loop))
 
     def _domain(self, start: Any, extent: Any) -> list[str]:
@@ -203,9 +217,12 @@ class TirPrinter(BufferPrinter):
     def write_SBlockRealize(self, node: Node) -> None:
         block = Node(node["block"])
         values = [self.show(value) for value in node["iter_values"]]
-        predicate = self.show(node["predicate"])
-        self._block(block, values, [] if predicate == "True" else [f"where={predicate}"])
+        self._block(block, values, self._where(node["predicate"]))
         self.add_unread(block)
+
+    def _where(self, condition: Any) -> list[str]:
+        text = self.show(condition)
+        return [] if text == "True" else [f"where={text}"]
 
     def write_SBlock(self, node: Node) -> None:
         self._block(node, ["None"] * len(node["iter_vars"]), ["realized=False"])
@@ -223,7 +240,9 @@ class TirPrinter(BufferPrinter):
 
     def _axis(self, axis: Node, value: str) -> str:
         kind, domain = int(axis["iter_type"]), axis["dom"]
-        arguments = [value, *([] if domain is None else self._domain(domain.min, domain.extent))]
+        arguments = [value]
+        if domain is not None:
+            arguments += self._domain(domain.min, domain.extent)
         if thread := axis["thread_tag"]:
             arguments.append(f"thread={quoted(thread)}")
         function = _AXIS_KINDS.get(kind, f"T.axis_kind_{kind}")
@@ -239,9 +258,9 @@ class TirPrinter(BufferPrinter):
         for access in ("reads", "writes"):
             if regions := block[access]:
                 self.out.add(call(f"T.{access}", *map(self.show, regions)))
-        if (init := block["init"]) is not None:
+        if block["init"] is not None:
             with self.out.block("with T.init()"):
-                self._statements(init)
+                self._statements(block["init"])
         self._statements(block["body"])
 
     def print_IterVar(self, node: Node) -> str:
@@ -260,9 +279,9 @@ class TirPrinter(BufferPrinter):
     def write_IfThenElse(self, node: Node) -> None:
         with self.out.block(f"if {self.show(node['condition'])}"):
             self._statements(node["then_case"])
-        if (otherwise := node["else_case"]) is not None:
+        if node["else_case"] is not None:
             with self.out.block("else"):
-                self._statements(otherwise)
+                self._statements(node["else_case"])
 
     def write_While(self, node: Node) -> None:
         with self.out.block(f"while {self.show(node['condition'])}"):
@@ -290,14 +309,16 @@ class TirPrinter(BufferPrinter):
     def write_Allocate(self, node: Node) -> None:
         var = node["buffer_var"]
         name = self.names[identity(var)] = self.numbered("t")
-        arguments = [short_dtype(node["dtype"]) + self.show(node["extents"])]
-        if (condition := self.show(node["condition"])) != "True":
-            arguments.append(f"where={condition}")
-        allocation = call("T.allocate", *arguments, *self._annotations(node))
+        ty = short_dtype(node["dtype"]) + self.show(node["extents"])
+        keywords = self._where(node["condition"]) + self._annotations(node)
+        allocation = call("T.allocate", ty, *keywords)
         self.out.add(f"{name}: {self._type_of(var)} = {allocation}")
 
 
 def _first_size_dtype(parameters: list[Any]) -> str:
-    """A function's sizes and indices are nearly always of one dtype, which then goes unsaid."""
-    sizes = (size for p in parameters if is_buffer(p) for size in buffer_fields(p)["shape"])
-    return next((str(releases.scalar_dtype(size)) for size in sizes), "int64")
+    """Guess the dtype of a function's sizes and indices, which nearly always share one."""
+    for buffer in filter(is_buffer, parameters):
+        shape = buffer_fields(buffer)["shape"]
+        if len(shape):
+            return str(releases.scalar_dtype(shape[0]))
+    return "int64"
