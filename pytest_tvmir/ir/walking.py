@@ -19,7 +19,7 @@ def is_variable(value: Any) -> bool:
 
 
 def walk(root: Any, enters: Callable[[Node], bool] = lambda node: True) -> Iterator[Node]:
-    """Each node once, without recursion."""
+    """Yield each node once, without recursion, and go into those that `enters` accepts."""
     seen, pending = set(), [root]
     while pending:
         value = pending.pop()
@@ -39,21 +39,27 @@ def children(node: Node) -> Iterator[Any]:
         yield from (child for _, child in fresh.unread())
 
 
+def definitions_in(function: Any) -> dict[int, Any]:
+    """Return the value that each variable is bound to, by the identity of the variable."""
+    bindings = (node for node in walk(function) if "var" in node and "value" in node)
+    return {identity(node["var"]): node["value"] for node in bindings}
+
+
 def op_name(node: Node) -> str | None:
-    """The operator that a node calls, less the prefix of Relax."""
+    """Name the operator that a node calls, less the prefix of Relax."""
     if node.kind not in ("Call", "relay.Call") or kind_of(node["op"]) != "Op":
         return None
     return releases.tir_name(str(node["op"].name)).removeprefix("relax.")
 
 
 def storage_of(variable: Any) -> int:
-    """In older releases, the views of a buffer have the same pointer."""
+    """Return a key for a buffer's memory. In older releases, its views have the same pointer."""
     data = Node(variable)["data"] if kind_of(variable) == "Buffer" else None
     return identity(variable if data is None else data)
 
 
 def views(node: Node) -> Iterator[tuple[Any, Any]]:
-    """Each buffer that a node declares over another's memory, with that other."""
+    """Yield each buffer that a node declares over another's memory, with that other."""
     if node.kind == "MatchBufferRegion":
         yield node["buffer"], Node(node["source"])["buffer"]
     elif node.kind == "DeclBuffer":
@@ -61,7 +67,7 @@ def views(node: Node) -> Iterator[tuple[Any, Any]]:
 
 
 def dtypes_in(module: Any) -> set[str]:
-    """Those of its values, in any dialect. A vector counts as its elements."""
+    """Return the dtypes of a module's values, in any dialect. A vector counts as its elements."""
     found: list[Any] = []
     for node in walk(list(module.functions.values())):
         holders = [node["ty"], node["type_annotation"], node["attrs"]]

@@ -33,7 +33,7 @@ _OPERATIONS: dict[str | None, Callable[[int, int], int]] = {
 
 
 class Program(ABC):
-    """One for each dialect. The same calls serve every device."""
+    """A module with the function to run in it. Each dialect has a subclass."""
 
     function_kind: str
 
@@ -72,35 +72,36 @@ class Program(ABC):
         """Raise if the module is ill formed."""
 
     @abstractmethod
-    def declared_parameters(self) -> list[Parameter]: ...
+    def declared_parameters(self) -> list[Parameter]:
+        """Return the inputs as the function's types describe them."""
 
     def parameters(self) -> list[Parameter]:
-        """The inputs that a caller supplies."""
+        """Return the inputs that a caller supplies."""
         return list(self._stated or self.declared_parameters())
 
     def with_parameters(self, parameters: Sequence[Parameter]) -> Program:
-        """The same, for only some of the inputs that its types allow."""
+        """Return a copy that is for only some of the inputs that its types allow."""
         program = copy.copy(self)
         program._stated = list(parameters)
         return program
 
     def guessed_parameters(self) -> list[Parameter]:
-        """For made inputs: with a rank and a dtype where the types leave them open."""
+        """Return the parameters, with a rank and a dtype where the types leave them open."""
         return self.parameters()
 
     def for_inputs(self, samples: Sequence[Sequence[Any]]) -> Program:
-        """One that can be built for these arguments, if the types are too vague for that."""
+        """Return a program that can be built for these arguments, even if the types are vague."""
         return self
 
     def as_built(self, samples: Sequence[Sequence[Any]], target: Any) -> Any:
-        """The module that a build starts from."""
+        """Return the module that a build starts from."""
         return self.for_inputs(samples)._to_build(target)
 
     def _to_build(self, target: Any) -> Any:
         return self.module
 
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
-        """With the weights or the output buffers that a run adds."""
+        """Add the weights or the output buffers that a run needs."""
         return list(arguments)
 
     def supplied_weights(self) -> dict[str, Any]:
@@ -115,7 +116,7 @@ class Program(ABC):
         return None
 
     def shown(self) -> list[int]:
-        """The positions of the arguments that count among the outputs."""
+        """Return the positions of the arguments that count among the outputs."""
         return []
 
     def calling(self) -> Calling | None:
@@ -127,7 +128,7 @@ class Program(ABC):
 
     @abstractmethod
     def loader(self) -> Loader:
-        """Where the dialect's builds can be exported, it can be pickled."""
+        """Return what loads a build. It can be pickled if the dialect's builds can be exported."""
 
     def export(self, built: Any, path: str, addons: list[str]) -> None:
         """Write a library, for another process to load. It needs a linker."""
@@ -137,35 +138,35 @@ class Program(ABC):
     def _with_module(self, module: Any) -> Program: ...
 
     def transformed(self, module: Any) -> Program:
-        """The program that a pass has made of this one, to be called in the same way."""
+        """Return the program that a pass has made of this one, to be called in the same way."""
         program = self._with_module(module)
         program.entry = self.entry
         return program
 
     def variables(self) -> list[Any]:
-        """Those that `parameters` describes."""
+        """Return the IR variables of the function's inputs."""
         return list(self.module[self.entry_name()].params)
 
     def scheduled_functions(self, target: Any) -> dict[str, Any]:
-        """The PrimFuncs that become kernels, as a GPU target schedules them."""
+        """Return the PrimFuncs that become kernels, as a GPU target schedules them."""
         raise Unavailable("kernels= needs Relax or TIR")
 
     def sort_operands(self) -> tuple[Program, list[int | None]]:
-        """A program that returns what this one sorts or selects from, and the axis of each."""
+        """Make a program that returns what this one sorts or selects from, and give the axes."""
         raise NotImplementedError
 
     def with_all_buffers(self) -> Program:
-        """The same, with whatever else a run may write to after its outputs."""
+        """Return a copy whose outputs are followed by whatever else a run may write to."""
         program = copy.copy(self)
         program._shows_all_buffers = True
         return program
 
     def side_buffers(self) -> list[str]:
-        """The names of what `with_all_buffers` has added."""
+        """Name the buffers that `with_all_buffers` has added."""
         return []
 
     def buffer_names(self) -> list[str]:
-        """The names of the outputs, where they have any."""
+        """Name the outputs, where they have names."""
         return []
 
     def output_names(self) -> list[str]:
@@ -174,8 +175,8 @@ class Program(ABC):
 
     def public_functions(self) -> list[str]:
         return sorted(
-            str(var.name_hint)
-            for var, function in self.module.functions.items()
+            name
+            for name, function in releases.functions_of(self.module).items()
             if kind_of(function) in ("Function", "PrimFunc")
             and "global_symbol" in attrs_dict(function.attrs)
         )
@@ -184,15 +185,17 @@ class Program(ABC):
         return {}
 
     def entry_name(self) -> str:
-        """The chosen function, or `main`, or else the only public function of this dialect."""
-        functions = self.module.functions.items()
-        own = {str(var.name_hint): f for var, f in functions if kind_of(f) == self.function_kind}
+        """Name the chosen function, or `main`, or else the only public one of this dialect."""
+        functions = releases.functions_of(self.module)
+        own = {name: f for name, f in functions.items() if kind_of(f) == self.function_kind}
         public = [name for name, f in own.items() if f.attrs and "global_symbol" in f.attrs]
         if self.entry in own:
             return self.entry
         if self.entry is not None:
             raise UsageError(f"there is no function {self.entry!r} among {', '.join(sorted(own))}")
-        for candidates in ([name for name in own if name == "main"], public, list(own)):
+        if "main" in own:
+            return "main"
+        for candidates in (public, list(own)):
             if len(candidates) == 1:
                 return candidates[0]
         raise UsageError(
@@ -207,7 +210,7 @@ class Program(ABC):
             return False
 
     def callable_module(self) -> Any:
-        """A copy whose entry has a symbol, without which it could not be called once built."""
+        """Return a copy whose entry has a symbol, without which it could not be called."""
         name, module = self.entry_name(), self.module.clone()
         module[name] = module[name].with_attr("global_symbol", name)
         return module
@@ -235,7 +238,7 @@ def _size(size: Any) -> Size:
 
 
 def parameter_of(name: str, ty: Any) -> Parameter:
-    """From a type of Relax."""
+    """Describe a parameter of a Relax type."""
     kind = kind_of(ty)
     if kind == "TupleType":
         fields = (parameter_of(f"{name}[{i}]", field) for i, field in enumerate(ty.fields))

@@ -15,11 +15,11 @@ from pytest_tvmir.ir.releases import Node, attrs_dict, identity, kind_of
 from pytest_tvmir.ir.walking import op_name, walk
 from pytest_tvmir.tensors.signatures import Parameter, leaves
 
-_OFFLOADING = ("Codegen", "Composite")
+_OFFLOADING = ("Codegen", "Composite")  # These attributes mark a function for another compiler.
 
 
 def as_plain_relax(module: Any) -> Any:
-    """Functions for another compiler run as their bodies, and calls lose their custom gradients."""
+    """Drop custom gradients, lift local functions, and make offloaded ones run as their bodies."""
     nodes = list(_relax_nodes(module))
     functions = [node.obj for node in nodes if node.kind == "Function"]
     if any(op_name(node) == "call_tir_with_grad" for node in nodes):
@@ -41,9 +41,8 @@ def _without_custom_gradients(module: Any) -> Any:
             call = self.visit_expr_post_order(call)
             if op_name(Node(call)) != "call_tir_with_grad":
                 return call
-            return relax.Call(
-                tvm.ir.Op.get("relax.call_tir"), call.args, None, Node(call)["ty_args"]
-            )
+            call_tir = tvm.ir.Op.get("relax.call_tir")
+            return relax.Call(call_tir, call.args, None, Node(call)["ty_args"])
 
     for var, function in list(module.functions.items()):
         if kind_of(function) == "Function":
@@ -53,9 +52,10 @@ def _without_custom_gradients(module: Any) -> Any:
 
 def with_concrete_types(module: Any, entry: str, samples: Sequence[Sequence[Any]]) -> Any:
     """Give vague parameters the samples' types, if an operator could else not be legalized."""
-    variables, symbols = module[entry].params, dict[tuple[int, ...], Any]()
+    symbols: dict[tuple[int, ...], Any] = {}
 
     def size(lengths: tuple[int, ...]) -> Any:
+        """Return a number, or a symbol that axes share if they are alike in every sample."""
         if len(set(lengths)) == 1:
             return lengths[0]
         return symbols.setdefault(lengths, releases.tir.Var(f"size{len(symbols)}", "int64"))
@@ -71,11 +71,10 @@ def with_concrete_types(module: Any, entry: str, samples: Sequence[Sequence[Any]
             return ty
         if declared.sizes is not None and None not in declared.sizes:
             return releases.RelaxTensor(ty.shape, dtype)
-        return releases.RelaxTensor(
-            list(map(size, zip(*(v.shape for v in values), strict=True))), dtype
-        )
+        axes = zip(*(value.shape for value in values), strict=True)
+        return releases.RelaxTensor(list(map(size, axes)), dtype)
 
-    declared = [parameter_of("", Node(var)["ty"]) for var in variables]
+    declared = [parameter_of("", Node(var)["ty"]) for var in module[entry].params]
     if not (samples and any(map(_is_vague, leaves(declared))) and _has_vague_operands(module)):
         return module
     module = relax.transform.InlinePrivateFunctions()(module)  # Their types are as vague.
@@ -85,8 +84,9 @@ def with_concrete_types(module: Any, entry: str, samples: Sequence[Sequence[Any]
 
 
 def guessed(function: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
-    """Types for made inputs: as the function casts or tests each, or else like its neighbours."""
-    hints, dtype = dict[int, Parameter](), "float32"
+    """Fill in vague types: as the function casts or tests each input, or else like the others."""
+    hints: dict[int, Parameter] = {}
+    dtype = "float32"
     for node in walk(function.body):
         if node.kind == "Constant" and parameter_of("", node["ty"]).dtype != "bool":
             dtype = parameter_of("", node["ty"]).dtype or dtype
@@ -105,13 +105,12 @@ def guessed(function: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
         if parameter.kind not in ("tensor", "shape"):
             return parameter
         options = [p for p in (parameter, hint, usual) if p]
-        sizes = [p.sizes for p in options if p.sizes is not None]
-        whole = (s for s in sizes if None not in s and len(s) == len(sizes[0]))
-        own = next(p.dtype for p in options if p.dtype)
-        is_buildable = parameter.sizes is not None and hint is None
-        return replace(
-            parameter, dtype=own, sizes=sizes[0] if is_buildable else next(whole, sizes[0])
-        )
+        parameter = replace(parameter, dtype=next(p.dtype for p in options if p.dtype))
+        if parameter.sizes is not None and hint is None:
+            return parameter
+        shapes = [p.sizes for p in options if p.sizes is not None]
+        complete = (s for s in shapes if None not in s and len(s) == len(shapes[0]))
+        return replace(parameter, sizes=next(complete, shapes[0]))
 
     pairs = zip(parameters, function.params, strict=False)
     return [guess(p, Node(var)["ty"], hints.get(identity(var))) for p, var in pairs]
@@ -123,13 +122,12 @@ def _is_vague(parameter: Parameter) -> bool:
 
 
 def _has_vague_operands(module: Any) -> bool:
-    calls = (node for node in _relax_nodes(module) if op_name(node))
-    operands = (a for call in calls if call["op"].get_attr("FLegalize") for a in call["args"])
-    types = (parameter_of("", Node(operand)["ty"]) for operand in operands)
+    types = []
+    for node in _relax_nodes(module):
+        if op_name(node) and node["op"].get_attr("FLegalize"):
+            types += [parameter_of("", Node(operand)["ty"]) for operand in node["args"]]
     return any(map(_is_vague, leaves(types)))
 
 
 def _relax_nodes(module: Any) -> Iterator[Node]:
-    return walk(
-        [function for function in module.functions.values() if kind_of(function) == "Function"]
-    )
+    return walk([f for f in module.functions.values() if kind_of(f) == "Function"])

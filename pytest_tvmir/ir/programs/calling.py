@@ -34,7 +34,7 @@ class Lifted:
 
 @dataclass(frozen=True)
 class Calling:
-    """Plain data, so that it can go to the worker."""
+    """How to make the new arguments of the old. It is plain data, so it can go to the worker."""
 
     old: Sequence[Parameter]
     new: Sequence[Parameter]
@@ -47,15 +47,16 @@ class Calling:
     def arguments(
         self, given: Sequence[Any], lift: Callable[[Lifted, list[Any]], Any]
     ) -> list[Any]:
-        """`lift` calls the lifted function."""
-        pool, sizes = list(_flat(self.old, given)), {}
+        """Return the new arguments for the `given` old ones. `lift` calls the lifted function."""
+        pool = list(_flat(self.old, given))
+        sizes = {}
         for parameter, value in zip(leaves(self.old), pool, strict=True):
             if parameter.kind == "scalar":
                 sizes[parameter.name] = value
             shape = value.shape if parameter.kind == "tensor" else value
-            for size, length in zip(
-                parameter.sizes or (), shape if parameter.sizes else (), strict=False
-            ):
+            if not parameter.sizes:
+                continue
+            for size, length in zip(parameter.sizes, shape, strict=False):
                 if isinstance(size, Symbol):
                     sizes[size.name] = int(length)
         if lifted := self.lifted:
@@ -64,11 +65,10 @@ class Calling:
         return _packed(self.new, self.sources, pool, sizes)
 
     def pairs(self) -> list[tuple[Parameter, Parameter]]:
-        """Each old leaf that is passed on, with the one that takes it."""
-        old, takers = (
-            leaves(self.old),
-            leaves([*self.new, *(self.lifted.parameters if self.lifted else ())]),
-        )
+        """Return each old leaf that is passed on, with the one that takes it."""
+        old, takers = leaves(self.old), leaves(self.new)
+        if self.lifted:
+            takers += leaves(self.lifted.parameters)
         sources = zip(takers, [*self.sources, *self.lifted_sources], strict=True)
         return [(old[n], taker) for taker, n in sources if n is not None and n < len(old)]
 
@@ -80,20 +80,21 @@ class Calling:
 def derive(
     old: Sequence[Parameter], new: Sequence[Parameter], inputs: int, lifted: Lifted | None
 ) -> Calling:
-    """The first `inputs` of the old parameters are not weights."""
+    """Match the new parameters to the old, of which the first `inputs` are not weights."""
     pool = dict(enumerate(leaves(old)))
-    symbols = {s.name for p in pool.values() for s in p.sizes or () if isinstance(s, Symbol)}
-    symbols |= {p.name for p in pool.values() if p.kind == "scalar"}
-    if lifted is None:
-        sources, lifted_sources = _sources(pool, leaves(new), symbols), list[int | None]()
-    else:
-        count, first_result = len(leaves(old[:inputs])), len(pool)
-        weights = {place: pool.pop(place) for place in range(count, first_result)}
+    symbols = {leaf.name for leaf in pool.values() if leaf.kind == "scalar"}
+    for leaf in pool.values():
+        symbols |= {size.name for size in leaf.sizes or () if isinstance(size, Symbol)}
+    lifted_sources: list[int | None] = []
+    if lifted is not None:  # It takes the weights, and its results take their place in the pool.
+        first_weight, first_result = len(leaves(old[:inputs])), len(pool)
+        weights = {place: pool.pop(place) for place in range(first_weight, first_result)}
         found = _sources(weights, leaves(lifted.parameters), symbols)
         if found is None:
             raise no_way(old[inputs:], lifted.parameters)
-        results = enumerate(leaves([lifted.result]), first_result)
-        sources, lifted_sources = _sources({**pool, **dict(results)}, leaves(new), symbols), found
+        lifted_sources = found
+        pool.update(enumerate(leaves([lifted.result]), first_result))
+    sources = _sources(pool, leaves(new), symbols)
     if sources is None:
         raise no_way(old, new)
     return Calling(old, new, sources, lifted, lifted_sources)
@@ -104,7 +105,8 @@ def no_way(
     new: Sequence[Parameter],
     advice: str = "Give the module after to `check`, with its inputs and reference=",
 ) -> CannotJudge:
-    before, after = (", ".join(f"{p.name}: {described(p)}" for p in side) for side in (old, new))
+    before = ", ".join(f"{p.name}: {described(p)}" for p in old)
+    after = ", ".join(f"{p.name}: {described(p)}" for p in new)
     return CannotJudge(
         Reason.OTHER_PARAMETERS,
         f"the passes changed the parameters from ({before}) to ({after}), and the new inputs "
@@ -114,29 +116,25 @@ def no_way(
 
 
 def have_one_form(old: Sequence[Parameter], new: Sequence[Parameter]) -> bool:
-    """As a caller sees them. Passes make new symbols for the same sizes, and narrow numbers."""
+    """Say whether two lists of parameters are the same to a caller.
+
+    Passes make new symbols for the same sizes, and narrow numbers, so neither counts.
+    """
 
     def form(p: Parameter) -> Any:
-        sizes = p.sizes and [size if isinstance(size, int) else None for size in p.sizes]
-        return p.kind, p.kind == "tensor" and p.dtype, sizes, list(map(form, p.fields))
+        dtype = p.dtype if p.kind == "tensor" else None
+        sizes = None
+        if p.sizes is not None:
+            sizes = [size if isinstance(size, int) else None for size in p.sizes]
+        return p.kind, dtype, sizes, list(map(form, p.fields))
 
     return list(map(form, old)) == list(map(form, new))
 
 
 def narrowed(parameters: Sequence[Parameter], calling: Calling) -> list[Parameter]:
-    """With the sizes that the new parameters have in place of symbols."""
-    bound: dict[str, Size] = {
-        before.name: after
-        for old, new in calling.pairs()
-        for before, after in zip(old.sizes or (), new.sizes or (), strict=False)
-        if isinstance(before, Symbol)
-        and after is not None
-        and getattr(after, "name", None) != before.name
-    }
-    for fixed in (p for p in parameters if p.value is not None and p.sizes):
-        lengths = zip(fixed.sizes or (), np.shape(fixed.value), strict=False)
-        bound |= {size.name: length for size, length in lengths if isinstance(size, Symbol)}
-    types = {old.name: new for old, new in calling.pairs()}
+    """Return the parameters with the sizes that the new ones have in place of symbols."""
+    bound = _bound_symbols(parameters, calling)
+    takers = {old.name: new for old, new in calling.pairs()}
 
     def size(old: Size) -> Size:
         if isinstance(old, Formula):
@@ -145,19 +143,35 @@ def narrowed(parameters: Sequence[Parameter], calling: Calling) -> list[Paramete
         return _by_name(new)
 
     def parameter(old: Parameter) -> Parameter:
-        sizes = (
-            types.get(old.name, old).sizes if old.sizes is None or None in old.sizes else old.sizes
-        )
-        sizes = sizes if old.value is None or old.kind != "tensor" else np.shape(old.value)
-        value = bound.get(old.name) if old.kind == "scalar" else None
-        return replace(
-            old,
-            sizes=sizes and tuple(map(size, sizes)),
-            fields=tuple(map(parameter, old.fields)),
-            value=value if isinstance(value, int) else old.value,
-        )
+        sizes = old.sizes
+        if old.kind == "tensor" and old.value is not None:
+            sizes = np.shape(old.value)
+        elif sizes is None or None in sizes:
+            sizes = takers.get(old.name, old).sizes
+        if sizes:
+            sizes = tuple(map(size, sizes))
+        value = old.value
+        if old.kind == "scalar" and isinstance(bound.get(old.name), int):
+            value = bound[old.name]
+        return replace(old, sizes=sizes, fields=tuple(map(parameter, old.fields)), value=value)
 
     return list(map(parameter, parameters))
+
+
+def _bound_symbols(parameters: Sequence[Parameter], calling: Calling) -> dict[str, Size]:
+    """Return the size that a new parameter or a fixed value gives each symbol, by its name."""
+    bound: dict[str, Size] = {}
+    for old, new in calling.pairs():
+        for before, after in zip(old.sizes or (), new.sizes or (), strict=False):
+            if not isinstance(before, Symbol) or after is None:
+                continue
+            if getattr(after, "name", None) != before.name:
+                bound[before.name] = after
+    for parameter in parameters:
+        if parameter.value is not None and parameter.sizes:
+            lengths = zip(parameter.sizes, np.shape(parameter.value), strict=False)
+            bound |= {size.name: length for size, length in lengths if isinstance(size, Symbol)}
+    return bound
 
 
 def _by_name(size: Size) -> Size:
@@ -169,7 +183,10 @@ def _by_name(size: Size) -> Size:
 def _sources(
     pool: dict[int, Parameter], new: Sequence[Parameter], symbols: set[str]
 ) -> list[int | None] | None:
-    """In order if there are as many. Else by name, and the others in order."""
+    """Find each new leaf's place in the pool, or return None if there is no way.
+
+    Leaves are matched in order if there are as many. Else they go by name, and the others in order.
+    """
     free = {place: leaf for place, leaf in pool.items() if leaf.value is None}
     for candidates in (pool, free):
         if len(candidates) == len(new) and all(map(_fits, candidates.values(), new)):
@@ -207,7 +224,10 @@ def _follows_from(leaf: Parameter, symbols: set[str]) -> bool:
 
 def _flat(parameters: Sequence[Parameter], values: Sequence[Any]) -> Iterator[Any]:
     for parameter, value in zip(parameters, values, strict=True):
-        yield from _flat(parameter.fields, value) if parameter.kind == "tuple" else [value]
+        if parameter.kind == "tuple":
+            yield from _flat(parameter.fields, value)
+        else:
+            yield value
 
 
 def _packed(
@@ -216,12 +236,14 @@ def _packed(
     pool: Sequence[Any],
     sizes: dict[str, int],
 ) -> list[Any]:
+    """Make an argument for each parameter, from the values in the pool or from the sizes."""
     remaining = iter(sources)
 
     def argument(parameter: Parameter) -> Any:
         if parameter.kind == "tuple":
             return tuple(map(argument, parameter.fields))
-        if (place := next(remaining)) is None:
+        place = next(remaining)
+        if place is None:
             if parameter.kind == "scalar":
                 return sizes[parameter.name]
             return Shape(

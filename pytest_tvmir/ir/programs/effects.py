@@ -11,8 +11,8 @@ from tvm import relax
 
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.relax import RelaxProgram
-from pytest_tvmir.ir.releases import Node, attrs_dict, identity, kind_of, name_of
-from pytest_tvmir.ir.walking import walk
+from pytest_tvmir.ir.releases import Node, attrs_dict, functions_of, identity, kind_of, name_of
+from pytest_tvmir.ir.walking import definitions_in, walk
 from pytest_tvmir.tensors.signatures import Parameter
 
 INITIALIZER = "_initialize_effect"
@@ -36,30 +36,35 @@ class EffectsProgram(RelaxProgram):
     _returns: _Returns = _Returns.OUTPUTS
 
     def caches(self) -> tuple[Program, Program] | None:
-        """After passes, the module before says what they should hold."""
+        """Hold the caches against the module before the passes, or else against the appends."""
         if not (self.effects() and self._returns_effects() and self._cache_places()):
             return None
         if isinstance(self._original, EffectsProgram):
-            if not (self._original._returns_effects() and self._kinds() == self._original._kinds()):
+            if not (
+                self._original._returns_effects()
+                and self._effect_kinds() == self._original._effect_kinds()
+            ):
                 return None
             expected = self._original._returning(_Returns.RETURNED_CACHES)
-        elif self.appended and (module := self.appended()) is not None:
-            expected = self._returning(_Returns.APPENDED)
-            expected.module = module
         else:
-            expected = self._returning(_Returns.GIVEN_CACHES)
+            module = self.appended() if self.appended else None
+            if module is None:
+                expected = self._returning(_Returns.GIVEN_CACHES)
+            else:
+                expected = self._returning(_Returns.APPENDED)
+                expected.module = module
         return self._returning(_Returns.RETURNED_CACHES), expected
 
     def _returning(self, what: _Returns) -> EffectsProgram:
         program = copy.copy(self)
-        program._returns, program._shows_all_buffers = what, False
+        program._returns = what
+        program._shows_all_buffers = False
         return program
 
     def _cache_places(self) -> list[int]:
         """Find the KV caches among the effects."""
         initializer = self.module[INITIALIZER]
-        bindings = (node for node in walk(initializer) if "var" in node and "value" in node)
-        definitions = {identity(node["var"]): node["value"] for node in bindings}
+        definitions = definitions_in(initializer)
 
         def resolved(expr: Any) -> Any:
             return resolved(definitions[identity(expr)]) if identity(expr) in definitions else expr
@@ -98,8 +103,9 @@ class EffectsProgram(RelaxProgram):
         return names[0] if not self.entry and len(names) == 1 else super().entry_name()
 
     def effects(self) -> range:
-        """Their places among the parameters."""
-        method, kinds = self.module[self.entry_name()], self._kinds()
+        """Return the places of the effects among the parameters."""
+        method = self.module[self.entry_name()]
+        kinds = self._effect_kinds()
         names = list(map(name_of, method.params))
         if "packed_effects" in names:
             return range(names.index("packed_effects"), names.index("packed_effects") + 1)
@@ -116,7 +122,10 @@ class EffectsProgram(RelaxProgram):
         return [var for place, var in enumerate(super().variables()) if place not in effects]
 
     def callable_module(self) -> Any:
-        module, name, effects = super().callable_module(), self.entry_name(), self.effects()
+        """Replace the method with a function that creates the effects and then calls it."""
+        module = super().callable_module()
+        name = self.entry_name()
+        effects = self.effects()
         if not effects:
             return module
         method = module[name].without_attr("params")
@@ -135,15 +144,15 @@ class EffectsProgram(RelaxProgram):
         del module[caller]
         return module
 
-    def _kinds(self) -> list[str | None]:
-        names = [var.name_hint for var in self.module.get_global_vars()]
-        return (
-            _field_kinds(Node(self.module[INITIALIZER])["ret_ty"]) if INITIALIZER in names else []
-        )
+    def _effect_kinds(self) -> list[str | None]:
+        """Return the kind of each effect's type."""
+        if INITIALIZER not in functions_of(self.module):
+            return []
+        return _field_kinds(Node(self.module[INITIALIZER])["ret_ty"])
 
     def _returns_effects(self) -> bool:
         ty = Node(self.module[self.entry_name()])["ret_ty"]
-        return len(_field_kinds(ty)) == 2 and _field_kinds(ty.fields[1]) == self._kinds()
+        return len(_field_kinds(ty)) == 2 and _field_kinds(ty.fields[1]) == self._effect_kinds()
 
 
 def _field_kinds(ty: Any) -> list[str | None]:

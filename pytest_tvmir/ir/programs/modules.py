@@ -22,7 +22,7 @@ Fill = Callable[[Any], list[Any]]
 
 
 def is_ir(model: Any) -> bool:
-    """Also true of the (module, weights) that `export_tvm` and Relay's importers return."""
+    """Say whether a model is IR, or the (module, weights) of `export_tvm` or a Relay importer."""
     if isinstance(model, tuple) and model:
         return isinstance(model[0], tvm.IRModule)
     return releases.is_node(model) or hasattr(model, "astuple")
@@ -33,8 +33,8 @@ def classes_that_compare() -> set[Any]:
     pending: list[Any] = [tvm.IRModule, tvm.ir.BaseFunc, relax.Expr]
     found = set(pending)
     while pending:
-        bases = (kind := pending.pop()).__mro__
-        found.update(base for base in bases if inspect.isfunction(vars(base).get("__eq__")))
+        kind = pending.pop()
+        found.update(base for base in kind.__mro__ if inspect.isfunction(vars(base).get("__eq__")))
         pending += kind.__subclasses__()
     return found
 
@@ -42,15 +42,15 @@ def classes_that_compare() -> set[Any]:
 def program_for(
     ir: Any, input_count: int = 0, function: str | None = None, fill: Fill | None = None
 ) -> Program:
-    """Weights that come with a module are supplied, unless the inputs cover them too."""
+    """Make the Program for some IR. It supplies the IR's weights, unless the inputs cover them."""
     program = ir if isinstance(ir, Program) else _program(ir, input_count, function, fill)
     program.entry = function or program.entry
     return program
 
 
 def relax_program(module: Any, function: str | None, weights: Sequence[Any] = ()) -> Program:
-    """`weights` are passed as the function takes them: one by one, as one tuple, or not at all."""
-    has_effects = any(var.name_hint == INITIALIZER for var in module.get_global_vars())
+    """Make a Program that passes `weights` as its function takes them: singly, packed or not."""
+    has_effects = INITIALIZER in releases.functions_of(module)
     kind = EffectsProgram if has_effects and function != INITIALIZER else RelaxProgram
     if weights:
         entry = module[program_for(kind(module), function=function).entry_name()]
@@ -62,8 +62,11 @@ def relax_program(module: Any, function: str | None, weights: Sequence[Any] = ()
 
 
 def _program(ir: Any, input_count: int, function: str | None, fill: Fill | None) -> Program:
-    module, weights = ir[:2] if isinstance(ir, tuple) and ir[1:] else (_as_module(ir), ())
-    kinds = {str(var.name_hint): kind_of(f) for var, f in module.functions.items()}
+    if isinstance(ir, tuple) and len(ir) > 1:
+        module, weights = ir[:2]
+    else:
+        module, weights = _as_module(ir), ()
+    kinds = {name: kind_of(f) for name, f in releases.functions_of(module).items()}
     if "relay.Function" in kinds.values():
         from pytest_tvmir.ir.programs.relay import RelayProgram
 
@@ -89,7 +92,10 @@ def _program(ir: Any, input_count: int, function: str | None, fill: Fill | None)
 
 
 def _as_module(ir: Any) -> Any:
-    ir = ir[0] if isinstance(ir, tuple) else ir.astuple() if hasattr(ir, "astuple") else ir
+    if isinstance(ir, tuple):
+        ir = ir[0]
+    elif hasattr(ir, "astuple"):  # Relay wraps the result of an operator with several outputs.
+        ir = ir.astuple()
     kind = kind_of(ir) or type(ir).__name__
     if isinstance(ir, tvm.IRModule):
         return ir

@@ -18,7 +18,7 @@ from pytest_tvmir.ir.orderings import orderings
 from pytest_tvmir.ir.programs import buildable
 from pytest_tvmir.ir.programs.base import LoadedFunction, Loader, Program, parameter_of
 from pytest_tvmir.ir.programs.calling import Calling, Lifted, derive, have_one_form
-from pytest_tvmir.ir.releases import Node, attrs_dict
+from pytest_tvmir.ir.releases import Node, attrs_dict, functions_of
 from pytest_tvmir.ir.targets import junk_memory, rpc, schedules
 from pytest_tvmir.tensors.effects import with_effects
 from pytest_tvmir.tensors.signatures import Bounds, Parameter
@@ -28,7 +28,7 @@ class RelaxProgram(Program):
     function_kind = "Function"
 
     def __init__(self, module: Any, weights: Sequence[Any] = ()) -> None:
-        """`weights` are for the trailing parameters, unless the function carries its own."""
+        """Take `weights` for the trailing parameters, unless the function carries its own."""
         super().__init__(module)
         self._given_weights = weights
         self._original: RelaxProgram | None = None
@@ -38,7 +38,8 @@ class RelaxProgram(Program):
         return attrs_dict(self.module[self.entry_name()].attrs)
 
     def _weights(self) -> list[Any]:
-        attrs, count = self._attrs(), len(super().variables())
+        attrs = self._attrs()
+        count = len(super().variables())
         weights = list(attrs.get("params", self._given_weights))
         # An importer may list the weights, and still have made constants of them.
         return weights if int(attrs.get("num_input", 0)) + len(weights) <= count else []
@@ -49,14 +50,16 @@ class RelaxProgram(Program):
         return program
 
     def _signature(self, name: str | None = None) -> list[Parameter]:
-        """With the weights."""
+        """Return the parameters of a function, with those for its weights."""
         variables = self.module[name or self.entry_name()].params
         return [parameter_of(releases.name_of(var), Node(var)["ty"]) for var in variables]
 
     def calling(self) -> Calling | None:
-        if (original := self._original) is None:
+        original = self._original
+        if original is None:
             return None
-        old, new, lifted = original._signature(), self._signature(), self._lifted(original)
+        old, new = original._signature(), self._signature()
+        lifted = self._lifted(original)
         if lifted is None and have_one_form(old, new):
             return None
         for place, stated in enumerate(original.parameters()):
@@ -71,15 +74,15 @@ class RelaxProgram(Program):
         return int(self._attrs().get("num_input", len(self._signature())))
 
     def _lifted(self, original: Program) -> Lifted | None:
-        old, now = ({str(var.name_hint) for var in p.module.functions} for p in (original, self))
+        added = functions_of(self.module).keys() - functions_of(original.module).keys()
         for name in (f"{self.entry_name()}_transform_params", "transform_params"):
-            if name in now - old and "num_input" in self._attrs():
+            if name in added and "num_input" in self._attrs():
                 result = parameter_of("", Node(self.module[name])["ret_ty"])
                 return Lifted(name, self._signature(name), result)
         return None
 
     def _caller(self) -> RelaxProgram:
-        """The program whose parameters and weights a run has values for."""
+        """Return the program whose parameters and weights a run has values for."""
         original = self._original
         if original is None:
             return self
@@ -122,7 +125,8 @@ class RelaxProgram(Program):
 
     def sort_operands(self) -> tuple[Program, list[int | None]]:
         # Outside dataflow blocks, every value lives to the end of its function.
-        name, module = self.entry_name(), relax.transform.ToNonDataflow()(self.module)
+        name = self.entry_name()
+        module = relax.transform.ToNonDataflow()(self.module)
         function = module[name]
         operands, axes = zip(*orderings(function), strict=True)
         results = relax.Tuple(list(operands))
@@ -136,15 +140,16 @@ class RelaxProgram(Program):
         return [self.parameters()[place].name for place in self.shown()]
 
     def shown(self) -> list[int]:
-        """A kernel may write to them."""
-        declared = (self._original or self).parameters() if self._shows_all_buffers else ()
+        if not self._shows_all_buffers:
+            return []
+        declared = (self._original or self).parameters()  # A kernel may write to any tensor.
         return [place for place, parameter in enumerate(declared) if parameter.kind == "tensor"]
 
     def results(self) -> Parameter:
         return parameter_of("result", Node(self.module[self.entry_name()])["ret_ty"])
 
     def size_bounds(self) -> Bounds:
-        lower, upper = map(self._bounds, ("tir_var_lower_bound", "tir_var_upper_bound"))
+        lower, upper = self._bounds("tir_var_lower_bound"), self._bounds("tir_var_upper_bound")
         for name in lower.keys() & upper.keys():
             if lower[name] > upper[name]:
                 raise SourceError(
@@ -173,9 +178,8 @@ class RelaxProgram(Program):
 
     def scheduled_functions(self, target: Any) -> dict[str, Any]:
         with target:
-            return schedules.called_kernels(
-                relax.get_default_pipeline(target)(self._to_build(target))
-            )
+            pipeline = relax.get_default_pipeline(target)
+            return schedules.called_kernels(pipeline(self._to_build(target)))
 
     def build(self, target: Any) -> Any:
         module = self._to_build(target)
@@ -189,13 +193,6 @@ class RelaxProgram(Program):
     def loader(self) -> Loader:
         weights = list(map(arrays.on_host, self._caller()._weights()))
         return functools.partial(_load, self.entry_name(), weights, self.shown(), self.calling())
-
-
-def _after_the_run(argument: Any, passed: Any) -> Any:
-    if isinstance(argument, np.ndarray):
-        return arrays.host_view(passed)
-    is_nested = isinstance(argument, list | tuple)
-    return list(map(_after_the_run, argument, passed)) if is_nested else None
 
 
 def _load(
@@ -223,9 +220,8 @@ def _load(
             junk_memory.soil_on(device, output_sizes)
         values = [arrays.to_runtime(argument, device) for argument in arguments]
         if calling:
-            result = function(
-                *arrays.to_runtime(calling.arguments([*values, *on_device], lift), device)
-            )
+            rearranged = calling.arguments([*values, *on_device], lift)
+            result = function(*arrays.to_runtime(rearranged, device))
         else:
             result = function(*values, *on_device)
         device.sync()
@@ -236,3 +232,12 @@ def _load(
         return with_effects(outputs, arguments, map(_after_the_run, arguments, values))
 
     return run
+
+
+def _after_the_run(argument: Any, passed: Any) -> Any:
+    """Return what the run has left in the tensors that were passed for an argument."""
+    if isinstance(argument, np.ndarray):
+        return arrays.host_view(passed)
+    if isinstance(argument, list | tuple):
+        return list(map(_after_the_run, argument, passed))
+    return None

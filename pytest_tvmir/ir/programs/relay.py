@@ -32,17 +32,18 @@ class RelayProgram(Program):
         weights: Mapping[str, Any] | None = None,
         inputs: Sequence[str] | None = None,
     ) -> None:
-        """`inputs` names the arguments, for importers that reorder or drop parameters."""
+        """Infer the types. `inputs` names the arguments, as importers may reorder or drop some."""
         with suppress(tvm.TVMError):  # `check` reports it.
             module = relay.transform.InferType()(module.clone())
         super().__init__(module)
-        self._weights, self._inputs = dict(weights or {}), inputs
+        self._weights = dict(weights or {})
+        self._inputs = inputs
 
     def _with_module(self, module: Any) -> Program:
         program = RelayProgram(module, self._weights, self._inputs)
         program.entry = self.entry
         if not self._inputs and self.has_entry() and program.has_entry():
-            old, new = ([str(v.name_hint) for v in p.variables()] for p in (self, program))
+            old, new = _names(self.variables()), _names(program.variables())
             program._inputs = old if set(new) < set(old) else None  # Some have been removed.
         return program
 
@@ -60,7 +61,9 @@ class RelayProgram(Program):
         )
 
     def supplied_weights(self) -> dict[str, Any]:
-        names = [str(var.name_hint) for var in self._entry().params] if self.has_entry() else []
+        if not self.has_entry():
+            return {}
+        names = _names(self._entry().params)
         return {name: self._weights[name] for name in names if name in self._weights}
 
     def declared_parameters(self) -> list[Parameter]:
@@ -75,7 +78,7 @@ class RelayProgram(Program):
 
     def _fits_graph_executor(self) -> bool:
         function = self._entry()
-        names = [var.name_hint for var in function.params]
+        names = _names(function.params)
         nodes = post_order(function.body)
         return (
             self.entry_name() == "main"
@@ -93,9 +96,8 @@ class RelayProgram(Program):
             if self._fits_graph_executor():
                 return relay.build(module, target)
             if self.entry_name() != "main":  # The VM drops what main does not call.
-                variables = [
-                    relay.Var(v.name_hint, v.type_annotation) for v in self._entry().params
-                ]
+                params = self._entry().params
+                variables = [relay.Var(var.name_hint, var.type_annotation) for var in params]
                 entry = module.get_global_var(self.entry_name())
                 module["main"] = relay.Function(variables, entry(*variables))
             return relay.vm.compile(module, target)
@@ -107,7 +109,7 @@ class RelayProgram(Program):
         return self._load
 
     def _load(self, built: Any, device: Any) -> LoadedFunction:
-        names = [str(var.name_hint) for var in self._entry().params]
+        names = _names(self._entry().params)
         is_vm = isinstance(built, tvm.runtime.vm.Executable)
         if is_vm:
             machine = tvm.runtime.vm.VirtualMachine(built, device)
@@ -130,6 +132,7 @@ class RelayProgram(Program):
         return run
 
     def _in_order(self, names: Sequence[str], arguments: Sequence[Any]) -> list[Any]:
+        """Return a value for each parameter: a weight, or an argument by its name or position."""
         by_name = {**self._weights, **dict(zip(self._inputs or (), arguments, strict=False))}
         by_position = iter(() if self._inputs else arguments)
         return [by_name[name] if name in by_name else next(by_position) for name in names]
@@ -137,7 +140,7 @@ class RelayProgram(Program):
 
 @contextmanager
 def _untuned() -> Iterator[None]:
-    """No download of tuning logs, and no warnings that there are none."""
+    """Keep AutoTVM from downloading tuning logs, and from warning that there are none."""
     loggers = [logging.getLogger(name) for name in ("autotvm", "strategy", "te_compiler", "topi")]
     levels = [logger.level for logger in loggers]
     try:
@@ -148,6 +151,10 @@ def _untuned() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+def _names(variables: Sequence[Any]) -> list[str]:
+    return [str(var.name_hint) for var in variables]
 
 
 def _parameter(name: str, ty: Any) -> Parameter:

@@ -34,9 +34,7 @@ class Call(NamedTuple):
 
 def own_parameters(module: Any, function: str) -> list[Parameter]:
     """Give the parameters that a test has values for. State and weights are not among them."""
-    return [
-        parameter for parameter in _method(module, function).inputs() if parameter.kind != "other"
-    ]
+    return [p for p in _method(module, function).inputs() if p.kind != "other"]
 
 
 class SequenceProgram(RelaxProgram):
@@ -45,7 +43,9 @@ class SequenceProgram(RelaxProgram):
     def __init__(self, module: Any, calls: Sequence[Call], weights: Sequence[Any]) -> None:
         caller = _Caller(module, weights)
         super().__init__(caller.module_that_makes(calls), weights)
-        self.entry, self._given, self._calls = _ENTRY, module, calls
+        self.entry = _ENTRY
+        self._given = module
+        self._calls = calls
         self._owners = caller.owners
         # A paged cache brings its own kernels, for the target that it was given.
         self.is_for_the_cpu = caller.has_kernels and not schedules.is_for_a_gpu(module)
@@ -68,8 +68,8 @@ class SequenceProgram(RelaxProgram):
 
 
 @dataclass
-class _State:
-    """An object that a call has returned."""
+class _ReturnedObject:
+    """An object that a call has returned, and that carries state to later calls."""
 
     value: Any
     is_kv_state: bool
@@ -77,17 +77,21 @@ class _State:
 
 
 class _Caller:
+    """Builds the function that makes all the calls."""
+
     def __init__(self, module: Any, weights: Sequence[Any]) -> None:
-        self._module, self._builder = module, relax.BlockBuilder(module.clone())
+        self._module = module
+        self._builder = relax.BlockBuilder(module.clone())
         self._weights = [relax.Var(f"weight{n}", _type_of(w)) for n, w in enumerate(weights)]
-        self._states: list[_State] = []
+        self._states: list[_ReturnedObject] = []
         self._effects: Any = None
         self.owners: list[int] = []
         """For each output, this has the place of the call that gives it."""
         self.has_kernels = False
 
     def module_that_makes(self, calls: Sequence[Call]) -> Any:
-        builder, outputs = self._builder, []
+        builder = self._builder
+        outputs = []
         inputs = [relax.Var(f"call{n}", _type_of(c.arguments)) for n, c in enumerate(calls)]
         attrs = {"num_input": len(inputs)}
         with builder.function(_ENTRY, [*inputs, *self._weights], attrs, pure=False):
@@ -99,7 +103,9 @@ class _Caller:
         return builder.get()
 
     def _make(self, call: Call, given: Any) -> list[Any]:
-        emit, method = self._builder.emit, _method(self._module, call.function)
+        """Emit one call, and return those of its results that are not state."""
+        emit = self._builder.emit
+        method = _method(self._module, call.function)
         own = (given[n] for n in range(len(call.arguments)))
         taken = self._taken_by(call.function, method.inputs())
         objects = (state.value for state in taken)
@@ -118,7 +124,7 @@ class _Caller:
         self._keep([value for value in returned if _is_object(value)], taken, call.function)
         return [value for value in returned if not _is_object(value)]
 
-    def _taken_by(self, function: str, parameters: Sequence[Parameter]) -> list[_State]:
+    def _taken_by(self, function: str, parameters: Sequence[Parameter]) -> list[_ReturnedObject]:
         names = [parameter.name for parameter in parameters if parameter.kind == "other"]
         if len(names) > len(self._states):
             raise SourceError(
@@ -127,14 +133,16 @@ class _Caller:
             )
         return self._states[: len(names)]
 
-    def _keep(self, objects: Sequence[Any], taken: Sequence[_State], function: str) -> None:
-        """The objects that a call returns replace those that it took, and any more are new."""
+    def _keep(
+        self, objects: Sequence[Any], taken: Sequence[_ReturnedObject], function: str
+    ) -> None:
+        """Let the objects that a call returns replace those that it took. Any more are new."""
         for state, value in zip(taken, objects, strict=False):
             state.value = value
         called = {node["global_symbol"] for node in walk(self._module[function])}
         is_kv_state = not called.isdisjoint(_KV_STATES)
         self.has_kernels |= is_kv_state
-        self._states += [_State(value, is_kv_state) for value in objects[len(taken) :]]
+        self._states += [_ReturnedObject(value, is_kv_state) for value in objects[len(taken) :]]
 
     def _effects_and_weights(self, method: EffectsProgram) -> list[Any]:
         effects, variables = method.effects(), self._module[method.entry_name()].params
@@ -142,12 +150,15 @@ class _Caller:
         if effects and self._effects is None:
             self._effects = self._builder.emit(self._module.get_global_var(INITIALIZER)())
         arguments = [self._effects[n] for n in range(len(effects))]
-        arguments = [self._effects] if "packed_effects" in names else arguments
+        if "packed_effects" in names:
+            arguments = [self._effects]
         if "packed_params" in names:
-            return [*arguments, relax.Tuple(self._weights)]
-        return [*arguments, *(self._weights if names[len(effects) :] else ())]
+            arguments.append(relax.Tuple(self._weights))
+        elif len(names) > len(effects):
+            arguments += self._weights
+        return arguments
 
-    def _begin_forward(self, state: _State, lengths: Sequence[int]) -> None:
+    def _begin_forward(self, state: _ReturnedObject, lengths: Sequence[int]) -> None:
         for sequence in range(state.sequences, len(lengths)):
             self._builtin("kv_state_add_sequence", state.value, releases.prim_value(sequence))
         state.sequences = max(state.sequences, len(lengths))
@@ -158,7 +169,8 @@ class _Caller:
         self._builder.emit(relax.Call(relax.ExternFunc(f"vm.builtin.{name}"), list(arguments)))
 
     def _leaves(self, value: Any) -> Iterator[Any]:
-        if kind_of(ty := Node(value)["ty"]) != "TupleType":
+        ty = Node(value)["ty"]
+        if kind_of(ty) != "TupleType":
             yield value
         for place in range(len(getattr(ty, "fields", ()))):
             yield from self._leaves(self._builder.emit(value[place]))
@@ -183,9 +195,15 @@ def _type_of(argument: Any) -> Any:
 
 
 def _token_counts(arguments: Sequence[Any]) -> list[int]:
-    """The first tensor is (batch, length, ...) or (length, ...). A float's last axis is its own."""
+    """Return how many tokens a call has for each sequence, judged by its first tensor.
+
+    That is (batch, length, ...) or (length, ...). The last axis of floats is that of the features.
+    """
     first = next((each for each in arguments if isinstance(each, np.ndarray)), None)
     if first is None:
         return []
     sizes = first.shape if first.dtype.kind in "iu" else first.shape[:-1]
-    return [sizes[1]] * sizes[0] if sizes[1:] else list(sizes or [1])
+    if len(sizes) > 1:
+        batch, length = sizes[:2]
+        return [length] * batch
+    return [sizes[0] if sizes else 1]

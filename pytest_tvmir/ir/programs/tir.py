@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +24,7 @@ class TirProgram(Program):
     function_kind = "PrimFunc"
 
     def __init__(self, module: Any, original: TirProgram | None = None) -> None:
-        """Lowering hides a function's buffers, so its signature is that of the `original`."""
+        """Take the signature from the `original`, since lowering hides a function's buffers."""
         super().__init__(module)
         self._original: TirProgram = original or self
 
@@ -41,8 +40,10 @@ class TirProgram(Program):
 
     def shown(self) -> list[int]:
         outputs = self._outputs()
+        if not self._shows_all_buffers:
+            return outputs
         others = [n for n, v in enumerate(self.variables()) if is_buffer(v) and n not in outputs]
-        return outputs + others if self._shows_all_buffers else outputs
+        return outputs + others
 
     def all_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return with_outputs(self.parameters(), arguments)
@@ -55,23 +56,24 @@ class TirProgram(Program):
         return releases.prim_func_parameters(original.module[original.entry_name()])
 
     def _outputs(self) -> list[int]:
-        """The positions of the buffers written; of all buffers if the writes are opaque."""
+        """Return the positions of the buffers written, or of all if the writes are opaque."""
         original = self._original
         written = _written_buffers(original.module[original.entry_name()])
         buffers = {place: v for place, v in enumerate(self.variables()) if is_buffer(v)}
         return [place for place, v in buffers.items() if storage_of(v) in written] or list(buffers)
 
     def calling(self) -> None:
-        """A caller's buffers cannot be rearranged. Lowering may hide them, and changes none."""
+        """Raise if passes have changed the parameters, since buffers cannot be rearranged."""
         own = TirProgram(self.module)
         own.entry = self.entry_name()
         old, new = self.declared_parameters(), own.declared_parameters()
-        is_hidden = any(p.dtype == "handle" for p in new)
+        is_hidden = any(p.dtype == "handle" for p in new)  # Lowering hides them, and changes none.
         if not is_hidden and not have_one_form(old, new):
             raise no_way(old, new)
 
     def declared_parameters(self) -> list[Parameter]:
-        outputs, parameters = self._outputs(), []
+        outputs = self._outputs()
+        parameters = []
         for place, var in enumerate(self.variables()):
             name = releases.name_of(var)
             if is_buffer(var):
@@ -97,8 +99,8 @@ class TirProgram(Program):
         raise Unavailable(f"it has no GPU schedule, and TVM's default one fails: {attempt.cause}")
 
     def scheduled_functions(self, target: Any) -> dict[str, Any]:
-        functions = {str(var.name_hint): f for var, f in self._to_build(target).functions.items()}
-        return dict(sorted(functions.items(), key=operator.itemgetter(0)))
+        functions = releases.functions_of(self._to_build(target))
+        return {name: functions[name] for name in sorted(functions)}
 
     def build(self, target: Any) -> Any:
         with passes.context_without(["_pipeline"] if self.is_lowered else []):
@@ -123,19 +125,21 @@ def _load(
 
 
 def _written_buffers(function: Any) -> set[int]:
-    written, wholes = set(), dict[int, int]()
+    written = set()
+    wholes: dict[int, int] = {}
     for node in walk(function.body):
         wholes |= {storage_of(view): storage_of(whole) for view, whole in views(node)}
         if node.kind == "BufferStore":
             written.add(storage_of(node["buffer"]))
         written.update(storage_of(Node(region)["buffer"]) for region in node["writes"] or ())
+    # A write to a view is a write to the buffer that it views, which may be a view too.
     while fresh := {wholes[view] for view in written & wholes.keys()} - written:
         written |= fresh
     return written
 
 
 def with_outputs(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any]:
-    """Zeroed buffers in place of None."""
+    """Put a zeroed buffer in the place of each argument that is None."""
     known = symbol_values(parameters, arguments)
 
     def value_of(symbol: Symbol | None) -> int:
