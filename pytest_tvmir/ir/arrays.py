@@ -15,7 +15,7 @@ from pytest_tvmir.tensors.dtypes import numpy_dtype
 
 
 def host_view(tensor: Any) -> Array:
-    """A tensor's data with no copy, so only for use while the tensor lives.
+    """Return a tensor's data with no copy, so only for use while the tensor lives.
 
     A dtype that numpy lacks comes as flat bytes.
     """
@@ -36,19 +36,19 @@ def host_view(tensor: Any) -> Array:
 
 
 def on_host(value: Any) -> Any:
-    """A tensor as a view, where numpy has its dtype."""
+    """Return a view of a tensor whose dtype numpy has, and any other value as it is."""
     has_view = isinstance(value, releases.Tensor) and numpy_dtype(str(value.dtype)) is not None
     return host_view(value) if has_view else value
 
 
 def to_runtime(value: Any, device: Any) -> Any:
-    """An argument for a built function."""
+    """Turn a value into an argument for a built function."""
     if isinstance(value, Shape | releases.Shape):
         return releases.Shape(tuple(value))
     if isinstance(value, list | tuple):
         return tuple(to_runtime(item, device) for item in value)
     if isinstance(value, np.ndarray):
-        # By bytes, since not every release knows every dtype's numpy name.
+        # The bytes are copied, since not every release knows every dtype's numpy name.
         tensor = releases.empty_tensor(value.shape, value.dtype.name, tvm.cpu())
         host_view(tensor)[...] = value
         value = tensor
@@ -58,7 +58,7 @@ def to_runtime(value: Any, device: Any) -> Any:
 
 
 def from_runtime(value: Any) -> list[Any]:
-    """What a built function returned, as a flat list that owns its data."""
+    """Turn what a built function returned into a flat list that owns its data."""
     if isinstance(value, releases.Tensor):
         return [host_view(value).copy()]
     if isinstance(value, releases.Shape):

@@ -27,8 +27,9 @@ from pytest_tvmir.ir.walking import children, dtypes_in, op_name, walk
 from pytest_tvmir.tensors.signatures import Size
 
 Sizes = tuple[Size, ...]
+# The elements of a constant up to this size count as literals. A larger one is taken for weights.
 _SMALL_TENSOR = 4
-_REDUCTION_AXIS = 2  # Of the kinds of IterVar.
+_REDUCTION_AXIS = 2  # This is kCommReduce in TVM's IterVarType.
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "LShift"}
 _COMPARISONS = {"Min", "Max", "EQ", "NE", "LT", "LE", "GT", "GE"}
 _COMPARING_OP = re.compile("clip|imum|equal|less|greater")
@@ -58,6 +59,8 @@ class Sum(NamedTuple):
 
 
 class Contents:
+    """The numbers, dtypes, operators, shapes and sums that a module has."""
+
     def __init__(self, module: Any) -> None:
         self.operands: set[float] = set()
         """The numbers that data meets."""
@@ -99,8 +102,9 @@ class Contents:
         elif node.kind in {*_ARITHMETIC, *_COMPARISONS, "Select"} and _reads_data(node):
             self.can_overflow |= node.kind in _ARITHMETIC
             self._add_operands(list(children(node)), node.kind in _COMPARISONS)
-        elif (name := op_name(node)) and (not name.startswith("tir.") or _reads_data(node)):
-            self._read_call(name, node)
+        elif name := op_name(node):
+            if not name.startswith("tir.") or _reads_data(node):
+                self._read_call(name, node)
         elif node.kind == "ExternFunc":
             self.can_overflow = True
 
@@ -112,8 +116,10 @@ class Contents:
             self.loops.append(outer)
 
     def _add_operands(self, operands: Any, are_thresholds: bool) -> None:
-        self.operands.update(numbers := numbers_in(operands))
-        self.thresholds.update(numbers if are_thresholds else ())
+        numbers = numbers_in(operands)
+        self.operands.update(numbers)
+        if are_thresholds:
+            self.thresholds.update(numbers)
 
     def _read_call(self, name: str, call: Node) -> None:
         self.ops.add(name)
@@ -128,11 +134,13 @@ class Contents:
         if name in ("astype", "cast"):
             self.cast_counts[str(dtype_name(attrs["dtype"]))] += 1
         result = shape_of(call.obj)
+        inner_loops: Sizes = ()
         if found := _sum_in(name, list(map(shape_of, call["args"])), result, attrs):
             self.sums.add(found)
-        is_a_product = found and name.startswith(("matmul", "nn.conv", "nn.attention"))
+            if name.startswith(("matmul", "nn.conv", "nn.attention")):
+                inner_loops = found.terms
         if result is not None:
-            self.loops.append((*result, *found.terms) if found and is_a_product else result)
+            self.loops.append(result + inner_loops)
 
 
 def numbers_in(value: Any) -> list[Any]:
@@ -150,6 +158,7 @@ def numbers_in(value: Any) -> list[Any]:
 
 
 def _reads_data(node: Node) -> bool:
+    """Tell an expression that computes with a buffer's elements from one that makes an index."""
     return any(inner.kind == "BufferLoad" for inner in walk(node.obj))
 
 
@@ -164,11 +173,13 @@ def shape_of(value: Any) -> Sizes | None:
 def _sum_in(
     op: str, operands: list[Sizes | None], result: Sizes | None, attrs: dict[str, Any]
 ) -> Sum | None:
+    """Guess from an operator's name which terms it adds up."""
     first, second, *_ = *operands, None, None
-    if first and "norm" in op and (axes := numbers_in(attrs.get("axes"))):
-        # A group has some of the channels too.
-        channels = [attrs["channel_axis"]] if "num_groups" in attrs else []
-        return Sum(tuple(first[axis] for axis in (*axes, *channels) if axis < len(first)))
+    axes = numbers_in(attrs.get("axes"))
+    if first and axes and "norm" in op:
+        if "num_groups" in attrs:  # A group has some of the channels too.
+            axes.append(attrs["channel_axis"])
+        return Sum(tuple(first[axis] for axis in axes if axis < len(first)))
     if first and re.search("matmul|linear|softmax|norm|attention|cumsum|cumprod", op):
         return Sum(first[-1:])
     if op.startswith("image."):  # An interpolation adds up the neighbours of a point.
@@ -181,24 +192,22 @@ def _sum_in(
 
 
 def missing_functions(module: Any) -> list[str]:
-    """Those that it calls, and that neither it nor this process has."""
-    own = {str(var.name_hint) for var in module.functions}
+    """Name the functions that a module calls, and that neither it nor this process has."""
+    own = set(releases.functions_of(module))
     own |= {str(attrs_dict(f.attrs).get("global_symbol")) for f in module.functions.values()}
     libraries = attrs_dict(module.attrs).get("external_mods", ())
-    missing = set()
+    packed, native = set(), set()
     for node in walk(list(module.functions.values())):
+        op = op_name(node)
         if node.kind == "ExternFunc" and not libraries:
-            name, is_packed = str(node["global_symbol"]), True
-        elif op_name(node) in _PACKED_CALLS + _C_CALLS and kind_of(node["args"][0]) == "StringImm":
-            name, is_packed = str(node["args"][0].value), op_name(node) in _PACKED_CALLS
-        else:
-            continue
-        if is_packed:
-            is_there = tvm.get_global_func(name, allow_missing=True) is not None
-        else:
-            is_there = name.startswith("TVM") or hasattr(ctypes.pythonapi, name)
-        missing |= set() if is_there or name in own else {name}
-    return sorted(missing)
+            packed.add(str(node["global_symbol"]))
+        elif op in _PACKED_CALLS and kind_of(node["args"][0]) == "StringImm":
+            packed.add(str(node["args"][0].value))
+        elif op in _C_CALLS and kind_of(node["args"][0]) == "StringImm":
+            native.add(str(node["args"][0].value))
+    missing = {name for name in packed if tvm.get_global_func(name, allow_missing=True) is None}
+    missing |= {n for n in native if not n.startswith("TVM") and not hasattr(ctypes.pythonapi, n)}
+    return sorted(missing - own)
 
 
 def has_packed_calls(module: Any) -> bool:
@@ -207,21 +216,24 @@ def has_packed_calls(module: Any) -> bool:
 
 
 def other_devices(module: Any, kind: str) -> list[str]:
-    """The kinds of target that it names, other than the host's and this one."""
+    """Return the kinds of target that a module names, other than the host's and this one."""
     return sorted(set(_devices(module)) - {"llvm", kind})
 
 
 def _devices(module: Any) -> Iterator[str]:
     for device in dict(module.global_infos or {}).get("vdevice", ()):
-        is_second = int(device.vdevice_id) > 0 and device.target.kind.name != "llvm"
-        yield f"{'a second ' * is_second}{device.target.kind.name}"
+        kind = str(device.target.kind.name)
+        is_second = int(device.vdevice_id) > 0 and kind != "llvm"
+        yield f"a second {kind}" if is_second else kind
     for function in module.functions.values():
-        if compiler := attrs_dict(function.attrs).get("Compiler"):  # Relay's offloading.
+        attrs = attrs_dict(function.attrs)
+        if compiler := attrs.get("Compiler"):  # Relay marks an offloaded function in this way.
             yield f"the external compiler {compiler}"
-        if (target := attrs_dict(function.attrs).get("target")) is not None:
-            triple = str(target.attrs.get("mtriple", "")).partition("-")[0]
-            yield triple if triple not in ("", platform.machine()) else str(target.kind.name)
+        target = attrs.get("target")
+        if target is not None:
+            machine = str(target.attrs.get("mtriple", "")).partition("-")[0]
+            yield str(target.kind.name) if machine in ("", platform.machine()) else machine
     for node in walk(list(module.functions.values())):
-        name = str(node["global_symbol"]) if node.kind == "ExternFunc" else op_name(node) or ""
-        if name.startswith(_DEVICE_ONLY):
+        name = str(node["global_symbol"]) if node.kind == "ExternFunc" else op_name(node)
+        if name and name.startswith(_DEVICE_ONLY):
             yield "CUDA graphs" if "cuda_graph" in name else "several GPUs"

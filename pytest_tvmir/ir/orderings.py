@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import Node, identity, kind_of
-from pytest_tvmir.ir.walking import op_name, walk
+from pytest_tvmir.ir.walking import definitions_in, op_name, walk
 
 SORTS = {"argsort", "topk", "median"}
 _ITEMS = ("TupleGetItem", "relay.TupleGetItem")
@@ -18,8 +18,8 @@ def may_order_ties(ops: Iterable[str]) -> bool:
 
 
 def orderings(function: Any) -> list[tuple[Any, int | None]]:
-    """The operand and the axis of each."""
-    return [(call.args[0], _axis(call.attrs.axis)) for call in _calls(function)]
+    """Return the operand and the axis of each call that sorts or selects."""
+    return [(call.args[0], _axis(call.attrs.axis)) for call in _sort_calls(function)]
 
 
 def picks_by_loop_order(function: Any) -> bool:
@@ -27,9 +27,12 @@ def picks_by_loop_order(function: Any) -> bool:
 
     TVM may reorder any reduction, so which of several equal values it picks is then open.
     """
-    blocks = (node for node in walk(function) if node["init"] is not None and node["writes"])
-    bodies = ({n.kind for n in walk(block["body"])} for block in blocks if len(block["writes"]) > 1)
-    return any("Select" in kinds and "EQ" not in kinds for kinds in bodies)
+    for block in walk(function):
+        if block["init"] is not None and len(block["writes"] or ()) > 1:
+            kinds = {node.kind for node in walk(block["body"])}
+            if "Select" in kinds and "EQ" not in kinds:
+                return True
+    return False
 
 
 class Reliance(NamedTuple):
@@ -41,30 +44,34 @@ class Reliance(NamedTuple):
 
 
 def reliances(function: Any) -> list[Reliance]:
-    """For each flat output."""
-    return _Values(function).flat(function.body)
+    """Say for each flat output how it depends on the order of ties."""
+    return _Dataflow(function).flat(function.body)
 
 
-class _Values:
+class _Dataflow:
     def __init__(self, function: Any) -> None:
-        self._numbers = {identity(call): number for number, call in enumerate(_calls(function))}
-        bindings = (node for node in walk(function) if "var" in node and "value" in node)
-        self._definitions = {identity(node["var"]): node["value"] for node in bindings}
+        self._numbers = {
+            identity(call): number for number, call in enumerate(_sort_calls(function))
+        }
+        self._definitions = definitions_in(function)
 
     def flat(self, expr: Any) -> list[Reliance]:
         value = self._resolved(expr)
         if kind_of(value) in ("Tuple", "relay.Tuple"):
             return [leaf for field in value.fields for leaf in self.flat(field)]
-        if (call := self._picked_from(value)) is not None:
+        call = self._picked_from(value)
+        if call is not None:
             return [self.flat(call)[int(value.index)]]
         if self._has_indices(value):
             indices = Reliance(True, self._numbers[identity(value)])
-            is_alone = _gives(value) == "indices"
-            return [indices] if is_alone else [Reliance(self._depends(value.args[0])), indices]
+            if _return_type(value) == "indices":
+                return [indices]
+            return [Reliance(self._depends(value.args[0])), indices]
         ty = Node(value)["ty"] or value.checked_type  # Relay's is not among its fields.
         return [Reliance(self._depends(value))] * _leaf_count(ty)
 
     def _depends(self, root: Any) -> bool:
+        """Say whether an expression is computed from the indices that some call gives."""
         seen, pending = set(), [root]
         while pending:
             for node in walk(pending.pop(), lambda node: self._picked_from(node.obj) is None):
@@ -77,12 +84,14 @@ class _Values:
         return False
 
     def _has_indices(self, expr: Any) -> bool:
-        return identity(expr) in self._numbers and _gives(expr) != "values"
+        return identity(expr) in self._numbers and _return_type(expr) != "values"
 
     def _picked_from(self, expr: Any) -> Any:
-        """The call whose values or indices an expression is an item of."""
-        call = self._resolved(expr.tuple_value) if kind_of(expr) in _ITEMS else None
-        return call if call is not None and self._has_indices(call) else None
+        """Return the call whose values or indices an expression is an item of, or None."""
+        if kind_of(expr) not in _ITEMS:
+            return None
+        call = self._resolved(expr.tuple_value)
+        return call if self._has_indices(call) else None
 
     def _resolved(self, expr: Any) -> Any:
         while True:
@@ -94,12 +103,12 @@ class _Values:
                 return expr
 
 
-def _calls(function: Any) -> list[Any]:
+def _sort_calls(function: Any) -> list[Any]:
     return [node.obj for node in walk(function) if op_name(node) in SORTS]
 
 
-def _gives(call: Any) -> str:
-    """One of: values, indices, both."""
+def _return_type(call: Any) -> str:
+    """Say what a call returns: "values", "indices" or "both"."""
     if op_name(Node(call)) == "median":
         return "values" if call.attrs.axis is None else "both"
     return str(getattr(call.attrs, "ret_type", "indices"))

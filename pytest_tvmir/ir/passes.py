@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import tvm
@@ -21,15 +21,6 @@ from pytest_tvmir.ir import releases, traces
 
 # Every pipeline has these passes, and they compute nothing.
 _NEVER_UNDER_TEST = {"sequential", "InferType"}
-# For Relax and for TIR: the passes that end a pipeline, and some that come before them.
-_CLOSING_PASSES = (
-    (
-        {"VMShapeLower", "AttachGlobalSymbol"},
-        {"CallTIRRewrite", "LowerAllocTensor", "LowerRuntimeBuiltin", "VMBuiltinLower"},
-    ),
-    ({"tirx.MakePackedAPI"}, {"tirx.FlattenBuffer", "tirx.SplitHostDevice", "tirx.VerifyMemory"}),
-)
-
 # After these passes and primitives, a function may rightly give another result.
 MEANT_TO_DIFFER = {"FirstOrderGradient", "LazySetOutput", "TransformLayout", "UnsafeSetDType"}
 # These turn the operators of Relax into kernels.
@@ -37,7 +28,8 @@ LEGALIZING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")
 # When one of these raises, it has done its job, and the fault is in the module that it got.
 REJECTING = {"tir.VerifyMemory", "tir.VerifyVTCMLimit", "tir.VerifyGPUCode", "tir.MakePackedAPI"}
 
-SCHEDULE, _TRACE = "the schedule", "the trace"
+SCHEDULE = "the schedule"
+_TRACE = "the trace"
 UNNAMED_STEPS = (SCHEDULE, _TRACE, "<lambda>")
 
 
@@ -57,7 +49,7 @@ class PassStep:
 
     @property
     def title(self) -> str:
-        return self.name + (f" in {self.group}" if self.group else "")
+        return f"{self.name} in {self.group}" if self.group else self.name
 
 
 @dataclass(frozen=True)
@@ -72,6 +64,7 @@ class Application:
 
 
 def numbered_steps(passes: Any) -> list[PassStep]:
+    """Return the steps, each with the place of its pass in the list that the user wrote."""
     steps = steps_of(passes)
     if isinstance(passes, list | tuple):
         counts = [len(steps_of(item)) for item in passes]
@@ -79,14 +72,16 @@ def numbered_steps(passes: Any) -> list[PassStep]:
         counts = [len(steps_of(item)) for item in passes.passes]
     else:
         return steps
-    numbers = (number for number, count in enumerate(counts, 1) for _ in range(count))
-    return [
-        replace(step, place=f" (pass {number} of {len(counts)})" if counts[1:] else "")
-        for step, number in zip(steps, numbers, strict=True)
-    ]
+    if len(counts) == 1:
+        return steps
+    places = []
+    for number, count in enumerate(counts, 1):
+        places += [f" (pass {number} of {len(counts)})"] * count
+    return [replace(step, place=place) for step, place in zip(steps, places, strict=True)]
 
 
 def steps_of(passes: Any) -> list[PassStep]:
+    """Flatten whatever `passes=` takes into steps that can be applied one at a time."""
     if isinstance(passes, list | tuple):
         return [step for item in passes for step in steps_of(item)]
     if isinstance(passes, Sequential):
@@ -142,12 +137,12 @@ def _why_skipped(info: Any) -> str | None:
 
 @contextmanager
 def intercepting(around: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterator[None]:
-    """Send each call that Python code makes of a pass to `around(the pass, module, go on)`."""
+    """Send each call that Python code makes of a pass to `around(the_pass, module, go_on)`."""
     call = Pass.__call__
 
     def intercepted(self: Any, module: Any) -> Any:
         __tracebackhide__ = True
-        if _builds_under_way():  # Constant folding makes such calls.
+        if _is_in_a_build():  # Constant folding makes such calls.
             return call(self, module)
         return around(self, module, lambda: call(self, module))
 
@@ -169,7 +164,8 @@ class Recorder:
         self.schedules: list[traces.Scheduling] = []
         self.target: Any = tvm.target.Target.current(allow_none=True)
         """The target that the last call ran under."""
-        self._depth, self._calls = 0, 0
+        self._depth = 0
+        self._calls = 0
 
     def __call__(self, the_pass: Any, module: Any, go_on: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
@@ -177,16 +173,19 @@ class Recorder:
         self.target = tvm.target.Target.current(allow_none=True) or self.target
         steps = steps_of(the_pass)
         name = str(the_pass.info.name)
-        name = steps[0].name if len(steps) == 1 and is_wrapper(name) else name
-        self._depth, self._calls = self._depth + 1, self._calls + 1
+        if len(steps) == 1 and is_wrapper(name):
+            name = steps[0].name
+        self._depth += 1
+        self._calls += 1
         try:
             if self._depth == 1:
                 self.applications.append(Application(name, the_pass, before, None))
                 self.beforehand(the_pass, before)
-            calls, result = self._calls, go_on()
+            calls_before = self._calls
+            result = go_on()
         finally:
             self._depth -= 1
-        if isinstance(the_pass, Sequential) or calls == self._calls:
+        if isinstance(the_pass, Sequential) or self._calls == calls_before:
             self.names |= {s.name for s in steps if not s.skipped} - _NEVER_UNDER_TEST
         if not self._depth:
             self.applications[-1] = replace(self.applications[-1], after=result.clone())
@@ -204,27 +203,28 @@ def following(
     """
     found: list[tuple[list[str], Any]] = []
     stack: list[str] = []
-    latest: list[Any] = []
+    latest: Any = None
 
     def path() -> list[str]:
         return [name for name in stack if not is_wrapper(name)]
 
     def note(module: Any) -> None:
-        """What has changed since the last call is the work of the passes under way."""
-        if path() and latest and not releases.structural_equal(latest[0], module):
+        """Credit the passes under way with what has changed since the last call."""
+        nonlocal latest
+        if path() and latest is not None and not releases.structural_equal(latest, module):
             found.append((path(), module.clone()))
-        latest[:] = [module.clone()]
+        latest = module.clone()
 
     @tvm.instrument.pass_instrument
     class Follow:
         def run_before_pass(self, module: Any, info: Any) -> None:
-            if not _builds_under_way():
+            if not _is_in_a_build():
                 note(module)
                 stack.append(str(info.name))
                 on_move(path())
 
         def run_after_pass(self, module: Any, info: Any) -> None:
-            if not _builds_under_way():
+            if not _is_in_a_build():
                 note(module)
                 stack.pop()
                 on_move(path())
@@ -246,11 +246,12 @@ class BuildLog:
 def watching_a_build(
     each_pass: bool, on_move: Callable[[str | None], None] = lambda name: None
 ) -> Iterator[BuildLog]:
-    """`changes` is filled only with `each_pass`. `on_move` gets each new value of `under_way`.
+    """Log the passes of a build. As for `following`, call this in a child process.
 
-    Call this in a child process, as `following`.
+    `changes` is filled only with `each_pass`. `on_move` gets each new value of `under_way`.
     """
-    log, stack = BuildLog(), list[tuple[str, Any]]()
+    log = BuildLog()
+    stack: list[tuple[str, Any]] = []
 
     def is_in_a_pass() -> bool:
         return not all(is_wrapper(name) for name, _ in stack)
@@ -258,10 +259,12 @@ def watching_a_build(
     @tvm.instrument.pass_instrument
     class Watch:
         def run_before_pass(self, module: Any, info: Any) -> None:
-            name, is_member = str(info.name), not (is_in_a_pass() or is_wrapper(str(info.name)))
+            name = str(info.name)
+            is_member = not is_in_a_pass() and not is_wrapper(name)
             if not stack:
                 log.results[:] = (each for each in log.results if not each[1].same_as(module))
-            log.under_way = name if is_member else log.under_way
+            if is_member:
+                log.under_way = name
             on_move(log.under_way)
             stack.append((name, module.clone() if each_pass and is_member else None))
 
@@ -271,7 +274,8 @@ def watching_a_build(
                 log.changes.append((name, module.clone()))
             if not stack:
                 log.results.append((name, module))
-            log.under_way = log.under_way if is_in_a_pass() else None
+            if not is_in_a_pass():
+                log.under_way = None
             on_move(log.under_way)
 
     with _context_with(Watch()):
@@ -285,7 +289,8 @@ def member(application: Application, name: str) -> Application:
     @tvm.instrument.pass_instrument
     class Stop:
         def should_run(self, module: Any, info: Any) -> bool:
-            found.extend([module.clone()] if info.name == name else [])
+            if info.name == name:
+                found.append(module.clone())
             return not found
 
     with _context_with(Stop()), Attempt():
@@ -298,8 +303,8 @@ def is_wrapper(name: str) -> bool:
     return name == "sequential" or name.endswith("_pipeline")
 
 
-def _builds_under_way() -> int:
-    return sum(
+def _is_in_a_build() -> bool:
+    return any(
         frame.f_code.co_name in ("build", "lower", "compile")
         and frame.f_globals.get("__name__", "").startswith("tvm.")
         for frame, _ in traceback.walk_stack(None)
@@ -317,7 +322,8 @@ def legalized(module: Any, without: Collection[str], skipped_ops: Collection[str
     )
     with PassContext(), releases.make_target("llvm"):
         for name, legalizer in zip(LEGALIZING, legalizers, strict=True):
-            module = module if name in without else legalizer(module)
+            if name not in without:
+                module = legalizer(module)
     return module
 
 
@@ -343,9 +349,29 @@ def _context_with(instrument: Any, left_out: Collection[str] = ()) -> Any:
     )
 
 
+class _Pipeline(NamedTuple):
+    """Some passes by which a lowering pipeline is known."""
+
+    last: set[str]
+    earlier: set[str]
+
+
+_RELAX_PIPELINE = _Pipeline(
+    last={"VMShapeLower", "AttachGlobalSymbol"},
+    earlier={"CallTIRRewrite", "LowerAllocTensor", "LowerRuntimeBuiltin", "VMBuiltinLower"},
+)
+_TIR_PIPELINE = _Pipeline(
+    last={"tirx.MakePackedAPI"},
+    earlier={"tirx.FlattenBuffer", "tirx.SplitHostDevice", "tirx.VerifyMemory"},
+)
+# With fewer, a test of single passes would count. With more, a pipeline with a gap would not.
+_FEWEST_PIPELINE_PASSES = 3
+
+
 def is_a_whole_pipeline(names: Collection[str]) -> bool:
     """Say whether passes lower a module to its end. A few steps may be missing by mistake."""
-    return any(
-        bool(last & {*names}) and len((last | earlier) & {*names}) >= 3
-        for last, earlier in _CLOSING_PASSES
-    )
+    for pipeline in (_RELAX_PIPELINE, _TIR_PIPELINE):
+        present = (pipeline.last | pipeline.earlier) & set(names)
+        if present & pipeline.last and len(present) >= _FEWEST_PIPELINE_PASSES:
+            return True
+    return False

@@ -30,8 +30,10 @@ RelaxTuple = getattr(relax, "TupleStructInfo", None) or relax.TupleType
 prim_value: Callable[[Any], Any] = getattr(relax, "prim_value", None) or relax.PrimValue
 IS_SCHEDULED = f"{tir.__name__.rpartition('.')[2]}.is_scheduled"
 empty_tensor: Callable[..., Any] = getattr(tvm.runtime, "empty", None) or tvm.nd.empty
-_NAMESPACE = re.compile(r"^(ir|prim|tirx?|s_tir|relax\.expr|relax|target)\.(?=\w+$)")
+
 _TIR_PREFIX = re.compile(r"^(tirx?|s_tir|prim)\.")
+# A node's kind is its type key less this namespace, unless _KINDS has another name for it.
+_NAMESPACE = re.compile(r"^(ir|prim|tirx?|s_tir|relax\.expr|relax|target)\.(?=\w+$)")
 _KINDS = {
     "ir.FuncType": "PrimFuncType",
     "FuncType": "PrimFuncType",
@@ -51,6 +53,7 @@ _KINDS = {
     "tir.SizeVar": "Var",
     "tirx.SizeVar": "Var",
 }
+# These are our names for fields that TVM has renamed, in all nodes or in those of one kind.
 _FIELDS = {
     "struct_info_": "ty",
     "struct_info": "ty",
@@ -61,7 +64,7 @@ _FIELDS = {
     ("BufferLoad", "source"): "buffer",
     ("BufferRegion", "source"): "buffer",
 }
-# No part of the program. The legacy system does not mark what structural equality ignores.
+# These are no part of the program, and the legacy system does not mark them as ignored.
 _IGNORED_FIELDS = {
     "span",
     "_checked_type_",
@@ -90,15 +93,6 @@ else:
     from tvm_ffi import dtype as DataType
 
 
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device_rank_and_dtype", ctypes.c_int32 * 4),
-        ("shape_and_strides", ctypes.c_void_p * 2),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
 class Node:
     """An IR object that remembers which fields have been read, so that none goes unprinted."""
 
@@ -113,7 +107,7 @@ class Node:
         return name in self._getters
 
     def __getitem__(self, name: str) -> Any:
-        """A field, or None where this release lacks it."""
+        """Return a field, or None where this release lacks it."""
         self._read.add(name)
         getter = self._getters.get(name)
         return getter(self.obj) if getter else None
@@ -133,24 +127,23 @@ class Node:
 
 
 def _layout(obj: Any) -> tuple[str, _Getters]:
+    """Return an object's kind, and a getter for each of its fields."""
     key = _legacy_type_index(obj) if IS_LEGACY else type(obj)
     if key not in _layouts:
         type_key, getters = _legacy_reflection(obj) if IS_LEGACY else _ffi_reflection(obj)
         kind = _KINDS.get(type_key) or _NAMESPACE.sub("", type_key)
-        _layouts[key] = (
-            kind,
-            {
-                _FIELDS.get(name) or _FIELDS.get((kind, name), name): getter
-                for name, getter in getters.items()
-                if name not in _IGNORED_FIELDS and (kind, name) not in _IGNORED_FIELDS
-            },
-        )
+        fields = {}
+        for name, getter in getters.items():
+            if name not in _IGNORED_FIELDS and (kind, name) not in _IGNORED_FIELDS:
+                fields[_FIELDS.get(name) or _FIELDS.get((kind, name), name)] = getter
+        _layouts[key] = kind, fields
     return _layouts[key]
 
 
 def _ffi_reflection(obj: Any) -> tuple[str, _Getters]:
     info = type(obj).__tvm_ffi_type_info__
-    type_key, getters = info.type_key, {}
+    type_key = info.type_key
+    getters = {}
     while info is not None:
         for field in info.fields or ():
             if field.c_structural_eq != "ignore" or field.name == "struct_info_":
@@ -172,7 +165,7 @@ def _legacy_reflection(obj: Any) -> tuple[str, _Getters]:
         names = [name_at(index) for index in range(name_at(-1))]
     except tvm.TVMError:  # A runtime object, which has no reflection.
         names = []
-    flags = {"is_pure", "purity", "complete"}
+    flags = {"is_pure", "purity", "complete"}  # The legacy system gives a bool as an int.
     if "Attrs" in type_key and type_key != "DictAttrs":
         infos = tvm.ir._ffi_api.AttrsListFieldInfo(obj)
         flags = {info.name for info in infos if info.type_info.startswith("bool")}
@@ -199,27 +192,29 @@ def kind_of(value: Any) -> str | None:
 
 
 def identity(obj: Any) -> int:
-    """A key that is the same for every Python handle on one object, while that object lives."""
+    """Return a key that all Python handles on one object share, while that object lives."""
     if IS_LEGACY:
         return obj.handle.value
     return obj.__chandle__()
 
 
 def unboxed(value: Any) -> Any:
-    """The plain int or bool of an attribute, which the legacy system can only hold as IntImm."""
+    """Return the plain int or bool of an attribute, which the legacy system holds as IntImm."""
     if IS_LEGACY and isinstance(value, tir.IntImm) and value.dtype in ("int32", "bool"):
         return bool(value.value) if value.dtype == "bool" else value.value
     return value
 
 
 def dtype_name(dtype: Any) -> str | None:
-    """The name of a dtype or primitive type, or None for an unknown one."""
-    name = "" if dtype is None else str(dtype.dtype if is_node(dtype) else dtype)
+    """Return the name of a dtype or primitive type, or None for an unknown one."""
+    if dtype is None:
+        return None
+    name = str(dtype.dtype if is_node(dtype) else dtype)
     return None if name in ("", "void") else name
 
 
 def scalar_dtype(expr: Any) -> str | None:
-    """The dtype of a primitive expression; None for any other."""
+    """Return the dtype of a primitive expression, and None for any other."""
     node = Node(expr)
     if "ty" not in node:
         return dtype_name(node["dtype"])
@@ -230,28 +225,28 @@ def scalar_dtype(expr: Any) -> str | None:
 
 
 def is_buffer(value: Any) -> bool:
-    """A buffer is a node of its own in older releases, and a typed variable in newer ones."""
+    """Recognize a buffer: a node of its own in older releases, a typed variable in newer ones."""
     kind = kind_of(value)
     return kind == "Buffer" or (kind == "Var" and kind_of(Node(value)["ty"]) == "BufferType")
 
 
 def buffer_fields(buffer: Any) -> Node:
-    """The node that has a buffer's dtype, shape and layout."""
+    """Return the node that has a buffer's dtype, shape and layout."""
     return Node(buffer if kind_of(buffer) == "Buffer" else Node(buffer)["ty"])
 
 
 def name_of(var: Any) -> str:
-    """The name that a variable or buffer was given."""
+    """Return the name that a variable or buffer was given."""
     return str(var.vid.name_hint if "vid" in Node(var) else var.name)
 
 
 def tir_name(name: str) -> str:
-    """The name of a TIR intrinsic or attribute, in the namespace that it first had."""
+    """Return the name of a TIR intrinsic or attribute, in the namespace that it first had."""
     return _TIR_PREFIX.sub("tir.", name)
 
 
 def registry_name(name: str) -> str:
-    """One spelling for an operator or global function that TVM has renamed."""
+    """Return one spelling for an operator or global function that TVM has renamed."""
     return _GLOBAL_FUNCTIONS.get(str(name)) or tir_name(str(name))
 
 
@@ -264,13 +259,13 @@ def functions_of(module: Any) -> dict[str, Any]:
 
 
 def prim_func_parameters(function: Any) -> list[Any]:
-    """Its buffers and scalars. Older releases have a handle in place of each buffer."""
+    """Return its buffers and scalars. Older releases have a handle in place of each buffer."""
     buffers = {identity(handle): b for handle, b in (Node(function)["buffer_map"] or {}).items()}
     return [buffers.get(identity(handle), handle) for handle in function.params]
 
 
 def prim_func_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
-    """Releases with two kinds of PrimFunc mark the classic kind; mark the new one instead."""
+    """Mark the new kind of PrimFunc, where a release that has two kinds marks the classic one."""
     named = {tir_name(name): value for name, value in attrs.items()}
     if hasattr(tvm, "tirx") and not named.pop("s_tir", False):
         named["s_tir"] = False
@@ -278,7 +273,7 @@ def prim_func_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def data_address(tensor: Any) -> int | None:
-    """Where a tensor's dense data lies in host memory, if it does."""
+    """Return where a tensor's dense data lies in host memory, if it does."""
     if IS_LEGACY:
         raw = tensor.handle.contents
         on_host = raw.device.device_type == tvm.cpu().device_type
@@ -289,6 +284,15 @@ def data_address(tensor: Any) -> int | None:
     capsule = tensor.__dlpack__()  # Older tvm-ffi has no data_ptr.
     raw = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     return (raw.data or 0) + raw.byte_offset
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_rank_and_dtype", ctypes.c_int32 * 4),
+        ("shape_and_strides", ctypes.c_void_p * 2),
+        ("byte_offset", ctypes.c_uint64),
+    )
 
 
 def check_well_formed(module: Any) -> None:
@@ -303,15 +307,15 @@ def check_tir_well_formed(module: Any) -> None:
 
 
 def with_parameter_types(module: Any, type_of: Callable[[Any], Any]) -> Any:
-    """`type_of` gives a parameter's new type, or None. What follows from it is inferred again."""
+    """Give each parameter the type from `type_of`, unless that is None, and infer the rest anew."""
     update = getattr(relax.transform, "UpdateParamType", None)
     return (update or relax.transform.UpdateParamStructInfo)(type_of)(module)
 
 
 def pipeline_keyword() -> str:
-    return (
-        "pipeline" if "pipeline" in inspect.signature(relax.build).parameters else "relax_pipeline"
-    )
+    """Name the parameter of `relax.build` that takes the Relax pipeline."""
+    parameters = inspect.signature(relax.build).parameters
+    return "pipeline" if "pipeline" in parameters else "relax_pipeline"
 
 
 def build_relax(
@@ -321,7 +325,7 @@ def build_relax(
     is_lowered: bool = False,
     exec_mode: str = BYTECODE,
 ) -> tuple[Any, Any]:
-    """The executable, and for a GPU the module as the target's own pipeline has scheduled it."""
+    """Return the executable, and for a GPU the module as the target's pipeline has scheduled it."""
     build = functools.partial(relax.build, module, target, exec_mode=exec_mode)
     if is_lowered:  # A test of the passes before this one may stop short of it.
         last = relax.transform.AttachGlobalSymbol()
@@ -355,7 +359,7 @@ def device_of(target: Any) -> Any:
 
 
 def generated_sources(executable: Any) -> Iterator[tuple[str, Callable[[], str]]]:
-    """The kind of each module nested in a built one, with a function that gives its source."""
+    """Yield the kind of each module nested in a built one, and a function that gives its source."""
     pending = [getattr(executable, "mod", executable)]
     while pending:
         module = pending.pop()

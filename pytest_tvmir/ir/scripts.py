@@ -1,4 +1,4 @@
-"""IR, passes and builds as Python source, for this release of TVM."""
+"""Write IR, passes and builds as Python source, for this release of TVM."""
 
 from __future__ import annotations
 
@@ -21,18 +21,20 @@ from pytest_tvmir.ir.releases import Node, identity, kind_of
 from pytest_tvmir.ir.traces import Scheduling
 from pytest_tvmir.tensors.comparison import Array
 
-_TIR, _S_TIR = releases.tir.__name__, releases.s_tir.__name__
+_TIR = releases.tir.__name__
+_S_TIR = releases.s_tir.__name__
 TENSOR = "tvm.runtime.tensor" if hasattr(tvm.runtime, "tensor") else "tvm.nd.array"
 _SHAPE_MODULE = releases.Shape.__module__.partition("._")[0]
-SHAPE_IMPORT = f"from {_SHAPE_MODULE} import {releases.Shape.__name__}" + (
-    "" if releases.Shape.__name__ == "Shape" else " as Shape"
-)
-_MADE: dict[str, Any] = {}
+SHAPE_IMPORT = f"from {_SHAPE_MODULE} import {releases.Shape.__name__}"
+if releases.Shape.__name__ != "Shape":
+    SHAPE_IMPORT += " as Shape"
+_passes_by_source: dict[str, Any] = {}
 
 
 def script_of(module: Any) -> tuple[str, list[Array]]:
-    """With the constants that it leaves out, as `show_meta` crashes on some releases."""
-    text, constants = module.script(), {}
+    """Return the TVMScript and the constants it omits, as `show_meta` crashes on some releases."""
+    text = module.script()
+    constants = {}
 
     def note(expr: Any) -> None:
         if kind_of(expr) == "Constant" and "metadata[" in relax.Tuple([expr]).script():
@@ -41,9 +43,10 @@ def script_of(module: Any) -> tuple[str, list[Array]]:
     def place(var: Any) -> int:
         return text.find(f"def {var.name_hint}(")
 
-    for var in sorted(module.functions, key=place) if "metadata[" in text else ():
-        if kind_of(module[var]) == "Function":
-            relax.analysis.post_order_visit(module[var], note)
+    if "metadata[" in text:
+        for var in sorted(module.functions, key=place):
+            if kind_of(module[var]) == "Function":
+                relax.analysis.post_order_visit(module[var], note)
     return re.sub(r"(?m)^#.*\n*", "", text).strip(), list(constants.values())
 
 
@@ -59,18 +62,21 @@ def parsed(text: str, constants: Sequence[Array]) -> Any:
 
 def pass_from(source: str) -> Any:
     """Make a pass of an expression that starts with `tvm.`, which `applying` can then write."""
-    if source not in _MADE:
+    if source not in _passes_by_source:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Some passes are deprecated.
-            _MADE[source] = eval(source, {"tvm": tvm})
-    return _MADE[source]
+            _passes_by_source[source] = eval(source, {"tvm": tvm})
+    return _passes_by_source[source]
 
 
 def applying(application: Application) -> str:
-    """Raise ValueError for a pass that is not one of TVM's. A pass does not tell its arguments."""
+    """Write the lines that apply a pass to `mod`, or raise ValueError.
+
+    A pass does not tell its arguments, so one of TVM's is written with none if that does the same.
+    """
     if isinstance(application.apply, Scheduling):
         return application.apply.source(application.before)
-    for source, made in _MADE.items():
+    for source, made in _passes_by_source.items():
         if made is application.apply:
             return f"mod = {source}(mod)\n"
     name = application.name.rpartition(".")[2]
@@ -86,11 +92,13 @@ def applying(application: Application) -> str:
 
 
 def loading(program: Program | None) -> str:
+    """Write the line, if one is needed, that makes `executable` ready to call."""
     is_relax = program is None or program.function_kind == "Function"
     return "executable = relax.VirtualMachine(executable, device)\n" if is_relax else ""
 
 
 def well_formed(program: Program | None) -> str:
+    """Write the line that checks that `mod` is well formed."""
     if program is None or program.function_kind == "Function":
         return "assert relax.analysis.well_formed(mod) is not False\n"
     owner = _S_TIR if hasattr(releases.s_tir.analysis, "verify_well_formed") else _TIR
@@ -98,13 +106,15 @@ def well_formed(program: Program | None) -> str:
 
 
 def build_call(program: Program | None, is_for_a_gpu: bool, exec_mode: str = BYTECODE) -> str:
+    """Write the call that builds `mod` for `target`."""
     if program and program.function_kind == "PrimFunc":
-        return f"{_TIR if hasattr(releases.tir, 'build') else 'tvm'}.build(mod, target=target)"
-    pipeline = None
+        owner = _TIR if hasattr(releases.tir, "build") else "tvm"
+        return f"{owner}.build(mod, target=target)"
+    options = ""
     if program and program.is_lowered:
-        pipeline = "relax.transform.AttachGlobalSymbol()"
+        options += f", {releases.pipeline_keyword()}=relax.transform.AttachGlobalSymbol()"
     elif is_for_a_gpu and hasattr(relax, "get_default_pipeline"):
-        pipeline = "relax.get_default_pipeline(target)"
-    option = f", {releases.pipeline_keyword()}={pipeline}" if pipeline else ""
-    option += "" if exec_mode == BYTECODE else f", exec_mode={exec_mode!r}"
-    return f"relax.build(mod, target{option})"
+        options += f", {releases.pipeline_keyword()}=relax.get_default_pipeline(target)"
+    if exec_mode != BYTECODE:
+        options += f", exec_mode={exec_mode!r}"
+    return f"relax.build(mod, target{options})"

@@ -19,7 +19,8 @@ from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import identity, kind_of, s_tir
 
-Schedule, Trace = s_tir.Schedule, s_tir.schedule.Trace
+Schedule = s_tir.Schedule
+Trace = s_tir.schedule.Trace
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,12 @@ class Scheduling:
     def kinds(self) -> set[str]:
         """Name its primitives. A new layout counts only if it is that of an argument."""
         trace = self.schedule.trace
-        kinds = {str(instruction.kind.name) for instruction in (trace.insts if trace else ())}
-        keeps_layouts = _arguments(self.start) == _arguments(self.schedule.mod)
-        return kinds - {"TransformLayout"} if keeps_layouts else kinds
+        if not trace:
+            return set()
+        kinds = {str(instruction.kind.name) for instruction in trace.insts}
+        if _arguments(self.start) == _arguments(self.schedule.mod):
+            kinds.discard("TransformLayout")
+        return kinds
 
     def is_from_its_start(self) -> bool:
         """Say whether the trace leads from `start` to the schedule's module."""
@@ -51,7 +55,8 @@ class Scheduling:
     def _replay(self, replay: Any, before_each: Callable[..., Any] | None = None) -> bool:
         """Apply the trace to `replay`, and say whether that gives the schedule's module."""
         with Attempt() as attempt:
-            if (trace := self.schedule.trace) is not None:
+            trace = self.schedule.trace
+            if trace is not None:
                 trace.apply_to_schedule(replay, False, before_each)
         return not attempt.error and _are_alike(replay.mod, self.schedule.mod)
 
@@ -61,8 +66,11 @@ class Scheduling:
         modules, names = [], []
 
         def before(instruction: Any, inputs: Any, attrs: Any, decision: Any) -> Any:
-            pairs = zip(instruction.inputs, inputs, strict=True)
-            names.append({identity(v): n for v, now in pairs if (n := _name_of(replay, now))})
+            known = {}
+            for recorded, replayed in zip(instruction.inputs, inputs, strict=True):
+                if name := _name_of(replay, replayed):
+                    known[identity(recorded)] = name
+            names.append(known)
             modules.append(replay.mod.clone())
             return decision
 
@@ -78,24 +86,28 @@ class Scheduling:
 
     def source(self, module: Any) -> str:
         """Write Python that schedules `mod`, which is `module`. This may raise ValueError."""
-        trace, name = self.schedule.trace, _place_in(module, self.start)
-        texts = (v for i in trace.insts for v in (*i.inputs, *i.attrs) if isinstance(v, str))
-        if any(re.search(r"""["'\\\n]""", text) for text in texts):  # TVM does not escape them.
-            raise ValueError("a name in the trace cannot be written down")
+        trace = self.schedule.trace
+        name = _place_in(module, self.start)
+        for instruction in trace.insts:
+            for value in (*instruction.inputs, *instruction.attrs):
+                # TVM does not escape these characters.
+                if isinstance(value, str) and re.search(r"""["'\\\n]""", value):
+                    raise ValueError("a name in the trace cannot be written down")
         start, end = "mod", "mod = sch.mod"
         if name is not None:
             start, end = f"mod[{name!r}]", f'mod[{name!r}] = sch.mod["main"]'
         lines = [f"sch = {s_tir.__name__}.Schedule({start})", *map(str, trace.as_python()), end]
-        is_using_t = any(re.search(r"\bT\.", line) for line in lines)
-        imports = [f"T = tvm.script.{releases.tir.__name__.rpartition('.')[2]}"] * is_using_t
-        return "".join(f"{line}\n" for line in [*imports, *lines])
+        if any(re.search(r"\bT\.", line) for line in lines):
+            lines.insert(0, f"T = tvm.script.{releases.tir.__name__.rpartition('.')[2]}")
+        return "".join(f"{line}\n" for line in lines)
 
     def is_of_a_function_in(self, module: Any) -> bool:
         return _place_in(module, self.start) is not None
 
     def put_into(self, module: Any, scheduled: Any) -> Any:
         """Give a module like `module`. `scheduled` is a state of the schedule's own module."""
-        if (name := _place_in(module, self.start)) is None:
+        name = _place_in(module, self.start)
+        if name is None:
             return scheduled.clone()
         module = module.clone()
         module[name] = scheduled["main"]
@@ -117,22 +129,25 @@ def watching(note: Callable[[Scheduling], None]) -> Iterator[None]:
 
 
 def applied(trace: Any, module: Any) -> Any:
-    """A trace names the function `main` if its Schedule was made of a single one."""
+    """Apply a trace to a module, or else to its only PrimFunc, and return the Schedule."""
     functions = list(_prim_funcs(module).values())
     with Attempt() as attempt:
-        trace.apply_to_schedule(schedule := Schedule(module), False)
+        schedule = Schedule(module)
+        trace.apply_to_schedule(schedule, False)
     if attempt.error is None:
         return schedule
     if len(functions) != 1:
         raise attempt.error
-    trace.apply_to_schedule(schedule := Schedule(functions[0]), False)
+    # A trace names the function `main` if its Schedule was made of a single one.
+    schedule = Schedule(functions[0])
+    trace.apply_to_schedule(schedule, False)
     return schedule
 
 
 def scheduling_of(schedule: Any, module: Any) -> Scheduling:
     """Find what a Schedule that nobody watched was made of: a module, or one of its functions."""
     functions = list(_prim_funcs(module).values())
-    if _names(schedule.mod) == ["main"]:
+    if _has_only_main(schedule.mod):
         own = set(map(identity, schedule.mod["main"].params))
         related = [f for f in functions if own & set(map(identity, f.params))] or functions
         if len(related) == 1:
@@ -142,7 +157,7 @@ def scheduling_of(schedule: Any, module: Any) -> Scheduling:
 
 def _place_in(module: Any, start: Any) -> str | None:
     """Name the function of a module that a Schedule has as its only one."""
-    if _names(start) != ["main"]:
+    if not _has_only_main(start):
         return None
     functions = _prim_funcs(module).items()
     return next((name for name, f in functions if _is_same_function(f, start["main"])), None)
@@ -153,16 +168,17 @@ def _are_alike(one: Any, other: Any) -> bool:
     return ours.keys() == theirs.keys() and all(_is_same_function(ours[n], theirs[n]) for n in ours)
 
 
-def _is_same_function(*pair: Any) -> bool:
-    return bool(releases.structural_equal(*(f.without_attr("global_symbol") for f in pair)))
+def _is_same_function(one: Any, other: Any) -> bool:
+    one, other = one.without_attr("global_symbol"), other.without_attr("global_symbol")
+    return bool(releases.structural_equal(one, other))
 
 
-def _names(module: Any) -> list[str]:
-    return sorted(str(var.name_hint) for var in module.functions)
+def _has_only_main(module: Any) -> bool:
+    return list(releases.functions_of(module)) == ["main"]
 
 
 def _prim_funcs(module: Any) -> dict[str, Any]:
-    return {str(v.name_hint): f for v, f in module.functions.items() if kind_of(f) == "PrimFunc"}
+    return {n: f for n, f in releases.functions_of(module).items() if kind_of(f) == "PrimFunc"}
 
 
 def _arguments(module: Any) -> dict[str, list[int]]:
@@ -171,7 +187,7 @@ def _arguments(module: Any) -> dict[str, list[int]]:
 
 
 def _name_of(schedule: Any, variable: Any) -> ast.expr | None:
-    """A trace has numbered variables where its author had loops, blocks and numbers."""
+    """Name the loop, block or number that a numbered variable of a trace stands for."""
     if not str(kind_of(variable)).endswith(("RV", "Var")):
         return None
     with Attempt():
@@ -194,7 +210,7 @@ def _calls(trace: Any) -> Iterator[tuple[ast.Call, Mapping[str, int]]]:
 
 
 def _as_written(call: Any, variables: Mapping[str, int], known: Mapping[int, ast.expr]) -> str:
-    """Leave out the defaults, and the keywords of the arguments that have none."""
+    """Write a call without its defaults, and without the keywords of its required arguments."""
 
     class Naming(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:

@@ -13,6 +13,7 @@ from pytest_tvmir.ir.targets import cuda_setup
 from pytest_tvmir.ir.walking import op_name, walk
 
 _OTHER_GPUS_OPS = ("tir.simdgroup", "tir.make_filled_simdgroup", "tir.cooperative_", "tir.texture")
+# These are the kinds of runtime module that hold no code for a device.
 _HOST_KINDS = {"relax.VMExecutable", "relax.Executable", "llvm", "c"}
 
 
@@ -45,7 +46,8 @@ def require_cuda_schedules(module: Any) -> None:
 def stage_on_the_host(module: Any) -> str | None:
     """Describe a fault that TVM builds without a word, and that only a real device would show."""
     for name, function in releases.functions_of(module).items():
-        if _binds_threads(function) and (buffer := _used_on_the_host(function)) is not None:
+        buffer = _used_on_the_host(function) if _binds_threads(function) else None
+        if buffer is not None:
             return (
                 f"{name} uses the buffer {releases.name_of(buffer)} outside all GPU "
                 "threads, where the host cannot reach it. Bind a loop of that stage too"
@@ -69,8 +71,9 @@ def _used_on_the_host(function: Any) -> Any:
         return node.kind != "AttrStmt" and node["thread_binding"] is None
 
     nodes = list(walk(function.body, is_on_the_host))
-    allocated = (b for node in nodes for b in node["alloc_buffers"] or () if b.scope() == "global")
-    on_the_device = set(map(identity, [*releases.prim_func_parameters(function), *allocated]))
+    on_the_device = set(map(identity, releases.prim_func_parameters(function)))
+    for node in nodes:
+        on_the_device |= {identity(b) for b in node["alloc_buffers"] or () if b.scope() == "global"}
     stores = [node.obj for node in nodes if node.kind == "BufferStore"]
     used = (node["buffer"] for node in walk(stores) if node.kind in ("BufferLoad", "BufferStore"))
     return next((buffer for buffer in used if identity(buffer) in on_the_device), None)
@@ -86,27 +89,26 @@ def _binds_threads(function: Any) -> bool:
 
 
 def called_kernels(lowered: Any) -> dict[str, Any]:
-    """The PrimFuncs that a lowered module calls, less those that are meant for the host."""
-    functions = {str(var.name_hint): function for var, function in lowered.functions.items()}
-    called = {
-        str(var.name_hint)
-        for function in functions.values()
-        if kind_of(function) == "Function"
-        for var in relax.analysis.all_global_vars(function)
-    }
-    return {
-        name: functions[name]
-        for name in sorted(called)
-        if kind_of(functions[name]) == "PrimFunc"
-        and "tir.is_host_func" not in map(releases.tir_name, attrs_dict(functions[name].attrs))
-    }
+    """Return the PrimFuncs that a lowered module calls, less those that are meant for the host."""
+    functions = releases.functions_of(lowered)
+    called = set()
+    for function in functions.values():
+        if kind_of(function) == "Function":
+            called |= {str(var.name_hint) for var in relax.analysis.all_global_vars(function)}
+    return {name: functions[name] for name in sorted(called) if _is_kernel(functions[name])}
+
+
+def _is_kernel(function: Any) -> bool:
+    if kind_of(function) != "PrimFunc":
+        return False
+    return "tir.is_host_func" not in map(releases.tir_name, attrs_dict(function.attrs))
 
 
 def require_kernels(lowered: Any, executable: Any, target: Any) -> None:
     """Raise if a GPU build left its computation on the host, as the wrong pipeline does."""
-    is_all_host = {kind for kind, _ in releases.generated_sources(executable)} <= _HOST_KINDS
-    stranded = called_kernels(lowered) if is_all_host else {}
-    if stranded:
+    if any(kind not in _HOST_KINDS for kind, _ in releases.generated_sources(executable)):
+        return
+    if stranded := called_kernels(lowered):
         raise ValueError(
             f"the build has no {target.kind.name} kernels: {', '.join(stranded)} got no GPU "
             "schedule and stayed on the host"

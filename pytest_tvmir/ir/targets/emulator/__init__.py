@@ -1,5 +1,6 @@
 """Run the CUDA source that TVM generates on the CPU, and check every access that it makes.
 
+Read `installation` first: it puts the emulator in the place of the last step of TVM's CUDA build.
 `translation` turns the source into C++, which `compiler` builds against the headers in include/.
 The C++ in runtime/ is TVM's cuda device, runs the threads, and stops a launch at a finding.
 """

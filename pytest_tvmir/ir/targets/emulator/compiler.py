@@ -19,13 +19,12 @@ from pytest_tvmir.ir import overlay
 from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate, OutOfTime
 
 HEADERS = Path(__file__).with_name("include")
-COMMON_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", f"-I{HEADERS}")
+SOURCES = Path(__file__).with_name("runtime")
+_COMMON_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", f"-I{HEADERS}")
+# A fortified _longjmp refuses to change stacks, and so does a shadow stack.
+_RUNTIME_FLAGS = ("-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-fno-semantic-interposition")
 _OLDEST_GCC = 10
 _ADVICE = f"install g++ {_OLDEST_GCC} or newer (on Debian or Ubuntu: apt install g++)"
-SOURCES = Path(__file__).with_name("runtime")
-
-# A fortified _longjmp refuses to change stacks, and so does a shadow stack.
-_FLAGS = ("-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-fno-semantic-interposition")
 
 
 class Rejected(Exception):
@@ -33,7 +32,7 @@ class Rejected(Exception):
 
 
 def missing_compiler() -> str | None:
-    """What to install, if there is no compiler that the emulator can use."""
+    """Say what to install, if there is no compiler that the emulator can use."""
     if sys.platform != "linux":
         return "emulating CUDA needs Linux and g++"
     if _is_gcc(identity()):
@@ -44,14 +43,14 @@ def missing_compiler() -> str | None:
 
 
 def identity() -> str:
-    """The compiler's predefined macros, which have its version and its target."""
+    """Return the compiler's predefined macros, which have its version and its target."""
     return _predefined_macros(_command())
 
 
 def compile_library(code: str, arguments: Sequence[str], deadline: float | None) -> None:
     try:
         done = subprocess.run(
-            [*_command(), *COMMON_FLAGS, "-x", "c++", "-", "-x", "none", *arguments],
+            [*_command(), *_COMMON_FLAGS, "-x", "c++", "-", "-x", "none", *arguments],
             input=code,
             capture_output=True,
             encoding="utf-8",
@@ -81,12 +80,13 @@ def _predefined_macros(command: tuple[str, ...]) -> str:
 
 
 def _is_gcc(macros: str) -> bool:
-    """Clang calls itself GCC 4."""
+    """Say whether the compiler is a recent GCC. Clang is not, as it calls itself GCC 4."""
     version = macros.partition("#define __GNUC__ ")[2].partition("\n")[0]
     return version.isdigit() and int(version) >= _OLDEST_GCC
 
 
 def cached_runtime(deadline: float | None) -> Path:
+    """Return the path of the runtime's library, and compile it if the cache lacks it."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-tvmir")
     library = folder.absolute() / f"cuda-emulator-{_fingerprint()}.so"
     if _is_whole(library):
@@ -112,23 +112,23 @@ def cached_runtime(deadline: float | None) -> Path:
 
 
 def compile_runtime(output: Path, deadline: float | None, *more_flags: str) -> None:
-    # As one unit, so that the checks of an access are inlined into its hook.
+    # It is one unit, so that the checks of an access are inlined into its hook.
     code = "".join(f'#include "{path}"\n' for path in sorted(SOURCES.glob("*.cc")))
     includes = [f"-isystem{folder}" for folder in _tvm_include_folders()]
     try:
-        arguments = [*_FLAGS, *more_flags, *includes, "-ldl", "-o", str(output)]
+        arguments = [*_RUNTIME_FLAGS, *more_flags, *includes, "-ldl", "-o", str(output)]
         compile_library(code, arguments, deadline)
     except Rejected as error:
         raise CannotEmulate(f"the emulator does not compile against this TVM: {error}") from None
 
 
 def _sealed(content: bytes) -> bytes:
-    """The loader ignores what follows a library, so its digest can go there."""
+    """Append the digest of a library. The loader ignores what follows one."""
     return content + hashlib.sha256(content).digest()
 
 
 def _is_whole(library: Path) -> bool:
-    """A full disk or a restored cache can damage it, and loading it then fails or crashes."""
+    """Check a library's digest. A full disk or a restored cache can damage it, and crash a load."""
     try:
         content = library.read_bytes()
     except OSError:
@@ -150,7 +150,7 @@ def _tvm_include_folders() -> list[Path]:
 
 
 def _fingerprint() -> str:
-    """Of everything that the library is made from."""
+    """Return a digest of everything that the library is made from."""
     tvm_headers, ffi_headers, _ = _tvm_include_folders()
     files = [
         *SOURCES.iterdir(),
@@ -159,7 +159,7 @@ def _fingerprint() -> str:
         *ffi_headers.glob("tvm/ffi/*.h"),
         *ffi_headers.glob("tvm/ffi/container/*.h"),
     ]
-    digest = hashlib.sha256(f"{_FLAGS}{sorted(identity().splitlines())}".encode())
+    digest = hashlib.sha256(f"{_RUNTIME_FLAGS}{sorted(identity().splitlines())}".encode())
     for content in sorted(path.read_bytes() for path in files):
         digest.update(content)
     return digest.hexdigest()[:20]
@@ -167,7 +167,7 @@ def _fingerprint() -> str:
 
 @contextmanager
 def _locked(path: Path, deadline: float | None) -> Iterator[None]:
-    """Only saves work: the rename is what keeps a half-written library from being loaded."""
+    """Hold a lock, which only saves work: the rename keeps a half-written library from use."""
     import fcntl  # Not on every platform that imports this module.
 
     with path.open("w") as file:

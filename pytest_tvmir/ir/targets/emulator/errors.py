@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-_LONGEST_QUOTE = 400
+_LONGEST_QUOTE = 400  # A generated line can be so long that it would bury the message.
 
 
 class CannotEmulate(Exception):
@@ -75,11 +75,8 @@ def quote(source: str, line: int) -> str:
     return f"line {line}: {text[:_LONGEST_QUOTE]}{ellipsis}"
 
 
-_KINDS: tuple[FaultKind | type[CannotEmulate], ...] = (
-    CannotEmulate,
-    *FaultKind,
-    OutOfTime,
-)  # In the order of the C++ enum.
+# The order of the kinds, and the two structures below, must match runtime/finding.h.
+_KINDS: tuple[FaultKind | type[CannotEmulate], ...] = (CannotEmulate, *FaultKind, OutOfTime)
 
 
 class _Place(ctypes.Structure):
@@ -100,6 +97,7 @@ class _Finding(ctypes.Structure):
 
 
 def take(runtime: ctypes.CDLL, sources: Sequence[str]) -> CannotEmulate | KernelFault | None:
+    """Take the runtime's finding, if it has one, and return it as an exception."""
     found = _Finding()
     runtime.emulator_take_finding.restype = ctypes.c_bool
     if not runtime.emulator_take_finding(ctypes.byref(found)):

@@ -20,10 +20,11 @@ from pytest_tvmir.ir.targets.emulator import compiler, errors, translation
 from pytest_tvmir.ir.targets.emulator.errors import CannotEmulate, KernelFault
 
 _CODE_GENERATOR = "target.build.cuda"
+# The emulator stops up to this long before a deadline. More would cut a run short for nothing.
 _MOST_SECONDS_TO_REPORT = 1.0
-KERNEL_FLAGS = (
+_KERNEL_FLAGS = (
     "-O0",  # Every access in the source is made, and it is the quickest to compile.
-    "-fsanitize=thread",
+    "-fsanitize=thread",  # Makes each access call a hook, which runtime/hooks.cc defines.
     "--param=tsan-instrument-func-entry-exit=0",
     "-nostdlib",  # Keeps the sanitizer's own library out.
     "-fwrapv",
@@ -34,47 +35,8 @@ KERNEL_FLAGS = (
     "-fvisibility-inlines-hidden",
     "-includeprelude.h",
 )
-_KERNEL_LAUNCH = 2  # Of TVM's calling conventions.
+_KERNEL_LAUNCH = 2  # This is kDeviceKernelLaunch in TVM's CallingConv.
 _OLDEST_CAPABILITY = 70
-
-
-class _Emulator:
-    def __init__(self, deadline: float | None) -> None:
-        self._deadline = deadline
-        self._generate = tvm.get_global_func(_CODE_GENERATOR, allow_missing=True)
-        if self._generate is None:
-            raise CannotEmulate("this TVM generates no CUDA code")
-        self._runtime_path = compiler.cached_runtime(deadline)
-        try:
-            self._runtime = ctypes.CDLL(str(self._runtime_path))
-        except OSError as error:
-            raise CannotEmulate(f"the emulator's runtime does not load: {error}") from None
-        self._sources: list[str] = []
-        self._refusal: CannotEmulate | None = None
-        # A TVM that has CUDA would otherwise compile the source for a GPU as it generates it.
-        os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
-        self._runtime.emulator_install_device()
-        tvm.register_global_func(_CODE_GENERATOR, self._build, override=True)
-
-    def stop_at(self, deadline: float | None) -> None:
-        self._deadline = deadline
-        seconds = math.inf if deadline is None else deadline
-        self._runtime.emulator_set_deadline(ctypes.c_double(seconds))
-
-    def take_error(self) -> CannotEmulate | KernelFault | None:
-        refusal, self._refusal = self._refusal, None
-        return errors.take(self._runtime, self._sources) or refusal
-
-    def _build(self, device_module: Any, target: Any) -> Any:
-        source = str(self._generate(device_module, target).inspect_source())
-        self._sources.append(source)
-        try:
-            capability = capability_of(target)
-            code = code_for(source, len(self._sources) - 1, device_module, capability)
-            return load(code, capability, self._runtime_path, self._deadline)
-        except CannotEmulate as refusal:
-            self._refusal = refusal  # TVM's FFI may hand on only its text.
-            raise
 
 
 _installed: _Emulator | None = None
@@ -105,8 +67,48 @@ def reporting() -> Iterator[None]:
             raise error from None
 
 
-def code_for(source: str, number: int, device_module: Any, capability: int) -> str:
-    """The C++ for `source`, which TVM generated from the PrimFuncs of `device_module`."""
+class _Emulator:
+    def __init__(self, deadline: float | None) -> None:
+        self._deadline = deadline
+        self._generate = tvm.get_global_func(_CODE_GENERATOR, allow_missing=True)
+        if self._generate is None:
+            raise CannotEmulate("this TVM generates no CUDA code")
+        self._runtime_path = compiler.cached_runtime(deadline)
+        try:
+            self._runtime = ctypes.CDLL(str(self._runtime_path))
+        except OSError as error:
+            raise CannotEmulate(f"the emulator's runtime does not load: {error}") from None
+        self._sources: list[str] = []
+        self._refusal: CannotEmulate | None = None
+        # A TVM that has CUDA would otherwise compile the source for a GPU as it generates it.
+        os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
+        self._runtime.emulator_install_device()
+        tvm.register_global_func(_CODE_GENERATOR, self._build, override=True)
+
+    def stop_at(self, deadline: float | None) -> None:
+        self._deadline = deadline
+        seconds = math.inf if deadline is None else deadline
+        self._runtime.emulator_set_deadline(ctypes.c_double(seconds))
+
+    def take_error(self) -> CannotEmulate | KernelFault | None:
+        refusal = self._refusal
+        self._refusal = None
+        return errors.take(self._runtime, self._sources) or refusal
+
+    def _build(self, device_module: Any, target: Any) -> Any:
+        source = str(self._generate(device_module, target).inspect_source())
+        self._sources.append(source)
+        try:
+            capability = _capability_of(target)
+            code = _code_for(source, len(self._sources) - 1, device_module, capability)
+            return _load(code, capability, self._runtime_path, self._deadline)
+        except CannotEmulate as refusal:
+            self._refusal = refusal  # TVM's FFI may hand on only its text.
+            raise
+
+
+def _code_for(source: str, number: int, device_module: Any, capability: int) -> str:
+    """Return the C++ for `source`, which TVM generated from the PrimFuncs of `device_module`."""
     code, kernels = translation.translate(source)
     parts = ['#line 1 "kernels.cu"', code, '#line 1 "launchers"']
     by_name = {kernel.name: kernel for kernel in kernels}
@@ -122,19 +124,19 @@ def code_for(source: str, number: int, device_module: Any, capability: int) -> s
     return "\n".join(parts)
 
 
-def capability_of(target: Any) -> int:
-    """80 for sm_80."""
+def _capability_of(target: Any) -> int:
+    """Return a target's compute capability, such as 80 for sm_80."""
     arch = re.match(r"sm_(\d+)", str(target.attrs.get("arch", "")))
     if arch is None or int(arch[1]) < _OLDEST_CAPABILITY:
         raise CannotEmulate(f"the emulator needs an arch of sm_{_OLDEST_CAPABILITY} or later")
     return int(arch[1])
 
 
-def load(code: str, capability: int, runtime: Path, deadline: float | None) -> Any:
+def _load(code: str, capability: int, runtime: Path, deadline: float | None) -> Any:
     # The name must be new to the process, or the loader gives the library that it has already.
     with tempfile.TemporaryDirectory(prefix="tvmir-kernels-") as folder:
         library = str(Path(folder, "kernels.so"))
-        flags = [*KERNEL_FLAGS, "-w", f"-D__CUDA_ARCH__={capability * 10}"]
+        flags = [*_KERNEL_FLAGS, "-w", f"-D__CUDA_ARCH__={capability * 10}"]
         try:
             compiler.compile_library(code, [*flags, str(runtime), "-o", library], deadline)
             # Fails now for a missing function, and keeps the names in a finding loaded for good.

@@ -1,10 +1,7 @@
 """Turn TVM's CUDA source into C++ for the emulator, and write the launcher of each kernel.
 
-Every line keeps its number, so that a finding can name it.
-
-This leans on how TVM prints a function: its signature on one line, then a statement a line.
-
-It is called with the kernel's arguments, and then a value for each of its launch parameters.
+Every line keeps its number, so that a finding can name it. The translation relies on how TVM prints
+a function: its signature on one line, and then one statement on each line.
 """
 
 from __future__ import annotations
@@ -36,7 +33,7 @@ _DIVISION = re.compile(
     re.VERBOSE,
 )
 
-# Read once a function, since a call for each use is slow to compile and to run.
+# A function reads the indices once, since a call for each use is slow to compile and to run.
 _COPY_INDICES = " const auto threadIdx_copy = threadIdx, blockIdx_copy = blockIdx;"
 _GRID = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 _BLOCK = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -60,7 +57,7 @@ int __tvm_ffi_{name}(void*, const emulator::Argument* arguments, int, void*) {{
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     type: str
     name: str
 
@@ -69,13 +66,14 @@ class Parameter:
 class Kernel:
     name: str
     line: int
-    parameters: list[Parameter]
+    parameters: list[KernelParameter]
     launch_bound: int | None
     shared_sizes: list[str] = field(default_factory=list)
     """The bytes of each static shared array, as C++."""
 
 
 def translate(source: str) -> tuple[str, list[Kernel]]:
+    """Return the C++ for some CUDA source, and the kernels that it defines."""
     # Nothing is optimised, so `volatile` has no work to do, and our classes need not allow for it.
     lines = _VOLATILE.sub("", _ASM.sub("EMULATOR_ASM(", source)).split("\n")
     kernels: list[Kernel] = []
@@ -84,7 +82,8 @@ def translate(source: str) -> tuple[str, list[Kernel]]:
     for number, line in enumerate(lines, 1):
         text = line.strip()
         if signature := _FUNCTION.fullmatch(text):
-            function, at_statement = _kernel(signature, number), True
+            function = _kernel(signature, number)
+            at_statement = True
             lines[number - 1] += _COPY_INDICES
             if signature["kind"] == "__global__":
                 kernels.append(function)
@@ -102,7 +101,7 @@ def translate(source: str) -> tuple[str, list[Kernel]]:
 
 def _kernel(signature: re.Match[str], line: int) -> Kernel:
     declarations = signature["parameters"].replace(" __restrict__", "").split(", ")
-    parameters = [Parameter(*each.rsplit(" ", 1)) for each in declarations if " " in each]
+    parameters = [KernelParameter(*each.rsplit(" ", 1)) for each in declarations if " " in each]
     bound = int(signature["bound"]) if signature["bound"] else None
     return Kernel(signature["name"], line, parameters, bound)
 
@@ -117,7 +116,7 @@ def _statement(text: str, line: int, function: Kernel) -> str:
 
 
 def _declaration(array: re.Match[str], line: int, function: Kernel) -> str:
-    """An array becomes a pointer to the runtime's memory, which has known bounds."""
+    """Turn an array into a pointer to the runtime's memory, which has known bounds."""
     name, element = array["name"], array["type"]
     size = f"sizeof({element}) * {array['length']}"
     if array["dynamic"]:
@@ -131,13 +130,17 @@ def _declaration(array: re.Match[str], line: int, function: Kernel) -> str:
 
 
 def _expressions(text: str) -> str:
+    """Keep divisions from trapping, check the alignment of vectors, and use the copied indices."""
     text = _DIVISION.sub(lambda found: found["text"] or f"/ emulator::NoTrap() {found[0]}", text)
     text = _VECTOR_ACCESS.sub(r"*emulator::aligned<\1>(", text)
     return _INDEX.sub(r"\1_copy", text)
 
 
 def launcher(kernel: Kernel, tags: Sequence[str], source: int, capability: int) -> str:
-    """`tags` names the launch parameters, and `source` is the number of the kernel's source."""
+    """Write the function that TVM calls with a kernel's arguments and launch parameters.
+
+    `tags` names the launch parameters, and `source` is the number of the kernel's source.
+    """
     if unknown := [tag for tag in tags if tag not in (*_GRID, *_BLOCK, _DYNAMIC_SHARED)]:
         raise CannotEmulate(f"kernel {kernel.name} is launched with {', '.join(unknown)}")
     count = len(kernel.parameters)
@@ -159,7 +162,7 @@ def launcher(kernel: Kernel, tags: Sequence[str], source: int, capability: int) 
     )
 
 
-def _value(parameter: Parameter, place: int) -> str:
+def _value(parameter: KernelParameter, place: int) -> str:
     if parameter.type.endswith("*"):
         return f"static_cast<{parameter.type}>(arguments[{place}].pointer)"
     return f"emulator::scalar<{parameter.type}>(arguments[{place}])"
