@@ -9,7 +9,7 @@ from pytest_tvmir.core.errors import NumericsError
 from pytest_tvmir.report.records import CheckRecord, Compared, Effect, RunRecord, State
 from pytest_tvmir.report.words import EFFECTS, in_turns, listed, plural
 
-_SUMMARY_DIFF_LINES, _DETAIL_LENGTH = 30, 160
+_SUMMARY_DIFF_LINES = 30  # The reports have the whole diff.
 _DEEPER = "a greater --tvm-sweep-samples tries more"
 
 
@@ -17,13 +17,13 @@ def changed_pass_line(record: CheckRecord) -> str:
     return f"first changed pass: {record.first_changed_pass}, in the build for {record.lowered_for}"
 
 
-def _is_of_variants(record: CheckRecord) -> bool:
+def is_of_variants(record: CheckRecord) -> bool:
     return record.sweep is not None and record.name is not None
 
 
 def like_it(record: CheckRecord) -> str | None:
     """Count the variants that a record's own one stands for."""
-    is_for_many = _is_of_variants(record) and record.cases > 1
+    is_for_many = is_of_variants(record) and record.cases > 1
     return f"{plural(record.cases - 1, 'more variant')} with this effect" if is_for_many else None
 
 

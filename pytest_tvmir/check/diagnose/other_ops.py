@@ -18,7 +18,7 @@ from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.subjects import Subject
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import UsageError
-from pytest_tvmir.core.failure import Blame, Culprit, Failure
+from pytest_tvmir.core.failure import Blame, Culprit, Failure, Stage
 from pytest_tvmir.core.outcome import Inconclusive, Outcome, Wrong
 from pytest_tvmir.core.samples import FIRST, Origin
 from pytest_tvmir.core.tracebacks import Attempt
@@ -134,6 +134,9 @@ class _Search:
         if not isinstance(status, Wrong) or self._settings() is None:
             return None
         failure = status.failures[0]
+        # An op that works in place writes to an input only because it stands alone.
+        if failure.stage is Stage.COMPARE and failure.mismatch is None:
+            return None
         if first.may_be_a_size and failure.mismatch and not failure.is_in_values:
             return None
         return failure

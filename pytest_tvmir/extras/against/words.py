@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_tvmir.extras.against.effects import WRONG_AT_RUN_TIME, Observation, Pair
-from pytest_tvmir.report.against import _DETAIL_LENGTH, _is_of_variants, changed_pass_line, like_it
+from pytest_tvmir.report.against import changed_pass_line, is_of_variants, like_it
 from pytest_tvmir.report.diffs import Style, diff_lines
 from pytest_tvmir.report.records import CheckRecord, Effect, gravest
 from pytest_tvmir.report.words import one_line, plural
 
+_DETAIL_LENGTH = 160  # Each case that is still wrong gets about one line.
 _NO_BASE = Observation(detail="the base did not get to this check")
 
 
@@ -37,7 +38,7 @@ def with_effect(record: CheckRecord, pairs: Sequence[Pair]) -> CheckRecord:
     if effect is Effect.NONE:
         return record
     typical = telling[0]
-    shown = [typical] if _is_of_variants(record) else pairs
+    shown = [typical] if is_of_variants(record) else pairs
     old = new = ""
     for pair in shown:
         heading = f"# sample {pair.label}\n" if is_sweep else ""

@@ -168,6 +168,8 @@ class OnnxGraph(Graph):
             return None
         ops, names, outputs = self._slice_for(op)
         arrays = tuple(self._reference[name] for name in names)
+        if not all(isinstance(array, np.ndarray) for array in arrays):  # It takes a sequence.
+            return None
         inputs = [_value_info(n, a, a.shape) for n, a in zip(names, arrays, strict=True)]
         model = self._typed(self._model_of([self._nodes[index] for index in ops], inputs, outputs))
         case = Case(model, arrays, frontend="onnx", options=without_input_options(self._options))

@@ -242,6 +242,8 @@ class FxGraph(Graph):
             return None
         kept, results = self._nodes_for(node)
         graph, inputs = self._subgraph(kept, results)
+        if not all(isinstance(self._reference[each], torch.Tensor) for each in inputs):
+            return None
         tensors = tuple(values.copied(self._reference[each]).detach() for each in inputs)
         dynamic = tuple(dict.fromkeys(_dynamic_axes(each), Dim.AUTO) for each in inputs)
         case = Case(

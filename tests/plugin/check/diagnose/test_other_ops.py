@@ -80,6 +80,15 @@ def test_values_that_are_not_finite_neither_hide_a_fault_nor_make_one(check, mon
     assert names == ["aten.sin.default", "aten._softmax.default"]
 
 
+def test_an_op_that_works_in_place_is_not_listed_for_that(check, monkeypatch):
+    plant(monkeypatch, "tanh", relax.op.abs, "fx")
+
+    def in_place(x):
+        return torch.nn.functional.relu(torch.tanh(x), inplace=True)
+
+    assert listed(check.failure(in_place, x, frontend="fx")) == [("tanh", False)]
+
+
 def test_onnx(check, monkeypatch):
     plant_in_onnx(monkeypatch, "Tanh", relax.op.abs)
     plant_in_onnx(monkeypatch, "Cos", relax.op.sin)
