@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.core.failure import Kind
-from pytest_tvmir.interpreter.errors import CannotInterpret
 from pytest_tvmir.interpreter.lanes import InLane, Lanes
 from pytest_tvmir.interpreter.reading import Tir
 
 Operation = Callable[..., Any]
-"""Takes the lanes, the node and the values of the operands."""
+"""It takes the lanes, the node and the values of the operands."""
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "biu"  # numpy gives bfloat16 no kind of its own.
 
 
-def _plain(function: Callable[..., Any]) -> Operation:
+def plain(function: Callable[..., Any]) -> Operation:
+    """Make an operation that is defined for all operands."""
     return lambda lanes, node, *operands: function(*operands)
 
 
 def _may_overflow(function: Callable[[Any, Any], Any]) -> Operation:
-    """As in C, int32 and int64 must not overflow. The other integers wrap around."""
+    """Make an operation in which, as in C, int32 and int64 must not overflow. Others wrap."""
 
     def operation(lanes: Lanes, node: Tir, a: Any, b: Any) -> Any:
         result = function(a, b)
@@ -66,14 +64,15 @@ def _floor_remainder(a: Any, b: Any) -> Any:
 
 
 def _extreme(prefers_first: Callable[[Any, Any], Any]) -> Operation:
-    """TIR does not say what comes of a NaN. llvm gives the second operand."""
+    """Make Min or Max. TIR does not say what comes of a NaN, and llvm gives the second operand."""
 
     def operation(lanes: Lanes, node: Tir, a: Any, b: Any) -> Any:
         result = np.where(prefers_first(a, b), a, b)
         if not is_float(node.dtype):
             return result
+        has_one_nan = (a != a) ^ (b != b)
         text = f"takes the {node.kind.lower()}imum of a NaN"
-        return lanes.open_result(Kind.OPEN, node, (a != a) ^ (b != b), result, lambda _: text)
+        return lanes.open_result(Kind.OPEN, node, has_one_nan, result, lambda in_lane: text)
 
     return operation
 
@@ -92,13 +91,14 @@ def _shift(function: Callable[[Any, Any], Any]) -> Operation:
     return operation
 
 
-def cast(lanes: Lanes, node: Tir, value: Any) -> Any:
+def _cast(lanes: Lanes, node: Tir, value: Any) -> Any:
     dtype = node.dtype
     if dtype.kind == "b":
         return value != 0
     if is_float(dtype) or not is_float(value.dtype):
         return value.astype(dtype)
-    whole, limits = np.trunc(value.astype("float64")), np.iinfo(dtype)
+    whole = np.trunc(value.astype("float64"))
+    limits = np.iinfo(dtype)
     fits = (whole >= limits.min) & (whole < float(limits.max + 1))
     # A value that does not fit goes through the next signed type, as it does on x86.
     through = "int64" if dtype.name in ("uint32", "int64", "uint64") else "int32"
@@ -110,62 +110,8 @@ def cast(lanes: Lanes, node: Tir, value: Any) -> Any:
     return lanes.open_result(Kind.OPEN, node, ~fits, result, describe)
 
 
-def _in_float64(function: Callable[..., Any]) -> Operation:
-    """Rounding the float64 result once is at least as exact as any target's library."""
-
-    def operation(lanes: Lanes, node: Tir, *operands: Any) -> Any:
-        if not is_float(node.dtype):
-            raise CannotInterpret(f"the interpreter does not know {node.op.name} of {node.dtype}")
-        return np.asarray(function(*(operand.astype("float64") for operand in operands)))
-
-    return operation
-
-
-def _bits(value: Any) -> Any:
-    """Give the bits of each element along a new last axis, the highest first."""
-    shifts = np.arange(8 * value.dtype.itemsize, dtype="uint64")[::-1]
-    return (np.asarray(value).astype("uint64")[..., None] >> shifts) & np.uint64(1)
-
-
-def _leading_zeros(lanes: Lanes, node: Tir, value: Any) -> Any:
-    count = (np.cumsum(_bits(value), axis=-1) == 0).sum(axis=-1).astype(node.dtype)
-    return lanes.open_result(Kind.OPEN, node, value == 0, count, lambda _: "takes T.clz of 0")
-
-
-def _reinterpret(lanes: Lanes, node: Tir, value: Any) -> Any:
-    if node.dtype is None and not isinstance(value, np.ndarray | np.generic):
-        return value
-    (operand,) = node.args
-    if node.dtype is None or operand.dtype is None:
-        raise CannotInterpret("the interpreter does not know the address that a pointer holds")
-    elements = np.broadcast_to(value, (*value.shape[:-1], operand.lanes))
-    return np.ascontiguousarray(elements).view(node.dtype)
-
-
-def _large_unsigned(low: Any, high: Any) -> Any:
-    return (np.uint64(high) << np.uint64(32)) | np.uint64(low)
-
-
-REAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("exp", "exp2", "log", "log2", "log10", "log1p")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")},
-    **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "fabs", "fmod")},
-    **{name: getattr(np, name) for name in ("hypot", "copysign")},
-    "pow": np.power,
-    "round": np.rint,
-    "nearbyint": np.rint,
-    "erf": np.vectorize(math.erf, otypes=["float64"]),
-    "exp10": functools.partial(np.power, 10.0),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "ldexp": lambda x, exponent: x * np.exp2(exponent),
-    "fma": lambda a, b, c: a * b + c,
-}
-
-# By the kind of node.
-OPERATORS: dict[str, Operation] = {
+# The keys are kinds of node.
+OPERATIONS: dict[str, Operation] = {
     "Add": _may_overflow(operator.add),
     "Sub": _may_overflow(operator.sub),
     "Mul": _may_overflow(operator.mul),
@@ -175,43 +121,21 @@ OPERATORS: dict[str, Operation] = {
     "FloorMod": _division(operator.mod, _floor_remainder),
     "Min": _extreme(operator.lt),
     "Max": _extreme(operator.gt),
-    "EQ": _plain(operator.eq),
-    "NE": _plain(operator.ne),
-    "LT": _plain(operator.lt),
-    "LE": _plain(operator.le),
-    "GT": _plain(operator.gt),
-    "GE": _plain(operator.ge),
+    "EQ": plain(operator.eq),
+    "NE": plain(operator.ne),
+    "LT": plain(operator.lt),
+    "LE": plain(operator.le),
+    "GT": plain(operator.gt),
+    "GE": plain(operator.ge),
     # Unlike C, llvm evaluates the second operand whatever the first is.
-    "And": _plain(np.logical_and),
-    "Or": _plain(np.logical_or),
-    "Not": _plain(np.logical_not),
+    "And": plain(np.logical_and),
+    "Or": plain(np.logical_or),
+    "Not": plain(np.logical_not),
     "LShift": _shift(operator.lshift),
     "RShift": _shift(operator.rshift),
-    "BitwiseAnd": _plain(operator.and_),
-    "BitwiseOr": _plain(operator.or_),
-    "BitwiseXor": _plain(operator.xor),
-    "BitwiseNot": _plain(operator.invert),
-    "Cast": cast,
-}
-
-# By the name of the op. Older releases have the bit operations as intrinsics.
-INTRINSICS: dict[str, Operation] = {
-    **{name: _in_float64(function) for name, function in REAL_FUNCTIONS.items()},
-    "shift_left": OPERATORS["LShift"],
-    "shift_right": OPERATORS["RShift"],
-    "bitwise_and": OPERATORS["BitwiseAnd"],
-    "bitwise_or": OPERATORS["BitwiseOr"],
-    "bitwise_xor": OPERATORS["BitwiseXor"],
-    "bitwise_not": OPERATORS["BitwiseNot"],
-    "isnan": _plain(np.isnan),
-    "isinf": _plain(np.isinf),
-    "isfinite": _plain(np.isfinite),
-    "nextafter": _plain(np.nextafter),
-    "popcount": _plain(lambda value: _bits(value).sum(axis=-1)),
-    "clz": _leading_zeros,
-    "reinterpret": _reinterpret,
-    "large_uint_imm": _plain(_large_unsigned),
-    "likely": _plain(lambda value: value),
-    "ignore_loop_partition": _plain(lambda value: value),
-    "tvm_thread_invariant": _plain(lambda value: value),
+    "BitwiseAnd": plain(operator.and_),
+    "BitwiseOr": plain(operator.or_),
+    "BitwiseXor": plain(operator.xor),
+    "BitwiseNot": plain(operator.invert),
+    "Cast": _cast,
 }

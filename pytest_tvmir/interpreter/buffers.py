@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import tvm
 from pytest_tvmir.core.failure import Kind
 from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.interpreter.errors import CannotInterpret, InputsDiverge, Undefined
-from pytest_tvmir.interpreter.expressions import declared, evaluate, evaluate_indices, view_of
+from pytest_tvmir.interpreter.expressions import declare_view, evaluate, evaluate_indices, view_of
 from pytest_tvmir.interpreter.lanes import InLane, Lanes, junk
 from pytest_tvmir.interpreter.memory import Memory, Pointer, View, packed_strides
 from pytest_tvmir.interpreter.reading import Tir
@@ -52,21 +52,18 @@ class Tensor:
         self._elements()[...] = values.reshape(len(values), math.prod(self.shape))
         self._written()[...] = True
 
-    def unwritten(self) -> Array:
-        """Mark the elements that nothing has written. The first axis is for the sets of inputs."""
-        written = self._written()
-        units = self.dtype.itemsize // self.data.memory.unit
-        return np.asarray(~written.reshape(len(written), *self.shape, units).all(axis=-1))
-
     def values(self, lanes: Lanes, site: Any, what: str) -> Array:
-        """Give a copy of the elements. `what` says what the module does with an unwritten one."""
+        """Return a copy of the elements. `what` words the module's use of an unwritten one."""
         values = self._elements().reshape(lanes.run.count, *self.shape).copy()
-        if self.data.memory.is_all_written or not (unwritten := self.unwritten()).any():
+        if self.data.memory.is_all_written:
+            return values
+        unwritten = self._unwritten()
+        if not unwritten.any():
             return values
         by_input = unwritten.reshape(len(values), -1)
         first = by_input.argmax(axis=1)[:, None]
 
-        def describe(in_lane: Callable[[Any], Any]) -> str:
+        def describe(in_lane: InLane) -> str:
             indices = [int(index) for index in np.unravel_index(in_lane(first), self.shape)]
             return f"{what} whose element {indices} nothing has written"
 
@@ -75,6 +72,12 @@ class Tensor:
         if choice := lanes.run.junk(site):
             values[unwritten] = junk(self.dtype, choice)
         return values
+
+    def _unwritten(self) -> Array:
+        """Mark the elements that nothing has written. The first axis is for the sets of inputs."""
+        written = self._written()
+        units = self.dtype.itemsize // self.data.memory.unit
+        return np.asarray(~written.reshape(len(written), *self.shape, units).all(axis=-1))
 
     def _elements(self) -> Any:
         start = int(np.max(self.data.offset))
@@ -111,8 +114,9 @@ def call_packed(lanes: Lanes, name: str, arguments: Sequence[Any]) -> Any:
     def for_the_runtime(value: Any) -> Any:
         if isinstance(value, Tensor):
             (array,) = value.values(lanes, (name, len(copies)), f"passes {name} a tensor")
-            copies.append((value, arrays.to_runtime(np.asarray(array), tvm.cpu())))
-            return copies[-1][1]
+            copy = arrays.to_runtime(np.asarray(array), tvm.cpu())
+            copies.append((value, copy))
+            return copy
         if isinstance(value, Pointer):
             raise CannotInterpret(f"the interpreter cannot pass {name} a pointer")
         if isinstance(value, Shape):
@@ -126,7 +130,7 @@ def call_packed(lanes: Lanes, name: str, arguments: Sequence[Any]) -> Any:
         result = function(*passed)
     if attempt.error:
         raise CannotInterpret(f"its call of {name} fails: {attempt.cause}")
-    for tensor, copy in copies:
+    for tensor, copy in copies:  # The function may have written to any of them.
         tensor.fill(arrays.host_view(copy)[None])
     for tensor, copy in copies:
         if isinstance(result, releases.Tensor) and result.same_as(copy):
@@ -141,6 +145,7 @@ def bind_view(view: View, lanes: Lanes) -> None:
 
 
 def allocate(buffer: Tir, lanes: Lanes, block: Tir | None = None) -> None:
+    """Bind a buffer to new memory, enough for its largest shape in any active lane."""
     shape = evaluate_indices(buffer.shape, lanes)
     strides = evaluate_indices(buffer.strides, lanes) or packed_strides(shape)
     if len(strides) != len(shape):
@@ -158,11 +163,11 @@ def allocate(buffer: Tir, lanes: Lanes, block: Tir | None = None) -> None:
     memory.owner = (block, buffer) if block else None
     if lanes.threads and memory.is_shared:
         lanes.watched |= {memory}
-    bind_view(declared(buffer, Pointer(memory), lanes, has_true_shape=True), lanes)
+    bind_view(declare_view(buffer, Pointer(memory), lanes, has_true_shape=True), lanes)
 
 
 def require_known_scope(scope: str) -> None:
-    """Other scopes belong to a warp, or to a unit that only intrinsics reach."""
+    """Refuse a scope that belongs to a warp, or to a unit that only intrinsics reach."""
     if not scope.startswith(("global", "shared", "local")):
         raise CannotInterpret(f"the interpreter does not know the storage scope {scope}")
 
@@ -183,10 +188,11 @@ def match_region(match: Tir, lanes: Lanes) -> None:
 
 
 def bind_parameters(parameters: Sequence[Tir], arguments: Sequence[Any], lanes: Lanes) -> None:
-    """A buffer takes a tensor, or from another PrimFunc a bare pointer."""
+    """Bind a PrimFunc's parameters. A buffer takes a tensor, or a pointer from a PrimFunc."""
     if len(parameters) != len(arguments):
         raise Undefined(f"passes {len(arguments)} arguments for {len(parameters)} parameters")
-    pairs, sizes = list(zip(parameters, arguments, strict=True)), list[tuple[Tir, Any]]()
+    pairs = list(zip(parameters, arguments, strict=True))
+    sizes: list[tuple[Tir, Any]] = []
     for parameter, argument in pairs:
         if parameter.kind == "Var":
             lanes.variables[parameter] = _scalar_argument(parameter, argument)
@@ -198,7 +204,7 @@ def bind_parameters(parameters: Sequence[Tir], arguments: Sequence[Any], lanes: 
     for parameter, argument in pairs:
         if parameter.kind == "Buffer":
             data = argument.data if isinstance(argument, Tensor) else argument
-            bind_view(declared(parameter, data, lanes, has_true_shape=True), lanes)
+            bind_view(declare_view(parameter, data, lanes, has_true_shape=True), lanes)
 
 
 def match_sizes(sizes: Sequence[tuple[Tir, Any]], lanes: Lanes) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pytest_tvmir.core.failure import Kind
-from pytest_tvmir.interpreter.arithmetic import INTRINSICS, OPERATORS
+from pytest_tvmir.interpreter.arithmetic import OPERATIONS
 from pytest_tvmir.interpreter.errors import CannotInterpret, Undefined
 from pytest_tvmir.interpreter.lanes import Lanes
 from pytest_tvmir.interpreter.memory import Pointer, View, packed_strides
@@ -18,30 +18,40 @@ Evaluation = Callable[[Tir, Lanes], Any]
 
 
 def evaluate(node: Tir, lanes: Lanes) -> Any:
-    if node.kind not in EXPRESSIONS:
+    """Return the value of an expression in all lanes, in the expression's dtype."""
+    if node.kind not in _EXPRESSIONS:
         raise CannotInterpret(f"the interpreter does not know {node.kind} as an expression")
-    value = EXPRESSIONS[node.kind](node, lanes)
+    value = _EXPRESSIONS[node.kind](node, lanes)
     if node.dtype is None or value.dtype == node.dtype:
         return value
     return value.astype(node.dtype)
 
 
 def evaluate_indices(nodes: Sequence[Tir], lanes: Lanes) -> list[Any]:
-    was_in_an_index, lanes.is_in_an_index = lanes.is_in_an_index, True
+    """Evaluate some integers with no check for overflow."""
+    was_in_an_index = lanes.is_in_an_index
+    lanes.is_in_an_index = True
     indices = [evaluate(node, lanes) for node in nodes]
     lanes.is_in_an_index = was_in_an_index
     return indices
 
 
+def evaluate_pointer(node: Tir, lanes: Lanes) -> Pointer:
+    value = evaluate(node, lanes)
+    if not isinstance(value, Pointer):
+        raise CannotInterpret(f"the interpreter does not know where {node.text} points")
+    return value
+
+
 def view_of(buffer: Tir, lanes: Lanes) -> View:
-    """In older releases a buffer needs no declaration, since it holds its pointer."""
+    """Return the view of a buffer. Older releases need no declaration: it holds its pointer."""
     if buffer not in lanes.variables and buffer.data in lanes.variables:
-        return declared(buffer, lanes.variables[buffer.data], lanes, has_true_shape=False)
+        return declare_view(buffer, lanes.variables[buffer.data], lanes, has_true_shape=False)
     view: View = _variable(buffer, lanes)
     return view
 
 
-def declared(buffer: Tir, data: Pointer, lanes: Lanes, has_true_shape: bool) -> View:
+def declare_view(buffer: Tir, data: Pointer, lanes: Lanes, has_true_shape: bool) -> View:
     shape = evaluate_indices(buffer.shape, lanes)
     strides = evaluate_indices(buffer.strides, lanes) or packed_strides(shape)
     (offset,) = evaluate_indices([buffer.elem_offset], lanes)
@@ -49,7 +59,7 @@ def declared(buffer: Tir, data: Pointer, lanes: Lanes, has_true_shape: bool) -> 
 
 
 def under_predicate(access: Tir, lanes: Lanes) -> Lanes:
-    """A predicate of a load or a store switches off single elements of a vector."""
+    """Switch off the elements of a vector that the predicate of a load or a store excludes."""
     if access.predicate is None:
         return lanes
     inner = lanes.copy()
@@ -68,14 +78,16 @@ def check_hints(access: Tir, indices: Sequence[Any], lanes: Lanes) -> None:
             break
         regions = block.writes if access.kind == "BufferStore" else [*block.reads, *block.writes]
         is_listed = np.False_
-        for region in (each.region for each in regions if each.buffer is buffer):
-            is_listed = is_listed | _is_within(region, indices, lanes)
+        for listed in regions:
+            if listed.buffer is buffer:
+                is_listed = is_listed | _is_within(listed.region, indices, lanes)
         lanes.fault(Kind.INVALID, ~is_listed, lambda in_lane: what)
 
 
 def _is_within(region: Sequence[Tir], indices: Sequence[Any], lanes: Lanes) -> Any:
-    unchecked, is_within = lanes.copy(), np.True_
+    unchecked = lanes.copy()
     unchecked.blocks = ()
+    is_within = np.True_
     for axis, index in zip(region, indices, strict=True):
         start, extent = evaluate_indices([axis.min, axis.extent], unchecked)
         is_within = is_within & (index >= start) & (index < start + extent)
@@ -99,7 +111,7 @@ def _variable(node: Tir, lanes: Lanes) -> Any:
 
 def _operator(node: Tir, lanes: Lanes) -> Any:
     operands = [evaluate(child, lanes) for child in node.children]
-    return OPERATORS[node.kind](lanes, node, *operands)
+    return OPERATIONS[node.kind](lanes, node, *operands)
 
 
 def _load(node: Tir, lanes: Lanes) -> Any:
@@ -114,7 +126,8 @@ def _where(condition: Any, node: Tir, lanes: Lanes) -> Any:
     return node.dtype.type(0) if inner is None else evaluate(node, inner)
 
 
-def _choice(condition: Tir, if_true: Tir, if_false: Tir, lanes: Lanes) -> Any:
+def evaluate_choice(condition: Tir, if_true: Tir, if_false: Tir, lanes: Lanes) -> Any:
+    """Evaluate each side only in the lanes that take it."""
     if if_true.dtype is None:
         raise CannotInterpret("the interpreter does not know a choice between pointers")
     holds = evaluate(condition, lanes)
@@ -122,10 +135,10 @@ def _choice(condition: Tir, if_true: Tir, if_false: Tir, lanes: Lanes) -> Any:
 
 
 def _select(node: Tir, lanes: Lanes) -> Any:
-    """A target evaluates both sides. Only if one reads memory does the build add a branch."""
+    # A target evaluates both sides. Only if one reads memory does the build add a branch.
     sides = node.true_value, node.false_value
     if any(side.accesses or side.dtype is None for side in sides):
-        return _choice(node.condition, *sides, lanes)
+        return evaluate_choice(node.condition, *sides, lanes)
     return np.where(evaluate(node.condition, lanes), *(evaluate(side, lanes) for side in sides))
 
 
@@ -135,101 +148,44 @@ def _let(node: Tir, lanes: Lanes) -> Any:
     return evaluate(node.body, inner)
 
 
-def _elements(node: Tir, lanes: Lanes) -> Any:
+def evaluate_vector(node: Tir, lanes: Lanes) -> Any:
     """Evaluate a vector, with each of its elements spelled out."""
     value = evaluate(node, lanes)
     return np.broadcast_to(value, (*value.shape[:-1], node.lanes))
 
 
-def _joined(parts: Sequence[Any]) -> Any:
+def join_vectors(parts: Sequence[Any]) -> Any:
     shape = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
     return np.concatenate([np.broadcast_to(p, (*shape, p.shape[-1])) for p in parts], axis=-1)
 
 
 def _ramp(node: Tir, lanes: Lanes) -> Any:
-    base, stride = _elements(node.base, lanes), evaluate(node.stride, lanes)
+    base, stride = evaluate_vector(node.base, lanes), evaluate(node.stride, lanes)
     steps = np.arange(node.lanes // node.base.lanes, dtype=node.dtype)
-    return _joined([base + step * stride for step in steps])
+    return join_vectors([base + step * stride for step in steps])
 
 
 def _broadcast(node: Tir, lanes: Lanes) -> Any:
-    return _joined([_elements(node.value, lanes)] * (node.lanes // node.value.lanes))
+    return join_vectors([evaluate_vector(node.value, lanes)] * (node.lanes // node.value.lanes))
 
 
 def _shuffle(node: Tir, lanes: Lanes) -> Any:
     if any(index.kind != "IntImm" for index in node.indices):
         raise CannotInterpret("the interpreter does not know a shuffle whose indices vary")
-    elements = _joined([_elements(vector, lanes) for vector in node.vectors])
+    elements = join_vectors([evaluate_vector(vector, lanes) for vector in node.vectors])
     return elements[..., [index.value for index in node.indices]]
 
 
 def _call(node: Tir, lanes: Lanes) -> Any:
-    if node.op.kind == "GlobalVar":
-        return SPECIAL_CALLS["GlobalVar"](node, lanes)
-    name = node.op.name
-    if name in SPECIAL_CALLS:
-        return SPECIAL_CALLS[name](node, lanes)
-    if name not in INTRINSICS:
+    name = "GlobalVar" if node.op.kind == "GlobalVar" else node.op.name
+    intrinsics = lanes.run.code.intrinsics
+    if name not in intrinsics:
         raise CannotInterpret(f"the interpreter does not know the intrinsic {name}")
-    return INTRINSICS[name](lanes, node, *(evaluate(operand, lanes) for operand in node.args))
+    return intrinsics[name](node, lanes)
 
 
-def _if_then_else(node: Tir, lanes: Lanes) -> Any:
-    condition, if_true, if_false = node.args
-    return _choice(condition, if_true, if_false, lanes)
-
-
-def _vector_half(node: Tir, lanes: Lanes) -> Any:
-    low, high = np.split(_elements(node.args[0], lanes), 2, axis=-1)
-    return low if node.op.name == "vectorlow" else high
-
-
-def _vector_combine(node: Tir, lanes: Lanes) -> Any:
-    return _joined([_elements(vector, lanes) for vector in node.args])
-
-
-def _assume(node: Tir, lanes: Lanes) -> Any:
-    holds = evaluate(node.args[0], lanes)
-    lanes.fault(Kind.INVALID, ~holds, lambda in_lane: "assumes what does not hold")
-    return holds
-
-
-def _undef(node: Tir, lanes: Lanes) -> Any:
-    zero = node.dtype.type(0)
-    return lanes.open_result(Kind.OPEN, node, np.True_, zero, lambda in_lane: "uses T.undef()")
-
-
-def _buffer_data(node: Tir, lanes: Lanes) -> Pointer:
-    return view_of(node.args[0], lanes).data
-
-
-def _address_of(node: Tir, lanes: Lanes) -> Pointer:
-    (element,) = node.args
-    if element.kind != "BufferLoad":
-        raise CannotInterpret(f"the interpreter does not know the address of a {element.kind}")
-    return view_of(element.buffer, lanes).pointer_to(evaluate_indices(element.indices, lanes))
-
-
-def pointer(node: Tir, lanes: Lanes) -> Pointer:
-    value = evaluate(node, lanes)
-    if not isinstance(value, Pointer):
-        raise CannotInterpret(f"the interpreter does not know where {node.text} points")
-    return value
-
-
-def _access_pointer(node: Tir, lanes: Lanes) -> Pointer:
-    annotation, data, offset = node.args[:3]
-    start, size = pointer(data, lanes), annotation.dtype.itemsize * annotation.lanes
-    return Pointer(start.memory, start.offset + evaluate(offset, lanes).astype("int64") * size)
-
-
-def _add_byte_offset(node: Tir, lanes: Lanes) -> Pointer:
-    start = pointer(node.args[0], lanes)
-    return Pointer(start.memory, start.offset + evaluate(node.args[1], lanes).astype("int64"))
-
-
-EXPRESSIONS: dict[str, Evaluation] = {
-    **dict.fromkeys(OPERATORS, _operator),
+_EXPRESSIONS: dict[str, Evaluation] = {
+    **dict.fromkeys(OPERATIONS, _operator),
     "IntImm": _constant,
     "FloatImm": _constant,
     "StringImm": _string,
@@ -241,19 +197,4 @@ EXPRESSIONS: dict[str, Evaluation] = {
     "Broadcast": _broadcast,
     "Shuffle": _shuffle,
     "Call": _call,
-}
-
-# The intrinsics that need their operands as nodes. `calls` and `threads` add theirs.
-SPECIAL_CALLS: dict[str, Evaluation] = {
-    "if_then_else": _if_then_else,
-    "vectorlow": _vector_half,
-    "vectorhigh": _vector_half,
-    "vectorcombine": _vector_combine,
-    "assume": _assume,
-    "undef": _undef,
-    "buffer_data": _buffer_data,
-    "address_of": _address_of,
-    "tvm_access_ptr": _access_pointer,
-    "handle_add_byte_offset": _add_byte_offset,
-    "ptr_byte_offset": _add_byte_offset,
 }

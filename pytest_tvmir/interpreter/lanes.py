@@ -3,13 +3,16 @@
 Every value is a numpy scalar, or an array that broadcasts to the shape of the lanes. The last axis
 is for the elements of a vector, and the one before it for the sets of inputs. Each loop that runs
 side by side adds an axis in front.
+
+A result is *open* if TIR does not define it, as after an overflow or a read of unwritten memory.
+That is a fault only if it reaches an output, which `running` tests by putting *junk* in its place.
 """
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NoReturn
@@ -26,16 +29,21 @@ from pytest_tvmir.interpreter.errors import (
 )
 from pytest_tvmir.interpreter.reading import Reader, Tir
 
-# However few their lanes, these take as long as so many iterations of a wide statement.
-_COST_OF_A_NODE, _COST_OF_AN_ACCESS = 80, 800
+# The budget counts iterations of a wide statement. However few its lanes, a node or an access of
+# memory takes as long as this many of them.
+_COST_OF_A_NODE = 80
+_COST_OF_AN_ACCESS = 800
 _NODES_OF_AN_ITERATION = 12  # A larger statement counts as several iterations in each lane.
-_WIDEST_ID = 62  # Bits. A lane's id has a field for each open loop, and must fit an int64.
+_WIDEST_ID = 62  # A lane's id has some bits for each open loop, and must fit an int64.
+JUNK_CHOICES = (1, 2, 3)  # `junk` has a value for each. Choice 0 leaves an open result as it is.
 
 InLane = Callable[[Any], Any]
-"""Picks one lane's element of a value."""
+"""It picks one lane's element of a value."""
 
 
 class Role(Enum):
+    """The way in which the iterations of a loop are meant to run."""
+
     SERIAL = auto()
     VECTORIZED = auto()
     PARALLEL = auto()
@@ -48,6 +56,8 @@ class Code:
     """The functions of a module, and what runs have learned about them."""
 
     functions: dict[str, Any]
+    intrinsics: Mapping[str, Callable[[Tir, Lanes], Any]]
+    """It is handed in because `intrinsics` imports the modules that evaluate calls."""
     reader: Reader = field(default_factory=Reader)
     in_order: set[Any] = field(default_factory=set)
     """The keys of the loops whose iterations cannot go side by side."""
@@ -63,7 +73,7 @@ class Run:
     budget: int
     """The iterations that are left."""
     junk: Callable[[Any], int] = lambda site: 0
-    """Chooses the values of an open result, by the place in the program that makes it."""
+    """It chooses the values of an open result, by the place in the program that makes it."""
     ends_only: bool = False
     """Whether each loop runs only its first and last iterations, which gives no result."""
     checks_hints: bool = False
@@ -79,9 +89,12 @@ class Run:
     statement: Tir | None = None
     overhead: int = 0
     """The part of the spent iterations that more sets of inputs would not add to."""
-
     branches_taken: Any = 0
     """For each set of inputs, how often a branch was taken since the first open result."""
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
 
     def spend(self, iterations: int) -> None:
         self.require(iterations)
@@ -101,6 +114,7 @@ class Loop:
     name: str
     role: Role
     opened: int
+    """The time on the run's clock at which it began."""
     bits: int
     """Its field in the id of a lane."""
     width: int
@@ -115,7 +129,7 @@ class Lanes:
         self.variables: dict[Tir, Any] = {}
         self.shape: tuple[int, ...] = (run.count, 1)
         self.mask: Any = None
-        """Says which lanes are active. None stands for all."""
+        """It says which lanes are active. None stands for all."""
         self.loops: tuple[Loop, ...] = ()
         self.ids: Any = np.int64(0)
         self.counters: tuple[Tir, ...] = ()
@@ -136,13 +150,13 @@ class Lanes:
         return copy.copy(self)
 
     def scope(self) -> Lanes:
-        """Give the same lanes, for a body whose variables end with it."""
+        """Return the same lanes, for a body whose variables end with it."""
         inner = self.copy()
         inner.variables = dict(self.variables)
         return inner
 
     def where(self, condition: Any) -> Lanes | None:
-        """Keep the lanes in which a condition holds, or give None if there are none."""
+        """Keep the lanes in which a condition holds, or return None if there are none."""
         if condition.ndim and condition.shape[-1] > 1:
             condition = condition.any(axis=-1, keepdims=True)
         count = np.count_nonzero(condition)
@@ -150,31 +164,38 @@ class Lanes:
             return self
         inner = self.copy()
         inner.mask = self.active(condition)
-        return inner if count and np.count_nonzero(inner.mask) else None
+        if count == 0 or not np.count_nonzero(inner.mask):
+            return None
+        return inner
 
     def note_branch(self, holds: Any) -> None:
-        """llvm may compile a branch on an unwritten value to anything, even if both sides agree."""
+        """Count the lanes that take a branch.
+
+        llvm may compile a branch on an unwritten value to anything, even if both sides agree.
+        """
         if self.run.open_results:
             taken = np.broadcast_to(self.active(holds), self.shape).reshape(-1, self.run.count)
             self.run.branches_taken = self.run.branches_taken + taken.sum(axis=0)
 
     def active(self, condition: Any) -> Any:
+        """Restrict a condition to the active lanes."""
         return condition if self.mask is None else condition & self.mask
 
     def begin(self, statement: Tir) -> None:
         """Count a statement, or the condition of one, and make it the one that messages quote."""
         self.run.statement = statement
-        self.run.clock += 1
+        self.run.tick()
         overhead = _COST_OF_A_NODE * statement.size + _COST_OF_AN_ACCESS * statement.accesses
         weight = statement.lanes * max(statement.size // _NODES_OF_AN_ITERATION, 1)
         self.run.spend(overhead + math.prod(self.shape) * weight)
         self.run.overhead += overhead
 
-    def opening(
+    def open_loop(
         self, key: Any, name: str, role: Role, iterations: Any, extent: int, opened: int
     ) -> tuple[Lanes, Any]:
-        """Give the lanes of some iterations of a loop, and the number of each lane's iteration."""
-        inner, width = self.scope(), len(iterations)
+        """Return the lanes of some iterations of a loop, and each lane's iteration number."""
+        inner = self.scope()
+        width = len(iterations)
         shift = self.loops[-1].bits.bit_length() if self.loops else 0
         length = max(extent - 1, 1).bit_length()
         if shift + length > _WIDEST_ID:
@@ -195,10 +216,11 @@ class Lanes:
         raise StartAgain
 
     def wide_loops(self) -> list[Loop]:
-        """Give those that could run in order. The threads of a block never can."""
+        """Return the loops that run side by side and need not. A block's threads always must."""
         return [loop for loop in self.loops if loop.width > 1 and loop.role is not Role.THREAD]
 
     def require_one_lane(self, what: str) -> None:
+        """Start again with fewer lanes unless there is only one."""
         if loops := self.wide_loops():
             self.run_in_order(loops)
         if self.run.count > 1:
@@ -213,7 +235,7 @@ class Lanes:
     def open_result(
         self, kind: Kind, site: Any, where: Any, values: Any, describe: Callable[[InLane], str]
     ) -> Any:
-        """Note that some values are open. Give them, or the junk that this run is to try."""
+        """Note that some values are open. Return them, or the junk that this run is to try."""
         if not np.count_nonzero(where):
             return values
         self._note(self.run.open_results.setdefault(site, {}), kind, where, describe)
@@ -248,11 +270,8 @@ class Lanes:
         return f"{text} with {', '.join(counters)}" if counters else text
 
 
-JUNK_CHOICES = (1, 2, 3)
-
-
 def junk(dtype: np.dtype[Any], choice: int) -> Any:
-    """Give a large value, a small one or NaN. A maximum, a minimum or a zero hides only some."""
+    """Return a large value, a small one or NaN. A maximum, a minimum or a zero hides only some."""
     if dtype.kind == "b":
         return np.bool_(choice == 1)
     if dtype.kind in "iu":

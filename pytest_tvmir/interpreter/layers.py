@@ -6,7 +6,6 @@ where Relax leaves the result open.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,16 +20,19 @@ def _transposed(x: Any, layout: str, wanted: str) -> Any:
     return x.transpose([str(layout).index(axis) for axis in str(wanted)])
 
 
-def _standard(x: Any, leading: str = "NC") -> str:
+def _standard_layout(x: Any, leading: str = "NC") -> str:
     return leading + _SPATIAL[2 - x.ndim :]
 
 
 def _windows(x: Any, sizes: Sequence[int], attrs: Any, fill: Any, beyond: Any = None) -> Any:
-    """Give the axes N, C, the windows' places and their elements. `beyond` fills `ceil_mode`."""
+    """Return the sliding windows of `x`, with the axes N, C, their places and their elements.
+
+    `fill` is the value of the padding, and `beyond` that of what `ceil_mode` adds to it.
+    """
     rank = x.ndim - 2
-    padding, strides, dilation = (
-        list(map(int, a)) for a in (attrs.padding, attrs.strides, attrs.dilation)
-    )
+    padding = list(map(int, attrs.padding))
+    strides = list(map(int, attrs.strides))
+    dilation = list(map(int, attrs.dilation))
     spans = [(int(size) - 1) * step + 1 for size, step in zip(sizes, dilation, strict=True)]
     pads = [(0, 0), (0, 0), *zip(padding[:rank], padding[rank:], strict=True)]
     padded = np.pad(x, pads, constant_values=fill)
@@ -51,19 +53,20 @@ def _flat_windows(x: Any, attrs: Any, fill: Any, beyond: Any = None) -> Any:
 
 
 def _convolution(attrs: Any, x: Any, weight: Any) -> Any:
-    x = _transposed(x, attrs.data_layout, _standard(x))
-    weight = _transposed(weight, attrs.kernel_layout, _standard(weight, "OI"))
-    windows, rank = _windows(x, weight.shape[2:], attrs, 0), x.ndim - 2
-    summed = [1, *range(-rank, 0)]
+    x = _transposed(x, attrs.data_layout, _standard_layout(x))
+    weight = _transposed(weight, attrs.kernel_layout, _standard_layout(weight, "OI"))
+    windows = _windows(x, weight.shape[2:], attrs, 0)
+    summed = [1, *range(2 - x.ndim, 0)]  # These are the channels and a window's elements.
     groups = zip(np.split(windows, attrs.groups, 1), np.split(weight, attrs.groups), strict=True)
     result = np.concatenate([np.tensordot(a, b, (summed, summed)) for a, b in groups], -1)
-    return _transposed(np.moveaxis(result, -1, 1), _standard(x), attrs.out_layout)
+    return _transposed(np.moveaxis(result, -1, 1), _standard_layout(x), attrs.out_layout)
 
 
 def _transposed_convolution(attrs: Any, x: Any, weight: Any) -> Any:
-    x = _transposed(x, attrs.data_layout, _standard(x))
-    weight = _transposed(weight, attrs.kernel_layout, _standard(weight, "IO"))
-    rank, padding = x.ndim - 2, list(map(int, attrs.padding))
+    x = _transposed(x, attrs.data_layout, _standard_layout(x))
+    weight = _transposed(weight, attrs.kernel_layout, _standard_layout(weight, "IO"))
+    rank = x.ndim - 2
+    padding = list(map(int, attrs.padding))
     spans = [
         (n - 1) * int(stride) + 1 for n, stride in zip(x.shape[2:], attrs.strides, strict=True)
     ]
@@ -78,12 +81,12 @@ def _transposed_convolution(attrs: Any, x: Any, weight: Any) -> Any:
         axes = zip(starts, spans, attrs.strides, strict=True)
         result[(..., *(slice(at, at + span, int(step)) for at, span, step in axes))] += product
     kept = (slice(padding[n], sizes[n] - padding[rank + n]) for n in range(rank))
-    return _transposed(result[(..., *kept)], _standard(x), attrs.out_layout)
+    return _transposed(result[(..., *kept)], _standard_layout(x), attrs.out_layout)
 
 
 def _in_standard_layout(pool: Callable[..., Any]) -> Callable[..., Any]:
     def operator(attrs: Any, *operands: Any) -> Any:
-        standard = _standard(operands[0])
+        standard = _standard_layout(operands[0])
         if attrs.out_layout != attrs.layout and len(operands) > 1:
             raise ValueError("Relax does not say in which layout the gradient comes")
         result = pool(attrs, *(_transposed(x, attrs.layout, standard) for x in operands))
@@ -93,6 +96,7 @@ def _in_standard_layout(pool: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _divisors(attrs: Any, x: Any) -> Any:
+    """Count the elements over which each window of an average pool takes its mean."""
     counts = _flat_windows(np.ones(x.shape), attrs, int(attrs.count_include_pad), 0).sum(-1)
     if not counts.all():
         raise ValueError("a window lies wholly in the padding")
@@ -135,30 +139,36 @@ def _max_pool_backward(attrs: Any, gradient: Any, x: Any) -> Any:
     return _spread_over_windows(attrs, x, np.where(is_greatest, gradient[..., None], 0))
 
 
+def _class_axis(predictions: Any) -> int:
+    return min(1, predictions.ndim - 1)
+
+
 def _class_weights(attrs: Any, predictions: Any, targets: Any, weights: Any) -> Any:
-    """Give each prediction's share in the loss."""
-    classes = predictions.shape[min(1, predictions.ndim - 1)]
+    """Return each prediction's share in the loss."""
+    classes = predictions.shape[_class_axis(predictions)]
     is_counted = targets != attrs.ignore_index
     if np.any(is_counted & ((targets < 0) | (targets >= classes))):
         raise ValueError("a target is no class")
-    shares = ((targets[..., None] == np.arange(classes)) & is_counted[..., None]) * 1.0
-    shares = shares if weights is None else shares * weights
+    is_target = targets[..., None] == np.arange(classes)
+    shares = (is_target & is_counted[..., None]).astype("float64")
+    if weights is not None:
+        shares = shares * weights
     if attrs.reduction == "mean":
         if not shares.sum():
             raise ValueError("the mean of nothing is open")
         shares = shares / shares.sum()
-    return np.moveaxis(shares, -1, min(1, predictions.ndim - 1))
+    return np.moveaxis(shares, -1, _class_axis(predictions))
 
 
 def _nll_loss(attrs: Any, predictions: Any, targets: Any, weights: Any = None) -> Any:
     shares = _class_weights(attrs, predictions, targets, weights)
-    losses = np.where(shares != 0, -predictions * shares, 0).sum(min(1, predictions.ndim - 1))
+    losses = np.where(shares != 0, -predictions * shares, 0).sum(_class_axis(predictions))
     return losses if attrs.reduction == "none" else losses.sum()
 
 
 def _nll_loss_backward(attrs: Any, gradient: Any, x: Any, targets: Any, weights: Any = None) -> Any:
     if attrs.reduction == "none":
-        gradient = np.expand_dims(gradient, min(1, x.ndim - 1))
+        gradient = np.expand_dims(gradient, _class_axis(x))
     return -gradient * _class_weights(attrs, x, targets, weights)
 
 
@@ -193,15 +203,19 @@ def _on_axis(values: Any, axis: int, x: Any) -> Any:
 
 
 def _batch_norm(attrs: Any, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any) -> Any:
-    axis, running = int(attrs.axis) % x.ndim, (mean, variance)
+    axis = int(attrs.axis) % x.ndim
+    running = mean, variance
     if attrs.training:
         others = tuple(n for n in range(x.ndim) if n != axis)
         mean, variance = x.mean(others), x.var(others)
         pairs = zip(running, (mean, variance), strict=True)
         running = tuple(old + attrs.momentum * (new - old) for old, new in pairs)
     result = (x - _on_axis(mean, axis, x)) / np.sqrt(_on_axis(variance, axis, x) + attrs.epsilon)
-    result = result * _on_axis(gamma, axis, x) if attrs.scale else result
-    return result + _on_axis(beta, axis, x) if attrs.center else result, *running
+    if attrs.scale:
+        result = result * _on_axis(gamma, axis, x)
+    if attrs.center:
+        result = result + _on_axis(beta, axis, x)
+    return result, *running
 
 
 def _pad(attrs: Any, x: Any) -> Any:
@@ -217,7 +231,7 @@ def _layout_transform(attrs: Any, x: Any) -> Any:
     if attrs.pad_value is None and math.prod(shape) != x.size:
         raise ValueError("the padding is open")
     result = np.full(shape, getattr(attrs.pad_value, "value", 0), x.dtype)
-    for place in itertools.product(*map(range, x.shape)):
+    for place in np.ndindex(x.shape):
         result[tuple(map(int, attrs.index_map.map_indices(list(place))))] = x[place]
     return result
 

@@ -13,8 +13,8 @@ from pytest_tvmir.interpreter.memory import Memory, Pointer, View
 from pytest_tvmir.interpreter.reading import Tir
 
 MOST_LANES = 2**16  # Wider arrays leave the processor's cache, and are no quicker.
-_ENDS = 2  # The iterations at each end of a loop that run when it is too long to run whole.
-_ROLES = {1: Role.PARALLEL, 2: Role.VECTORIZED}  # By the kind of For.
+_ENDS = 2  # So many iterations run at each end of a loop that is too long to run whole.
+_ROLES = {1: Role.PARALLEL, 2: Role.VECTORIZED}  # The keys are values of TVM's `ForKind`.
 
 
 def iterations_of(
@@ -28,22 +28,26 @@ def iterations_of(
         lanes.run.require(math.prod(lanes.shape) * longest * max(loop.body.fewest_iterations, 1))
     if role is Role.SERIAL and var in loop.reduced_variables:
         lanes.run.code.in_order.add(loop)  # This spares a start that is sure to be in vain.
+    # Only iterations that are told apart have ids, and are checked for dependences.
     is_told_apart = longest > 1 and (role is not Role.SERIAL or loop not in lanes.run.code.in_order)
     outer = watching(loop, lanes) if is_told_apart else lanes
-    lanes.run.clock += 1
-    opened, name = lanes.run.clock, f"the {role.name.lower()} loop over {var.name}"
+    opened = lanes.run.tick()
+    name = f"the {role.name.lower()} loop over {var.name}"
     for iterations in chunks(loop, longest, lanes, MOST_LANES):
         if is_told_apart and (role is not Role.SERIAL or len(iterations) > 1):
-            inner, numbers = outer.opening(loop, name, role, iterations, longest, opened)
+            inner, numbers = outer.open_loop(loop, name, role, iterations, longest, opened)
         else:
             inner, numbers = lanes.scope(), iterations[0]
         inner.variables[var] = (start + numbers * step).astype(var.dtype)
         inner.counters = (*lanes.counters, var)
-        if (active := inner if counts.size == 1 else inner.where(numbers < counts)) is not None:
+        # The loop may be shorter in some lanes than in others.
+        active = inner if counts.size == 1 else inner.where(numbers < counts)
+        if active is not None:
             yield active
 
 
 def chunks(key: Any, extent: int, lanes: Lanes, room: int) -> Iterator[Any]:
+    """Yield the numbers of a loop's iterations, as many at a time as fit in `room` lanes."""
     width = 1 if key in lanes.run.code.in_order else max(room // math.prod(lanes.shape), 1)
     spans = [(0, extent)]
     if lanes.run.ends_only and extent > 2 * _ENDS:
@@ -54,7 +58,7 @@ def chunks(key: Any, extent: int, lanes: Lanes, room: int) -> Iterator[Any]:
 
 
 def watching(loop: Tir, lanes: Lanes) -> Lanes:
-    """Memory that a loop only reads cannot carry a dependence, so it needs no checks."""
+    """Return lanes that check what a loop may write. Other memory carries no dependence."""
     inner = lanes.copy()
     inner.watched = lanes.watched.union(memories_written_by(loop, lanes))
     return inner

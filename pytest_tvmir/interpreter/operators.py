@@ -15,21 +15,22 @@ import numpy as np
 
 from pytest_tvmir.core.failure import Kind
 from pytest_tvmir.core.tracebacks import Attempt
-from pytest_tvmir.interpreter.arithmetic import REAL_FUNCTIONS, is_float, truncating_division
+from pytest_tvmir.interpreter.arithmetic import is_float, truncating_division
 from pytest_tvmir.interpreter.buffers import Tensor
 from pytest_tvmir.interpreter.errors import CannotInterpret
+from pytest_tvmir.interpreter.intrinsics import REAL_FUNCTIONS
 from pytest_tvmir.interpreter.lanes import Lanes
 from pytest_tvmir.interpreter.layers import LAYERS
 from pytest_tvmir.interpreter.reading import parse_dtype
 from pytest_tvmir.ir.releases import Node, dtype_name, identity, kind_of
 from pytest_tvmir.tensors.comparison import Shape
 
-Operator = Callable[..., Any]
+Function = Callable[..., Any]
 _ELEMENTS_FOR_AN_ITERATION = 8  # numpy is that much quicker on whole arrays.
 
 
 def apply(name: str, call: Node, lanes: Lanes, operands: Sequence[Any]) -> Any:
-    """Floats are computed in float64, and rounded once to the dtype that the call has."""
+    """Compute a call of an operator. Floats are computed in float64, and rounded once."""
     if name not in OPERATORS:
         raise CannotInterpret(f"the interpreter knows relax.{name} only once it is legalized")
     columns = _for_each_input(tuple(operands), identity(call.obj), lanes)
@@ -49,7 +50,8 @@ def _for_each_input(value: Any, site: int, lanes: Lanes) -> list[Any]:
     if isinstance(value, Tensor):
         arrays = value.values(lanes, site, "computes with a tensor")
         lanes.run.spend(arrays.size // _ELEMENTS_FOR_AN_ITERATION)
-        arrays = arrays.astype("float64") if is_float(arrays.dtype) else arrays
+        if is_float(arrays.dtype):
+            arrays = arrays.astype("float64")
         return [np.asarray(array) for array in arrays]
     if isinstance(value, tuple) and value and not isinstance(value, Shape):
         return list(zip(*(_for_each_input(item, site, lanes) for item in value), strict=True))
@@ -66,22 +68,22 @@ def _as_tensors(ty: Any, results: Sequence[Any], lanes: Lanes) -> Any:
     return Tensor.of(lanes, [np.asarray(result).astype(dtype) for result in results])
 
 
-def _plain(function: Operator) -> Operator:
+def _plain(function: Function) -> Function:
     return lambda attrs, *operands: function(*operands)
 
 
 def _axes(axes: Any) -> Any:
-    if axes is None or not hasattr(axes, "__iter__"):
-        return None if axes is None else int(axes)
-    return tuple(map(int, axes))
+    if axes is None:
+        return None
+    return tuple(map(int, axes)) if hasattr(axes, "__iter__") else int(axes)
 
 
-def _reduction(function: Operator) -> Operator:
+def _reduction(function: Function) -> Function:
     return lambda attrs, x: function(x, axis=_axes(attrs.axis), keepdims=bool(attrs.keepdims))
 
 
-def _of_floats(function: Operator) -> Operator:
-    """Relax does not say what these do with integers."""
+def _of_floats(function: Function) -> Function:
+    """Refuse integers, for which Relax does not define the operator."""
 
     def checked(attrs: Any, x: Any, *others: Any) -> Any:
         if not is_float(x.dtype):
@@ -105,7 +107,7 @@ def _log_softmax(attrs: Any, x: Any) -> Any:
 
 
 def _matmul(attrs: Any, a: Any, b: Any) -> Any:
-    """Narrow integers are widened first, since `out_dtype` may be wider."""
+    # Narrow integers are widened first, since `out_dtype` may be wider.
     return a @ b if is_float(a.dtype) else a.astype("int64") @ b.astype("int64")
 
 
@@ -133,12 +135,14 @@ def _rms_norm(attrs: Any, x: Any, weight: Any) -> Any:
 
 
 def _squeeze(attrs: Any, x: Any) -> Any:
-    """An axis that is longer than 1 stays."""
+    # An axis that is longer than 1 stays.
     axes = _axes(attrs.axis)
-    return np.squeeze(x, axes and tuple(axis for axis in axes if x.shape[axis] == 1))
+    if axes:
+        axes = tuple(axis for axis in axes if x.shape[axis] == 1)
+    return np.squeeze(x, axes)
 
 
-def _without_nan(function: Operator) -> Operator:
+def _without_nan(function: Function) -> Function:
     def checked(attrs: Any, x: Any) -> Any:
         if np.any(x != x):
             raise ValueError("Relax does not say where NaN sorts")
@@ -163,10 +167,8 @@ def _strided_slice(attrs: Any, x: Any, axes: Any, begin: Any, end: Any, strides:
 
 
 def _take(attrs: Any, x: Any, indices: Any) -> Any:
-    if attrs.mode == "wrap":
-        return np.take(x, indices, _axes(attrs.axis), mode="wrap")
-    if attrs.mode == "clip":
-        return np.take(x, indices, _axes(attrs.axis), mode="clip")
+    if attrs.mode in ("wrap", "clip"):
+        return np.take(x, indices, _axes(attrs.axis), mode=attrs.mode)
     if np.any(np.asarray(indices) < 0):
         raise ValueError("a negative index means something else in each mode")
     return np.take(x, indices, _axes(attrs.axis))
@@ -185,9 +187,11 @@ def _collapse_sum(x: Any, shape: Sequence[int]) -> Any:
     return x.sum(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True)
 
 
-def _scan(function: Operator, identity: int) -> Operator:
+def _scan(function: Function, identity: int) -> Function:
     def operator(attrs: Any, x: Any) -> Any:
-        x, axis = (x.ravel(), 0) if attrs.axis is None else (x, int(attrs.axis))
+        if attrs.axis is None:
+            x = x.ravel()
+        axis = _axes(attrs.axis) or 0
         if attrs.exclusive:
             x = np.delete(np.insert(x, 0, identity, axis), -1, axis)
         return function(x, axis)
@@ -209,9 +213,10 @@ _SAME_IN_TIR = (
     *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
 )
 _DIVISIONS = ("divide", "floor_divide", "mod", "floor_mod")
-_erf, _sigmoid = REAL_FUNCTIONS["erf"], REAL_FUNCTIONS["sigmoid"]
+_erf = REAL_FUNCTIONS["erf"]
+_sigmoid = REAL_FUNCTIONS["sigmoid"]
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, Function] = {
     **{name: _plain(getattr(np, name)) for name in _SAME_IN_NUMPY},
     **{name: _of_floats(_plain(REAL_FUNCTIONS[name])) for name in _SAME_IN_TIR},
     **{name: _reduction(getattr(np, name)) for name in ("sum", "prod", "max", "min")},
@@ -260,5 +265,6 @@ OPERATORS: dict[str, Operator] = {
     "cumprod": _scan(np.cumprod, 1),
     **{f"grad.{n}": _plain(np.asarray) for n in ("no_grad", "start_checkpoint", "end_checkpoint")},
     **{name: _of_floats(layer) for name, layer in LAYERS.items()},
+    # These layers only move elements, so they take integers too.
     **{name: LAYERS[name] for name in ("nn.pad", "nn.batch_flatten", "layout_transform")},
 }

@@ -57,7 +57,8 @@ _HINTS = (
     *("error_kind", "message_parts", "node"),
 )
 _RENAMED = {"kind": "loop_kind", "thread_tag": "tag"}  # Tir has attributes of those names.
-_REDUCTION_AXIS = 2  # Of the kinds of IterVar.
+_REDUCTION_AXIS = 2  # This is TVM's `IterVar.CommReduce`.
+# The `node` of any other AttrStmt is a hint.
 _ATTRIBUTES_WITH_A_NODE = ("thread_extent", "virtual_thread", "reduce_scope")
 
 
@@ -65,7 +66,8 @@ class Tir:
     """A node of TIR, with its fields as attributes."""
 
     def __init__(self, kind: str, original: Any) -> None:
-        self.kind, self.original = kind, original
+        self.kind = kind
+        self.original = original
         self.children: list[Tir] = []
         self.dtype: Any = None
         """The numpy dtype of one element. It is None for a statement or a pointer."""
@@ -77,6 +79,7 @@ class Tir:
         def __setattr__(self, name: str, value: Any) -> None: ...
 
     def walk(self, enters: Callable[[Tir], bool] = lambda node: True) -> Iterator[Tir]:
+        """Yield this node and those below it, but not below a node that `enters` refuses."""
         pending, seen = [self], {self}
         while pending:
             node = pending.pop()
@@ -88,7 +91,7 @@ class Tir:
 
     @cached_property
     def text(self) -> str:
-        """Its line of TVMScript. The printer puts declarations before it."""
+        """Return its line of TVMScript. The printer puts declarations before it."""
         return str(self.original).splitlines()[-1].strip()
 
     @cached_property
@@ -100,12 +103,12 @@ class Tir:
 
     @cached_property
     def accesses(self) -> int:
-        own = self.kind in ("BufferLoad", "BufferStore")
+        own = 1 if self.kind in ("BufferLoad", "BufferStore") else 0
         return own + sum(child.accesses for child in self.children)
 
     @cached_property
     def stored(self) -> set[Tir]:
-        """The buffers and pointers that it may write through, directly or by a view."""
+        """Return the buffers and pointers that it may write through, directly or by a view."""
         if self.kind == "BufferStore":
             return {self.buffer, *self.buffer.children}
         is_pointer = self.kind == "Bind" and self.var.dtype is None
@@ -118,7 +121,9 @@ class Tir:
         found = set[Tir]().union(*(child.declared_buffers for child in self.children))
         if self.kind in ("AllocBuffer", "DeclBuffer", "MatchBufferRegion"):
             found.add(self.buffer)
-        return found.union(self.alloc_buffers) if self.kind == "SBlock" else found
+        elif self.kind == "SBlock":
+            found.update(self.alloc_buffers)
+        return found
 
     @cached_property
     def fewest_iterations(self) -> int:
@@ -132,7 +137,7 @@ class Tir:
 
     @cached_property
     def thread_tag(self) -> str | None:
-        """The GPU axis that a statement binds. Virtual threads are ordinary loops."""
+        """Return the GPU axis that a statement binds. Virtual threads are ordinary loops."""
         tag = ""
         if self.kind == "For" and self.thread_binding is not None:
             tag = self.thread_binding.tag
@@ -142,7 +147,7 @@ class Tir:
 
     @cached_property
     def has_a_loop_of_its_tag(self) -> bool:
-        """Lowering gives two such loops one variable."""
+        """Say whether an inner loop has the same tag. Lowering gives the two one variable."""
         inner = (node.thread_binding for node in self.body.walk() if node.kind == "For")
         return any(binding and binding.tag == self.thread_binding.tag for binding in inner)
 
@@ -152,19 +157,24 @@ class Tir:
 
     @cached_property
     def reduced_variables(self) -> set[Tir]:
-        """The variables along which the blocks in a statement reduce."""
+        """Return the variables along which the blocks in a statement reduce."""
         found = set[Tir]().union(*(child.reduced_variables for child in self.children))
-        return found | self.own_reduced_variables if self.kind == "SBlockRealize" else found
+        if self.kind == "SBlockRealize":
+            found |= self.own_reduced_variables
+        return found
 
     @cached_property
     def own_reduced_variables(self) -> set[Tir]:
         bindings = zip(self.block.iter_vars, self.iter_values, strict=True)
-        values = [value for axis, value in bindings if axis.iter_type == _REDUCTION_AXIS]
-        return {node for value in values for node in value.walk() if node.kind == "Var"}
+        found: set[Tir] = set()
+        for axis, value in bindings:
+            if axis.iter_type == _REDUCTION_AXIS:
+                found.update(node for node in value.walk() if node.kind == "Var")
+        return found
 
 
 class Reader:
-    """Reads each object once, so that all uses of a variable are one node."""
+    """A reader copies each object once, so that all uses of a variable are one node."""
 
     def __init__(self) -> None:
         self._nodes: dict[int, Tir] = {}
@@ -198,7 +208,7 @@ class Reader:
             raise CannotInterpret(f"the interpreter does not know the node {tir.kind}")
         for field in _FIELDS[tir.kind].split():
             name = field.removesuffix("?")
-            if name == field and name not in node:
+            if name not in node and not field.endswith("?"):
                 raise CannotInterpret(f"in this TVM, {tir.kind} no longer has the field {name}")
             if name in ("reads", "writes"):  # They only repeat the body, so they are no children.
                 setattr(tir, name, self.read(node[name]))
@@ -221,7 +231,8 @@ class Reader:
         return tir
 
     def _buffer(self, value: Any) -> Tir:
-        buffer, fields = Tir("Buffer", value), releases.buffer_fields(value)
+        buffer = Tir("Buffer", value)
+        fields = releases.buffer_fields(value)
         buffer.name = releases.name_of(value)
         buffer.dtype, buffer.lanes = parse_dtype(releases.dtype_name(fields["dtype"]))
         layout = fields["layout"]
@@ -248,7 +259,7 @@ class Reader:
 
 
 def parse_dtype(name: str | None) -> tuple[Any, int]:
-    """Give the numpy dtype of an element and the number of vector lanes."""
+    """Return the numpy dtype of an element and the number of vector lanes."""
     if name in (None, "handle"):
         return None, 1
     element, _, lanes = str(name).partition("x")

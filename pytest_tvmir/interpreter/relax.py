@@ -24,10 +24,11 @@ from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import Node, identity, kind_of
 from pytest_tvmir.tensors.comparison import Shape
 
-_COST_OF_A_CALL = 1000  # In iterations. It ends a recursion that does not end itself.
+_COST_OF_A_CALL = 1000  # This counts iterations. It ends a recursion that does not end itself.
 
 
 def call_function(run: Run, name: str, *arguments: Any) -> Any:
+    """Call a function of the module, whether it is of Relax, of TIR or external."""
     function: Any = run.code.functions.get(name)
     if kind_of(function) == "Function":
         return _apply(function, Lanes(run), *arguments)
@@ -50,24 +51,28 @@ def _apply(function: Any, outer: Lanes, *arguments: Any) -> Any:
 
 
 def _bind(variable: Any, value: Any, lanes: Lanes) -> None:
-    """Sizes and Relax's variables are one kind of node in newer releases."""
+    # Sizes and Relax's variables are one kind of node in newer releases.
     node = lanes.run.code.reader.read(variable)
     lanes.variables[node] = value if node.dtype is None else node.dtype.type(value)
 
 
 def _sizes(ty: Any, value: Any, lanes: Lanes) -> list[tuple[Tir, Any]]:
     """Pair the sizes that a type states with those that a value has."""
-    kind, stated, actual = kind_of(ty), None, []
+    kind = kind_of(ty)
     if kind == "TupleType" and isinstance(value, tuple):
-        pairs = zip(ty.fields, value, strict=False)
-        return [pair for field, item in pairs for pair in _sizes(field, item, lanes)]
+        pairs = []
+        for field, item in zip(ty.fields, value, strict=False):
+            pairs += _sizes(field, item, lanes)
+        return pairs
     if kind == "TensorType" and isinstance(value, Tensor) and kind_of(ty.shape) == "ShapeExpr":
         stated, actual = ty.shape.values, list(value.shape)
     elif kind == "ShapeType" and isinstance(value, Shape):
         stated, actual = ty.values, list(value)
     elif kind == "PrimType" and Node(ty)["value"] is not None:
         stated, actual = [ty.value], [value]
-    if stated is None:
+    else:
+        return []
+    if stated is None:  # The type has only a rank.
         return []
     if len(stated) != len(actual):
         raise Undefined(f"gives the shape {actual} where {len(stated)} axes are declared")
@@ -78,6 +83,7 @@ def _value(expression: Any, lanes: Lanes) -> Any:
     node = Node(expression)
     if node.kind in _EXPRESSIONS and not _is_scalar_call(node):
         return _EXPRESSIONS[node.kind](node, lanes)
+    # Any other node is a scalar expression of TIR.
     lanes.run.statement = None
     value = evaluate(lanes.run.code.reader.read(expression), lanes)
     return value.item() if isinstance(value, np.generic | np.ndarray) else value
@@ -157,7 +163,8 @@ def _outputs(ty: Any, lanes: Lanes) -> Any:
 
 def _call_tir(node: Node, lanes: Lanes, function: Any, inputs: Any, sizes: Any = ()) -> Any:
     outputs = _outputs(node["ty_args"][0], lanes)
-    function(*inputs, *(outputs if isinstance(outputs, tuple) else [outputs]), *sizes)
+    tensors = outputs if isinstance(outputs, tuple) else [outputs]
+    function(*inputs, *tensors, *sizes)
     return outputs
 
 
@@ -168,7 +175,9 @@ def _call_tir_inplace(node: Node, lanes: Lanes, function: Any, inputs: Any, size
     for field, place in zip(types, map(int, node["attrs"].inplace_indices), strict=True):
         if place < 0:
             fresh.append(_outputs(field, lanes))
-        outputs.append(fresh[-1] if place < 0 else inputs[place])
+            outputs.append(fresh[-1])
+        else:
+            outputs.append(inputs[place])
     function(*inputs, *fresh, *sizes)
     return tuple(outputs) if kind_of(ty) == "TupleType" else outputs[0]
 
@@ -197,7 +206,7 @@ def _alloc_tensor(node: Node, lanes: Lanes, shape: Shape, dtype: Any, *device: A
 def _alloc_storage(node: Node, lanes: Lanes, size: Shape, *device: Any) -> Memory:
     if len(size) != 1:
         raise CannotInterpret("the interpreter does not know storage with several axes")
-    return Memory(lanes, size[0], unit=8)
+    return Memory(lanes, size[0], unit=8)  # A tensor of a narrower dtype divides the units.
 
 
 def _tensor_in_storage(
@@ -207,7 +216,7 @@ def _tensor_in_storage(
 
 
 def _view(node: Node, lanes: Lanes, tensor: Tensor, shape: Any, dtype: Any, offset: Any) -> Tensor:
-    """An empty tuple, or None, stands for an operand that stays as it is."""
+    # An empty tuple, or None, stands for an operand that stays as it is.
     shape = tuple(shape) if isinstance(shape, Shape) else tensor.shape
     dtype = _dtype(dtype) if dtype and releases.dtype_name(dtype) else tensor.dtype
     start = Pointer(tensor.data.memory, tensor.data.offset + (offset or 0))
@@ -249,7 +258,7 @@ def _with_context(node: Node, lanes: Lanes, function: Any, operands: Any) -> Any
 
 
 def _call_packed(lanes: Lanes, name: str, *operands: Any) -> Any:
-    """A reshape shares its operand's memory, which a call of the runtime on a copy would lose."""
+    # A reshape shares its operand's memory, which a call of the runtime on a copy would lose.
     if name == "vm.builtin.reshape":
         tensor, shape = operands
         return _within_its_memory(Tensor(tensor.data, tuple(shape), tensor.dtype))

@@ -19,6 +19,7 @@ from pytest_tvmir.interpreter.errors import (
     TooLarge,
     Undefined,
 )
+from pytest_tvmir.interpreter.intrinsics import INTRINSICS
 from pytest_tvmir.interpreter.lanes import JUNK_CHOICES, Code, Lanes, Run
 from pytest_tvmir.interpreter.memory import Memory
 from pytest_tvmir.interpreter.reading import Tir
@@ -27,6 +28,7 @@ from pytest_tvmir.ir.releases import kind_of
 from pytest_tvmir.tensors.comparison import Shape
 from pytest_tvmir.tensors.effects import has_the_same_bits, tensors_in
 
+# This limits `_fault_at_the_ends`. More iterations reach more kernels, and take longer.
 _BUDGET_FOR_THE_ENDS = 2**22
 
 
@@ -34,7 +36,7 @@ _BUDGET_FOR_THE_ENDS = 2**22
 class Result:
     returned: Any
     arguments: Sequence[Any]
-    """As the call has left them."""
+    """The arguments are as the call has left them."""
 
 
 Answer = Result | Finding | CannotInterpret
@@ -44,32 +46,23 @@ class Interpreter:
     def __init__(
         self, functions: Mapping[str, Any], budget: int, checks_hints: bool = False
     ) -> None:
-        """`budget` counts the iterations of all calls together."""
-        self._code, self._budget = Code(dict(functions)), budget
-        self._checks_hints, self._budget_for_the_ends = checks_hints, _BUDGET_FOR_THE_ENDS
+        """Take a module's functions. `budget` limits the iterations of all calls together."""
+        self._code = Code(dict(functions), INTRINSICS)
+        self._checks_hints = checks_hints
+        self._budget = budget
+        self._budget_for_the_ends = _BUDGET_FOR_THE_ENDS
         self._overhead = 0
 
     def run(self, name: str, samples: Sequence[Sequence[Any]]) -> list[Answer]:
-        """Sets of inputs go side by side if they differ only in the values of their tensors."""
-        groups, answers = defaultdict(list), dict[int, Answer]()
+        """Call a function on each set of inputs, and return what comes of each."""
+        # Sets of inputs go side by side if they differ only in the values of their tensors.
+        groups = defaultdict(list)
         for number, arguments in enumerate(samples):
             groups[repr(_form(arguments))].append(number)
-        for first, *others in groups.values():
-            # The first shows which loops need their order, and how many others can be afforded.
-            budget, earlier_overhead = self._budget, self._overhead
-            (answers[first],) = self._answers(name, [samples[first]])
-            if isinstance(answers[first], CannotInterpret):
-                answers |= dict.fromkeys(others, answers[first])
-                if isinstance(answers[first], TooLarge):
-                    answers[first] = self._fault_at_the_ends(name, samples[first]) or answers[first]
-                continue
-            overhead = self._overhead - earlier_overhead
-            cost_of_each = max(budget - self._budget - overhead, 1)
-            count = max((self._budget - overhead) // cost_of_each, 0)
-            if batch := others[:count]:
-                found = self._answers(name, [samples[number] for number in batch])
-                answers |= zip(batch, found, strict=True)
-            answers |= dict.fromkeys(others[count:], TooLarge(TOO_MANY_ITERATIONS))
+        answers: dict[int, Answer] = {}
+        for numbers in groups.values():
+            found = self._run_group(name, [samples[number] for number in numbers])
+            answers |= zip(numbers, found, strict=True)
         return [answers[number] for number in range(len(samples))]
 
     def open_result(
@@ -86,12 +79,31 @@ class Interpreter:
                 return found[0], [self._call(name, [arguments], junk)[1][0] for junk in choices]
         return None
 
+    def _run_group(self, name: str, samples: Sequence[Sequence[Any]]) -> list[Answer]:
+        """Run one set of inputs alone, and then as many of the others as the budget allows."""
+        # The first shows which loops need their order, and what each of the others will cost.
+        first, *others = samples
+        earlier_budget, earlier_overhead = self._budget, self._overhead
+        (answer,) = self._answers(name, [first])
+        if isinstance(answer, TooLarge):
+            return [self._fault_at_the_ends(name, first) or answer, *[answer] * len(others)]
+        if isinstance(answer, CannotInterpret):
+            return [answer] * len(samples)
+        overhead = self._overhead - earlier_overhead
+        cost_of_each = max(earlier_budget - self._budget - overhead, 1)
+        count = max((self._budget - overhead) // cost_of_each, 0)
+        answers: list[Answer] = [answer]
+        if batch := others[:count]:
+            answers += self._answers(name, batch)
+        return answers + [TooLarge(TOO_MANY_ITERATIONS)] * len(others[count:])
+
     def _fault_at_the_ends(self, name: str, arguments: Sequence[Any]) -> Finding | None:
         """In a program that is too large to run, try the first and last iterations of each loop.
 
         Its values are then wrong, so this is only for programs whose accesses ignore them.
         """
-        run = Run(Code(self._code.functions), 1, self._budget_for_the_ends, ends_only=True)
+        code = Code(self._code.functions, INTRINSICS)
+        run = Run(code, 1, self._budget_for_the_ends, ends_only=True)
         with suppress(CannotInterpret, Undefined, RecursionError), np.errstate(all="ignore"):
             kernels = (f for f in run.code.functions.values() if kind_of(f) == "PrimFunc")
             if not any(_is_steered_by_data(run.code.reader.read(kernel)) for kernel in kernels):
@@ -101,6 +113,7 @@ class Interpreter:
         return found if found and found.kind in (Kind.OUT_OF_BOUNDS, Kind.RACE) else None
 
     def _answers(self, name: str, samples: Sequence[Sequence[Any]]) -> list[Answer]:
+        """Run some sets of inputs side by side, or one by one if they take different paths."""
         try:
             run, results = self._call(name, samples)
             found = self._reaching_an_output(Kind.UNWRITTEN, name, samples, run, results)
@@ -142,32 +155,36 @@ class Interpreter:
         run: Run,
         results: Sequence[Result],
     ) -> dict[int, Finding]:
-        """An open value matters if the results change when junk takes its place.
+        """Return, by set of inputs, an open result of some kind that changes the outputs.
 
-        Right schedules do read unwritten memory, as when they pad a tile and drop the excess.
+        It does if they change when junk takes its place. Others are no fault: right schedules read
+        unwritten memory, as when they pad a tile and drop the excess.
         """
-        sites = {
-            site: found
-            for site, found in run.open_results.items()
-            if any(each.kind is kind and n not in run.faults for n, each in found.items())
-        }
+        sites = {}
+        for site, found in run.open_results.items():
+            if any(each.kind is kind and n not in run.faults for n, each in found.items()):
+                sites[site] = found
+        if not sites:
+            return {}
 
         def changed_by(chosen: Any) -> set[int]:
             changed = set()
             for choice in JUNK_CHOICES:
                 other, outcomes = self._call(name, samples, _junk_at(chosen, choice))
-                pairs = enumerate(zip(results, outcomes, strict=True))
-                changed |= {n for n, pair in pairs if n in other.faults or not _are_alike(*pair)}
+                for number, (result, outcome) in enumerate(zip(results, outcomes, strict=True)):
+                    if number in other.faults or not _are_alike(result, outcome):
+                        changed.add(number)
                 if kind is Kind.UNWRITTEN:
                     changed.update(np.flatnonzero(other.branches_taken != run.branches_taken))
             return changed
 
         findings: dict[int, Finding] = {}
-        changed = changed_by(sites) - run.faults.keys() if sites else set()
+        changed = changed_by(sites) - run.faults.keys()
         for site, found in sites.items():
-            if left := (changed & found.keys()) - findings.keys():
-                is_the_cause = left if len(sites) == 1 else left & changed_by([site])
-                findings |= {number: found[number] for number in is_the_cause}
+            suspects = (changed & found.keys()) - findings.keys()
+            if suspects and len(sites) > 1:
+                suspects &= changed_by([site])
+            findings |= {number: found[number] for number in suspects}
         for found in sites.values():  # It may take several sites together.
             findings |= {n: found[n] for n in (changed & found.keys()) - findings.keys()}
         return findings
@@ -178,6 +195,7 @@ def _junk_at(sites: Any, choice: int) -> Callable[[Any], int]:
 
 
 def _form(value: Any) -> Any:
+    """Replace each tensor in a value by its shape and dtype."""
     if isinstance(value, list | tuple) and not isinstance(value, Shape):
         return list(map(_form, value))
     if hasattr(value, "shape") and not isinstance(value, np.generic):
@@ -186,7 +204,7 @@ def _form(value: Any) -> Any:
 
 
 def _to_host(lanes: Lanes, value: Any) -> list[Any]:
-    """Give a value as each set of inputs has it."""
+    """Return a value as each set of inputs has it."""
     if isinstance(value, Tensor):
         return [np.asarray(array) for array in value.values(lanes, "result", "returns a tensor")]
     if isinstance(value, tuple) and value and not isinstance(value, Shape):
@@ -205,6 +223,7 @@ def _are_alike(first: Result, second: Result) -> bool:
 
 
 def _is_steered_by_data(function: Tir) -> bool:
+    """Say whether a loaded value may decide an index, a bound or a branch."""
     for node in function.walk():
         if node.kind in ("BufferLoad", "BufferStore"):
             steering = node.indices

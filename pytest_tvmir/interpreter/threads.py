@@ -16,20 +16,10 @@ import numpy as np
 
 from pytest_tvmir.interpreter.buffers import require_known_scope
 from pytest_tvmir.interpreter.errors import CannotInterpret
-from pytest_tvmir.interpreter.expressions import SPECIAL_CALLS, evaluate, evaluate_indices, view_of
-from pytest_tvmir.interpreter.lanes import (
-    Lanes,
-    Role,
-)
+from pytest_tvmir.interpreter.expressions import evaluate, evaluate_indices, view_of
+from pytest_tvmir.interpreter.lanes import Lanes, Role
 from pytest_tvmir.interpreter.loops import MOST_LANES, chunks, memories_written_by, watching
 from pytest_tvmir.interpreter.reading import Tir
-
-
-def binding_of(statement: Tir) -> tuple[Tir, Tir | None, Tir]:
-    """Give the variable, the start and the extent of a statement that binds a thread."""
-    if statement.kind == "For":
-        return statement.loop_var, statement.min, statement.extent
-    return statement.node.var, None, statement.value
 
 
 def launches(kernel: Tir, lanes: Lanes) -> Iterator[Lanes]:
@@ -44,11 +34,8 @@ def launches(kernel: Tir, lanes: Lanes) -> Iterator[Lanes]:
     if not lanes.run.ends_only:
         lanes.run.require(math.prod([*lanes.shape, *extents.values(), kernel.fewest_iterations]))
     # A schedule declares its caches outside the kernel, but each block or thread has its own.
-    caches = [
-        memory
-        for memory in memories_written_by(kernel, lanes)
-        if not memory.scope.startswith("global")
-    ]
+    written = memories_written_by(kernel, lanes)
+    caches = [memory for memory in written if not memory.scope.startswith("global")]
     scopes = [memory.scope for memory in caches]
     for scope in scopes:
         require_known_scope(scope)
@@ -58,7 +45,7 @@ def launches(kernel: Tir, lanes: Lanes) -> Iterator[Lanes]:
     room = MOST_LANES // math.prod(block.values())
     for blocks in _blocks(kernel, grid, watching(kernel, lanes), room):
         for tag, extent in block.items():
-            blocks = _along(kernel, tag, blocks, np.arange(extent), extent, _tick(blocks))
+            blocks = _along(kernel, tag, blocks, np.arange(extent), extent, blocks.run.tick())
         for memory in caches:
             memory.renew(blocks)
         yield blocks
@@ -67,12 +54,14 @@ def launches(kernel: Tir, lanes: Lanes) -> Iterator[Lanes]:
         memory.renew(lanes)
 
 
-def bound(statement: Tir, lanes: Lanes) -> Lanes | None:
+def bind_thread(statement: Tir, lanes: Lanes) -> Lanes | None:
     """Bind the variable of a thread's loop. Loops with one tag are the same threads."""
-    var, start, extent = binding_of(statement)
-    index, tag = lanes.threads[str(statement.thread_tag)], str(statement.thread_tag)
+    var, start, extent = _binding_of(statement)
+    tag = str(statement.thread_tag)
+    index = lanes.threads[tag]
     inner = lanes.scope()
-    inner.variables[var] = (index + (evaluate(start, lanes) if start else 0)).astype(var.dtype)
+    first = evaluate(start, lanes) if start else 0
+    inner.variables[var] = (index + first).astype(var.dtype)
     inner.counters = (*lanes.counters, var)
     inner.thread_variables = {**lanes.thread_variables, var: tag}
     return inner.where(index < evaluate(extent, lanes))
@@ -88,22 +77,81 @@ def turns(realize: Tir, lanes: Lanes) -> Iterator[Lanes]:
     indices = [lanes.threads[tag] for tag in tags]
     for turn in itertools.product(*map(np.unique, indices)):
         is_due = functools.reduce(np.logical_and, map(np.equal, indices, turn))
-        if (inner := lanes.where(is_due)) is not None:
-            inner = inner.copy()
+        due = lanes.where(is_due)
+        if due is not None:
+            inner = due.copy()
             inner.takes_turns = True
             yield inner
-    lanes.run.barrier = _tick(lanes)
+    lanes.run.barrier = lanes.run.tick()
+
+
+def storage_sync(node: Tir, lanes: Lanes) -> Any:
+    if node.args[0].value == "global":
+        raise CannotInterpret("the interpreter does not know a barrier between blocks")
+    lanes.run.barrier = lanes.run.tick()
+    return np.int32(0)
+
+
+def allreduce(node: Tir, lanes: Lanes) -> Any:
+    """Reduce some values across threads, and store the totals in every thread."""
+    count = node.args[0].value
+    reducer = lanes.reducer
+    if reducer is None:
+        raise CannotInterpret("the interpreter does not know an allreduce with no reducer")
+    sources = node.args[1 : count + 1]
+    condition = node.args[count + 1]
+    places = node.args[count + 2 : 2 * count + 2]
+    threads = node.args[2 * count + 2 :]
+    if lanes.mask is not None or any(place.kind != "BufferLoad" for place in places):
+        raise CannotInterpret("the interpreter does not know this form of allreduce")
+    takes_part = evaluate(condition, lanes)
+    values = [
+        np.where(takes_part, evaluate(source, lanes), evaluate(identity, lanes))
+        for source, identity in zip(sources, reducer.identity_element, strict=True)
+    ]
+    for thread in threads:
+        index = evaluate(thread, lanes)
+        if index.size > 1:
+            values = _reduced(reducer, values, -index.ndim, lanes)
+    for place, value in zip(places, values, strict=True):
+        view_of(place.buffer, lanes).store(lanes, evaluate_indices(place.indices, lanes), value)
+    lanes.run.barrier = lanes.run.tick()
+    return np.int32(0)
+
+
+def _reduced(reducer: Tir, values: list[Any], axis: int, lanes: Lanes) -> list[Any]:
+    count = lanes.shape[axis]
+    parts = [np.split(np.broadcast_to(v, lanes.shape), count, axis) for v in values]
+    totals = [part[0] for part in parts]
+    inner = lanes.scope()
+    for thread in range(1, count):
+        inner.variables |= zip(reducer.lhs, totals, strict=True)
+        inner.variables |= zip(reducer.rhs, (part[thread] for part in parts), strict=True)
+        totals = [evaluate(result, inner) for result in reducer.result]
+    return totals
+
+
+def _binding_of(statement: Tir) -> tuple[Tir, Tir | None, Tir]:
+    """Return the variable, the start and the extent of a statement that binds a thread."""
+    if statement.kind == "For":
+        return statement.loop_var, statement.min, statement.extent
+    return statement.node.var, None, statement.value
 
 
 def _reduced_across(realize: Tir) -> set[Tir]:
-    """A block with no `T.init()` is one thread's share of a reduction that has been lowered."""
+    """Return the variables along which a block's threads may reduce together.
+
+    A block with no `T.init()` is one thread's share of a reduction that has been lowered.
+    """
     return realize.own_reduced_variables if realize.block.init is not None else set()
 
 
 def _extents(kernel: Tir, lanes: Lanes) -> dict[str, int]:
+    """Return the largest extent of each GPU axis in a kernel."""
     extents: dict[str, int] = {}
     for statement in _bindings_in(kernel):
-        tag, (_, _, extent) = str(statement.thread_tag), binding_of(statement)
+        tag = str(statement.thread_tag)
+        _, _, extent = _binding_of(statement)
         if any(node.kind == "Var" and node not in lanes.variables for node in extent.walk()):
             raise CannotInterpret(f"the extent of {tag} is not known when the kernel starts")
         extents[tag] = max(extents.get(tag, 0), int(np.max(evaluate(extent, lanes))))
@@ -117,7 +165,7 @@ def _bindings_in(kernel: Tir) -> list[Tir]:
 
 def _accumulators(kernel: Tir, lanes: Lanes) -> set[Tir]:
     """Find the buffers into which threads reduce together. Lowering gives each the result."""
-    variables = {binding_of(statement)[0] for statement in _bindings_in(kernel)}
+    variables = {_binding_of(statement)[0] for statement in _bindings_in(kernel)}
     found: set[Tir] = set()
     for node in kernel.walk():
         if node.kind == "SBlockRealize" and _reduced_across(node) & variables:
@@ -132,7 +180,7 @@ def _blocks(kernel: Tir, grid: dict[str, int], lanes: Lanes, room: int) -> Itera
         yield lanes
         return
     (tag, extent), *others = grid.items()
-    opened = _tick(lanes)
+    opened = lanes.run.tick()
     for iterations in chunks((kernel, tag), extent, lanes, room):
         inner = _along(kernel, tag, lanes, iterations, extent, opened)
         yield from _blocks(kernel, dict(others), inner, room)
@@ -141,56 +189,6 @@ def _blocks(kernel: Tir, grid: dict[str, int], lanes: Lanes, room: int) -> Itera
 def _along(kernel: Tir, tag: str, lanes: Lanes, iterations: Any, extent: int, opened: int) -> Lanes:
     role = Role.BLOCK if tag.startswith("blockIdx") else Role.THREAD
     name = f"the loop bound to {tag}"
-    inner, numbers = lanes.opening((kernel, tag), name, role, iterations, extent, opened)
+    inner, numbers = lanes.open_loop((kernel, tag), name, role, iterations, extent, opened)
     inner.threads = {**lanes.threads, tag: numbers}
     return inner
-
-
-def _tick(lanes: Lanes) -> int:
-    lanes.run.clock += 1
-    return lanes.run.clock
-
-
-def _storage_sync(node: Tir, lanes: Lanes) -> Any:
-    if node.args[0].value == "global":
-        raise CannotInterpret("the interpreter does not know a barrier between blocks")
-    lanes.run.barrier = _tick(lanes)
-    return np.int32(0)
-
-
-def _allreduce(node: Tir, lanes: Lanes) -> Any:
-    """Its operands are a count, that many values, a condition, as many places, and the threads."""
-    count, reducer = node.args[0].value, lanes.reducer
-    if reducer is None:
-        raise CannotInterpret("the interpreter does not know an allreduce with no reducer")
-    sources, condition = node.args[1 : count + 1], node.args[count + 1]
-    places, threads = node.args[count + 2 : 2 * count + 2], node.args[2 * count + 2 :]
-    if lanes.mask is not None or any(place.kind != "BufferLoad" for place in places):
-        raise CannotInterpret("the interpreter does not know this form of allreduce")
-    counts = evaluate(condition, lanes)
-    values = [
-        np.where(counts, evaluate(source, lanes), evaluate(identity, lanes))
-        for source, identity in zip(sources, reducer.identity_element, strict=True)
-    ]
-    for index in (evaluate(thread, lanes) for thread in threads):
-        if index.size > 1:
-            values = _reduced(reducer, values, -index.ndim, lanes)
-    for place, value in zip(places, values, strict=True):
-        view_of(place.buffer, lanes).store(lanes, evaluate_indices(place.indices, lanes), value)
-    lanes.run.barrier = _tick(lanes)
-    return np.int32(0)
-
-
-def _reduced(reducer: Tir, values: list[Any], axis: int, lanes: Lanes) -> list[Any]:
-    count = lanes.shape[axis]
-    parts = [np.split(np.broadcast_to(v, lanes.shape), count, axis) for v in values]
-    totals, inner = [part[0] for part in parts], lanes.scope()
-    for thread in range(1, count):
-        inner.variables |= zip(reducer.lhs, totals, strict=True)
-        inner.variables |= zip(reducer.rhs, (part[thread] for part in parts), strict=True)
-        totals = [evaluate(result, inner) for result in reducer.result]
-    return totals
-
-
-SPECIAL_CALLS["tvm_storage_sync"] = _storage_sync
-SPECIAL_CALLS["tvm_thread_allreduce"] = _allreduce
