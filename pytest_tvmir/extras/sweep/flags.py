@@ -53,11 +53,15 @@ def take_ids(config: pytest.Config) -> None:
     for argument in list(config.args):
         # A run prints the name of a check, or the label of a variant, after its test's id.
         nodeid, _, label = argument.partition(" +")
-        if suite := suites.get(nodeid.partition("::")[0]):
+        suite = suites.get(nodeid.partition("::")[0])
+        if suite:
             config.args.remove(argument)
             config.option.tvm_sweep = list(dict.fromkeys([*config.option.tvm_sweep, suite]))
-            named.setdefault(nodeid, []).extend([label] if label else [])
+            labels = named.setdefault(nodeid, [])
+            if label:
+                labels.append(label)
         elif label and "::" in nodeid and nodeid.count("[") == nodeid.count("]"):
+            # With unequal brackets, the ` +` would be part of a parameter's id.
             config.args[config.args.index(argument)] = nodeid
 
 
@@ -66,15 +70,20 @@ def register(config: pytest.Config) -> None:
         from pytest_tvmir.extras.sweep.plugin import Sweeps
 
         with blaming("--tvm-sweep"):
-            _ = config.stash[OPTIONS].settings
+            _ = config.stash[OPTIONS].settings  # This raises if a setting is wrong.
         config.pluginmanager.register(Sweeps(suites, config.stash[_NAMED]), "tvmir-sweeps")
         config.stash.setdefault(OBJECTIONS, []).append(_judged_nothing)
 
 
 def _judged_nothing(run: RunRecord) -> Iterator[str]:
-    for suite in sorted({check.sweep for check in run.checks if check.sweep}):
-        rows = {row for check in run.checks if check.sweep == suite for row in check.samples}
-        if not run.against and rows <= {State.NOT_JUDGED.value}:
+    if run.against:
+        return
+    rows_by_suite: dict[str, set[str]] = {}
+    for check in run.checks:
+        if check.sweep:
+            rows_by_suite.setdefault(check.sweep, set()).update(check.samples)
+    for suite, rows in sorted(rows_by_suite.items()):
+        if rows <= {State.NOT_JUDGED.value}:
             yield f"FAILED: the {suite} sweep judged nothing. Its snapshots give the reasons"
 
 

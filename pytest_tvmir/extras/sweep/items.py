@@ -18,7 +18,7 @@ GENERATED_SWEEPS = ("passes", "gradients", "tir")
 
 class SuiteSample(NamedTuple):
     label: str
-    """Names the sample in the snapshot, so it holds no tensor's values."""
+    """It names the sample in the snapshot, so it holds no tensor's values."""
     case: Case
     is_extra: bool = False
     """Whether a snapshot may lack it, as those of earlier versions of the plugin do."""
@@ -27,12 +27,11 @@ class SuiteSample(NamedTuple):
 class SweepItem(GeneratedItem):
     """One operator or pass of a sweep."""
 
+    suite: str
     variants: Variants[Any] | None = None
     """It is set for an operator in a sweep of variants."""
     requested: list[Variant] | None = None
     """It is set if the command line has the test's id, and holds the variants that it names."""
-
-    suite: str
 
     def cases(
         self, labels: Collection[str] | None = None, is_deep: bool = False
@@ -44,10 +43,10 @@ class SweepItem(GeneratedItem):
         raise NotImplementedError
 
     def plain_neighbours(self, sweeps: Collection[str]) -> list[str]:
-        """Give the ids of all tests of its sweep, or of those in `sweeps` that its sweep varies."""
+        """Return the ids of its sweep's tests, or of those in `sweeps` that its sweep varies."""
         raise NotImplementedError
 
 
 def sweep_id(suite: str, *operator: str) -> str:
-    """Give the node id of a sweep, or of one of its operators."""
+    """Return the node id of a sweep, or of one of its operators."""
     return "::".join([f"sweep-{suite}", *operator])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import textwrap
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ def operators(suite: str) -> dict[str, Any]:
 
 
 def keywords(test: Any) -> list[str]:
-    """`-k` finds a case of one node by the type of its operator too."""
+    """Return the further names by which `-k` finds a case: the type of its only node."""
     nodes = test.model.graph.node
     return [nodes[0].op_type] if len(nodes) == 1 else []
 
@@ -34,14 +33,12 @@ def samples_of(test: Any, most: int, is_probing: bool) -> Iterator[SuiteSample]:
     for index, pair in enumerate(test.data_sets[:most]):
         inputs, outputs = ([as_array(value) for value in values] for values in pair)
         # The case's own tolerance is meant for float32; the narrow types keep ours.
-        is_wide = all(
-            str(getattr(output, "dtype", "")) not in ("float16", "bfloat16") for output in outputs
-        )
+        dtypes = {str(getattr(output, "dtype", "")) for output in outputs}
+        rtol = None if dtypes & {"float16", "bfloat16"} else test.rtol
         reference = None if is_probing else outputs
-        case = Case(
-            test.model, tuple(inputs), reference=reference, rtol=test.rtol if is_wide else None
-        )
-        yield SuiteSample(str(index), replace(case, call=call_of(test.model)))
+        call = call_of(test.model)
+        case = Case(test.model, tuple(inputs), reference=reference, rtol=rtol, call=call)
+        yield SuiteSample(str(index), case)
 
 
 def call_of(model: Any) -> str:
@@ -70,7 +67,9 @@ def _attribute(attribute: Any) -> str:
         return f"{value:.4g}"
     if isinstance(value, bytes):
         return repr(value.decode(errors="replace"))
-    return "..." if hasattr(value, "SerializeToString") else textwrap.shorten(repr(value), 60)
+    if hasattr(value, "SerializeToString"):  # It is a tensor or a graph.
+        return "..."
+    return textwrap.shorten(repr(value), 60)
 
 
 def as_array(value: Any) -> Any:

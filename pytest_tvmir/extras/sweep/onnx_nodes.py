@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from pytest_tvmir.tensors.comparison import Array
 
-_IR_VERSION = 8
+_IR_VERSION = 8  # onnx's default may be newer than onnxruntime can load.
 
 
 class Source(Enum):
@@ -26,7 +26,7 @@ class Source(Enum):
     SYMBOLIC_SHAPE = auto()
 
 
-class Context(Enum):
+class Surrounding(Enum):
     """What the model has around the node."""
 
     SHAPE = "followed by Shape"
@@ -45,14 +45,14 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Node:
+class OnnxNode:
     operator: str
     opset: int
     operands: tuple[Operand | None, ...]
     """None stands for an optional input that is left out."""
     attributes: Mapping[str, Any]
     outputs: tuple[str, ...]
-    context: Context | None = None
+    context: Surrounding | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """The importer gets these."""
 
@@ -62,36 +62,38 @@ class Node:
 
     @property
     def given(self) -> dict[int, Operand]:
+        """Return the operands that are not left out, by their places."""
         return {place: operand for place, operand in enumerate(self.operands) if operand}
 
-    def with_operands(self, changes: Mapping[int, Operand | None]) -> Node:
+    def with_operands(self, changes: Mapping[int, Operand | None]) -> OnnxNode:
         by_place = {**self.given, **changes}
         count = max((place + 1 for place, operand in by_place.items() if operand), default=0)
         return replace(self, operands=tuple(map(by_place.get, range(count))))
 
-    def with_arrays(self, arrays: Mapping[int, Array]) -> Node:
+    def with_arrays(self, arrays: Mapping[int, Array]) -> OnnxNode:
         return self.with_operands({n: replace(self.given[n], array=a) for n, a in arrays.items()})
 
 
-class Graph:
+class ModelBuilder:
     """A model of a node, and the inputs for it."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: OnnxNode) -> None:
         self.feeds: dict[str, Array] = {}
-        self._node, self._outputs = node, [name for name in node.outputs if name]
+        self._node = node
+        self._outputs = [name for name in node.outputs if name]
         self._nodes: list[Any] = []
         self._inputs: list[Any] = []
         self._initializers: list[Any] = []
         for operand in node.given.values():
             self._add_operand(operand)
-        if node.context is Context.IF:
+        if node.context is Surrounding.IF:
             self._add_branches()
         else:
             self._nodes.append(self._call())
             self._outputs = list(map(self._followed, self._outputs))
 
     def model(self) -> Any:
-        """The outputs have no types yet."""
+        """Return the model. Its outputs have no types yet."""
         outputs = [onnx.ValueInfoProto(name=name) for name in self._outputs]
         graph = helper.make_graph(self._nodes, "variant", self._inputs, outputs, self._initializers)
         opsets = [helper.make_opsetid("", self._node.opset)]
@@ -100,7 +102,7 @@ class Graph:
     def _call(self, prefix: str = "") -> Any:
         node = self._node
         inputs = [operand.name if operand else "" for operand in node.operands]
-        outputs = [name and prefix + name for name in node.outputs]
+        outputs = [prefix + name if name else "" for name in node.outputs]
         return helper.make_node(node.operator, inputs, outputs, **node.attributes)
 
     def _add_operand(self, operand: Operand) -> None:
@@ -112,21 +114,28 @@ class Graph:
         elif operand.source is Source.CONSTANT_NODE:
             self._add("Constant", [], name, value=numpy_helper.from_array(array))
         else:
-            symbolic_axes = array.size * (operand.source is Source.SYMBOLIC_SHAPE)
+            # The operand is the shape of a further input, or the first size of that.
+            symbolic_axes = array.size if operand.source is Source.SYMBOLIC_SHAPE else 0
             holder = np.zeros(array.ravel(), "float32")
             self._add_input(f"with_{name}", holder, symbolic_axes)
-            shape = self._add("Shape", [f"with_{name}"], name if array.ndim else f"{name}_shape")
-            if not array.ndim:
+            if array.ndim:
+                self._add("Shape", [f"with_{name}"], name)
+            else:
+                shape = self._add("Shape", [f"with_{name}"], f"{name}_shape")
                 self._add("Gather", [shape, self._add_initializer(f"{name}_at", np.array(0))], name)
 
     def _followed(self, output: str) -> str:
-        context, result = self._node.context, f"{output}_result"
-        if context is Context.SLICE:
+        """Add the node that follows an output, if any, and return the name of the result."""
+        context = self._node.context
+        result = f"{output}_result"
+        if context is Surrounding.SLICE:
             ends = [self._add_initializer(f"{output}_{end}", np.array([end])) for end in (0, 1)]
             return self._add("Slice", [output, *ends], result)
-        if context is Context.ADD:
+        if context is Surrounding.ADD:
             return self._add("Add", [output, output], result)
-        return self._add("Shape", [output], result) if context is Context.SHAPE else output
+        if context is Surrounding.SHAPE:
+            return self._add("Shape", [output], result)
+        return output
 
     def _add_branches(self) -> None:
         def branch(name: str) -> Any:

@@ -1,4 +1,7 @@
-"""The ways to vary an ONNX node. They follow from its schema and from the suite's other cases."""
+"""The ways to vary an ONNX node. They follow from its schema and from the suite's other cases.
+
+Each yields varied nodes with their names. The names are part of the labels in users' snapshots.
+"""
 
 from __future__ import annotations
 
@@ -15,148 +18,128 @@ import onnx
 from onnx import helper
 
 from pytest_tvmir.extras.sweep import variations
-from pytest_tvmir.extras.sweep.onnx_nodes import Context, Node, Operand, Source
+from pytest_tvmir.extras.sweep.onnx_nodes import OnnxNode, Operand, Source, Surrounding
 from pytest_tvmir.extras.sweep.variants import CROPPED
 
-Varied = Iterator[tuple[str, Node]]
+Varied = Iterator[tuple[str, OnnxNode]]
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 _SHAPES = {"static": Source.SHAPE, "symbolic": Source.SYMBOLIC_SHAPE}
+# These are the values of an operand that comes from a shape, and those of its fellow operands.
 _SIZES = {"shape": ([2, 3, 4, 5], [3, -2, 4, 2]), "size": (7, -2)}
 
 
-def constants(node: Node) -> Varied:
+def constants(node: OnnxNode) -> Varied:
     inputs = [place for place, operand in node.given.items() if operand.source is Source.INPUT]
     groups = {node.given[place].name: [place] for place in inputs}
-    groups |= {"all but the first": inputs[1:]} if inputs[2:] else {}
-    groups |= {"all": inputs} if inputs[1:] else {}
+    if len(inputs) > 2:
+        groups["all but the first"] = inputs[1:]
+    if len(inputs) > 1:
+        groups["all"] = inputs
     for name, places in groups.items():
         constant = _with_source(node, places, Source.INITIALIZER)
         yield f"{name} constant", constant
         yield f"{name} from Constant", _with_source(node, places, Source.CONSTANT_NODE)
-        yield (
-            f"{name} kept as parameters",
-            replace(constant, options={"keep_params_in_input": True}),
-        )
+        options = {"keep_params_in_input": True}
+        yield f"{name} kept as parameters", replace(constant, options=options)
 
 
-def operands_from_shapes(node: Node) -> Varied:
-    """An importer computes with sizes in other ways than with tensors."""
+def operands_from_shapes(node: OnnxNode) -> Varied:
+    """Take an operand from a Shape node, since importers compute with sizes in other ways."""
     for place, operand in node.given.items():
-        forms = (
-            {"shape": node} if operand.array.dtype == "int64" and operand.array.ndim <= 1 else {}
-        )
-        peers = next(places for places in _by_type(node).values() if place in places)
-        for form, (own, other) in _SIZES.items() if 0 in peers else ():
-            # The other operands of its type become constants.
-            arrays = {n: np.array(own if n == place else other) for n in peers}
-            varied = _with_source(node.with_arrays(arrays), peers, Source.INITIALIZER)
-            forms.setdefault(form, varied)
-        for form, varied in forms.items():
+        for form, varied in _with_sizes_at(node, place).items():
             lengths = varied.given[place].array.ravel().tolist()
-            if min(lengths, default=0) >= 0 and math.prod(lengths) <= variations.MOST_ELEMENTS:
-                for name, source in _SHAPES.items():
-                    yield (
-                        f"{operand.name} from a {name} {form}",
-                        _with_source(varied, [place], source),
-                    )
+            if min(lengths, default=0) < 0 or math.prod(lengths) > variations.MOST_ELEMENTS:
+                continue
+            for name, source in _SHAPES.items():
+                yield f"{operand.name} from a {name} {form}", _with_source(varied, [place], source)
 
 
-def shapes(node: Node) -> Varied:
+def shapes(node: OnnxNode) -> Varied:
     arrays = {place: operand.array for place, operand in _tensors(node).items()}
     for place, array in arrays.items():
         alike = [n for n, other in arrays.items() if other.shape == array.shape]
         groups = {node.given[place].name: [place]}
-        groups |= {"all": alike} if alike[1:] and place == min(arrays) else {}
+        if len(alike) > 1 and place == min(arrays):
+            groups["all"] = alike
         for words, shape in variations.shapes_like(array.shape):
             for name, places in groups.items():
                 changes = {n: variations.resized(arrays[n], shape) for n in places}
                 yield f"{name} {words}", node.with_arrays(changes)
     # A vector of integers may have an entry for each axis.
-    small = {n: variations.cropped(a) for n, a in arrays.items() if a.dtype != "int64" or not n}
+    small = {n: variations.cropped(a) for n, a in arrays.items() if n == 0 or a.dtype != "int64"}
     if any(array.size < arrays[place].size for place, array in small.items()):
         yield CROPPED, node.with_arrays(small)
 
 
-def symbolic_sizes(node: Node) -> Varied:
+def symbolic_sizes(node: OnnxNode) -> Varied:
     inputs = {
         place: operand
         for place, operand in node.given.items()
-        if operand.source is Source.INPUT and (not place or operand.array.dtype != "int64")
+        if operand.source is Source.INPUT and (place == 0 or operand.array.dtype != "int64")
     }
-    for name, axes in (("a symbolic first axis", 1), ("symbolic sizes", 64)):
-        if any(size > 1 for each in inputs.values() for size in each.array.shape[:axes]):
+    for name, axes in (("a symbolic first axis", 1), ("symbolic sizes", variations.ALL_AXES)):
+        if any(max(each.array.shape[:axes], default=0) > 1 for each in inputs.values()):
             changes = {n: replace(each, symbolic_axes=axes) for n, each in inputs.items()}
             yield name, node.with_operands(changes)
 
 
-def values(node: Node) -> Varied:
+def values(node: OnnxNode) -> Varied:
     for place, operand in _tensors(node).items():
         for words, array in variations.values_like(operand.array, _rank(node)):
             yield f"{words} in {operand.name}", node.with_arrays({place: array})
 
 
-def shapes_as_values(node: Node) -> Varied:
-    """A shape that changes nothing, or only the rank, often has a shortcut in an importer."""
+def shapes_as_values(node: OnnxNode) -> Varied:
+    """Pass the first input's own shape as an operand. Importers often have a shortcut for that."""
     tensors = _tensors(node)
-    for place, operand in tensors.items() if 0 in tensors else ():
-        if place and operand.array.dtype == "int64" and operand.array.ndim == 1:
+    if 0 not in tensors:
+        return
+    first = tensors.pop(0)
+    for place, operand in tensors.items():
+        if operand.array.dtype == "int64" and operand.array.ndim == 1:
             for words, more in (("", ()), (", after a 1", (1,))):
-                varied = node.with_arrays(
-                    {place: np.array([*more, *tensors[0].array.shape], "int64")}
-                )
-                yield f"{operand.name} is the shape of {tensors[0].name}{words}", varied
+                varied = node.with_arrays({place: np.array([*more, *first.array.shape], "int64")})
+                yield f"{operand.name} is the shape of {first.name}{words}", varied
 
 
-def with_constant_settings(node: Node) -> Node | None:
-    """Real models have constants for axes, shapes and the like, and many converters need that."""
+def with_constant_settings(node: OnnxNode) -> OnnxNode | None:
+    """Make constants of axes, shapes and the like, as real models do and many converters need."""
     data = next(iter(_by_type(node).values()), [])
-    places = [
-        place
-        for place, operand in node.given.items()
-        if place not in data[:1]
-        and operand.array.ndim <= 1
-        and (place not in data or not operand.array.ndim)
-    ]
-    return _with_source(node, places, Source.INITIALIZER) if places and _rank(node) else None
+    places = []
+    for place, operand in node.given.items():
+        # A vector of the first input's type is data too.
+        highest_rank = 0 if place in data else 1
+        if place not in data[:1] and operand.array.ndim <= highest_rank:
+            places.append(place)
+    if not places or _rank(node) == 0:
+        return None
+    return _with_source(node, places, Source.INITIALIZER)
 
 
-def dtypes(node: Node) -> Varied:
+def dtypes(node: OnnxNode) -> Varied:
     allowed = {each.type_param_str: each.allowed_type_strs for each in node.schema.type_constraints}
     for constraint, places in _by_type(node).items():
+        if not set(places) <= _tensors(node).keys():
+            continue
         first = node.given[places[0]]
-        for dtype in variations.DTYPES if set(places) <= _tensors(node).keys() else ():
+        for dtype in variations.DTYPES:
             is_allowed = f"tensor({_ONNX_NAMES.get(dtype, dtype)})" in allowed.get(constraint, ())
             if is_allowed and dtype != first.array.dtype:
                 changes = {n: variations.converted(node.given[n].array, dtype) for n in places}
                 yield f"{first.name} in {dtype}", node.with_arrays(changes)
 
 
-def opsets(node: Node, newest: int) -> Varied:
-    """Give the last opset of each other version of the operator."""
+def opsets(node: OnnxNode, newest: int) -> Varied:
+    """Move the node to the last opset of each other version of the operator."""
     versions = [version for version in _versions()[node.operator] if version <= newest]
     for version, end in itertools.pairwise([*versions, newest + 1]):
         if not version <= node.opset < end:
-            yield f"opset {end - 1}", in_opset(node, end - 1)
+            yield f"opset {end - 1}", _in_opset(node, end - 1)
 
 
-def in_opset(node: Node, opset: int) -> Node:
-    """An input may be an attribute there, and an attribute may not exist yet."""
-    old, new = node.schema.attributes, replace(node, opset=opset).schema.attributes
-    attributes = {
-        name: value
-        for name, value in node.attributes.items()
-        if name in new or name not in old or value != _default(old[name])
-    }
-    moved = {place: operand for place, operand in node.given.items() if operand.name in new}
-    for operand in moved.values():
-        numbers = operand.array.ravel().tolist()
-        is_list = new[operand.name].type.name.endswith("S")
-        attributes[operand.name] = numbers if is_list or len(numbers) != 1 else numbers[0]
-    return replace(node.with_operands(dict.fromkeys(moved)), opset=opset, attributes=attributes)
-
-
-def optional_parts(node: Node, others: Sequence[Node]) -> Varied:
+def optional_parts(node: OnnxNode, others: Sequence[OnnxNode]) -> Varied:
+    """Add or remove optional and variadic inputs, and optional outputs."""
     schema, given = node.schema, node.given
     for place, formal in enumerate(schema.inputs):
         name = formal.name.lower()
@@ -164,7 +147,9 @@ def optional_parts(node: Node, others: Sequence[Node]) -> Varied:
             yield f"without {name}", node.with_operands({place: None})
         elif formal.option.name == "Optional":
             like = {f"with {name} like {each.name}": each for each in given.values()}
-            like |= {f"with {name}": o.given[place] for o in reversed(others) if place in o.given}
+            donors = [other for other in others if place in other.given]
+            if donors:
+                like[f"with {name}"] = donors[0].given[place]
             for words, other in like.items():
                 yield words, node.with_operands({place: Operand(name, other.array)})
         elif formal.option.name == "Variadic" and place in given:
@@ -179,8 +164,13 @@ def optional_parts(node: Node, others: Sequence[Node]) -> Varied:
             yield f"{count} of the outputs", replace(node, outputs=outputs)
 
 
-def attributes(node: Node, others: Sequence[Node], words: Mapping[str, set[bytes]]) -> Varied:
-    """`words` has the strings that any operator's cases give to an attribute, by its name."""
+def attributes(
+    node: OnnxNode, others: Sequence[OnnxNode], words: Mapping[str, set[bytes]]
+) -> Varied:
+    """Change or remove each attribute.
+
+    `words` has the strings that any operator's cases give to an attribute, by its name.
+    """
     for name, attribute in sorted(node.schema.attributes.items()):
         now = node.attributes.get(name, _default(attribute))
         seen = [other.attributes[name] for other in others if name in other.attributes]
@@ -194,38 +184,74 @@ def attributes(node: Node, others: Sequence[Node], words: Mapping[str, set[bytes
             yield f"without {name}", replace(node, attributes=rest)
 
 
-def zero_attributes(node: Node) -> Varied:
-    """Code that says `value or default` takes a zero for a missing attribute."""
+def zero_attributes(node: OnnxNode) -> Varied:
+    """Set each float attribute to 0, which code that says `value or default` takes for missing."""
     for name, attribute in sorted(node.schema.attributes.items()):
         if attribute.type.name == "FLOAT" and node.attributes.get(name) != 0:
             yield f"{name} is 0", replace(node, attributes={**node.attributes, name: 0.0})
 
 
-def contexts(node: Node) -> Varied:
-    for context in Context if node.context is None else ():
-        yield context.value, replace(node, context=context)
+def contexts(node: OnnxNode) -> Varied:
+    if node.context is None:
+        for context in Surrounding:
+            yield context.value, replace(node, context=context)
 
 
-def repeats_an_axis(node: Node) -> bool:
-    """The specification forbids that, or leaves it open, and onnxruntime lets it pass."""
+def repeats_an_axis(node: OnnxNode) -> bool:
+    """Say whether `axes` has an axis twice, which onnxruntime allows and ONNX does not define."""
     arrays = {**node.attributes, **{each.name: each.array for each in node.given.values()}}
     axes = np.ravel(arrays.get("axes", ())).tolist()
-    return len({axis % (_rank(node) or 1) if axis < 0 else axis for axis in axes}) < len(axes)
+    rank = max(_rank(node), 1)
+    return len({axis % rank if axis < 0 else axis for axis in axes}) < len(axes)
 
 
 def input_name(schema: Any, place: int) -> str:
     formal = _formal(schema.inputs, place)
-    return formal.name.lower() + (str(place) if formal.option.name == "Variadic" else "")
+    name = formal.name.lower()
+    return f"{name}{place}" if formal.option.name == "Variadic" else name
 
 
 def output_name(schema: Any, place: int) -> str:
     return f"out{place}" if place or len(schema.outputs) > 1 else "out"
 
 
+def _with_sizes_at(node: OnnxNode, place: int) -> dict[str, OnnxNode]:
+    """Return the forms of a node in which one operand could be a shape, or one size of a shape."""
+    array = node.given[place].array
+    forms = {}
+    if array.dtype == "int64" and array.ndim <= 1:
+        forms["shape"] = node
+    peers = next(places for places in _by_type(node).values() if place in places)
+    if 0 in peers:
+        for form, (own, other) in _SIZES.items():
+            # The other operands of its type become constants.
+            arrays = {n: np.array(own if n == place else other) for n in peers}
+            varied = _with_source(node.with_arrays(arrays), peers, Source.INITIALIZER)
+            forms.setdefault(form, varied)
+    return forms
+
+
+def _in_opset(node: OnnxNode, opset: int) -> OnnxNode:
+    """Move a node to an opset, where an input may be an attribute and an attribute may be gone."""
+    old = node.schema.attributes
+    new = replace(node, opset=opset).schema.attributes
+    attributes = {
+        name: value
+        for name, value in node.attributes.items()
+        if name in new or name not in old or value != _default(old[name])
+    }
+    moved = {place: operand for place, operand in node.given.items() if operand.name in new}
+    for operand in moved.values():
+        numbers = operand.array.ravel().tolist()
+        is_list = new[operand.name].type.name.endswith("S")
+        attributes[operand.name] = numbers if is_list or len(numbers) != 1 else numbers[0]
+    return replace(node.with_operands(dict.fromkeys(moved)), opset=opset, attributes=attributes)
+
+
 def _further_values(
     attribute: Any, known: Sequence[Any], rank: int, words: Mapping[str, set[bytes]]
 ) -> Sequence[Any]:
-    """onnxruntime ignores some values that it does not know, so none is made up for a switch."""
+    """Make up values for an attribute, beyond those that the suite's cases have."""
     kind, name = attribute.type.name, attribute.name
     if kind == "STRING":
         return [w for w in sorted(words.get(name, ())) if w.decode() in attribute.description]
@@ -234,14 +260,23 @@ def _further_values(
     if kind == "INT" and "axis" in name:
         return range(-rank, rank)
     if kind == "INT":
+        # onnxruntime ignores some values that it does not know, so none is made up for a switch.
         return [0, 1] if set(known) <= {0, 1} else [known[0] - 1, known[0] + 1]
     if kind != "INTS":
         return []
     if name == "axes":
-        return [[0], [-1], [0, -1], *([axis - rank for axis in axes] for axes in known[:1])]
-    # A list may have an entry for each spatial axis, or two.
-    lists = [[n] * count for n in (1, 2) for count in (rank - 2, 2 * rank - 4) if count > 0]
-    return lists + [each for now in known[:1] for each in (now[::-1], [now[0] + 1, *now[1:]])]
+        lists = [[0], [-1], [0, -1]]
+        if known:
+            lists.append([axis - rank for axis in known[0]])
+        return lists
+    lists = []
+    if rank > 2:  # A list may have an entry for each spatial axis, or two.
+        for number in (1, 2):
+            lists += [[number] * (rank - 2), [number] * (2 * rank - 4)]
+    if known:
+        now = known[0]
+        lists += [now[::-1], [now[0] + 1, *now[1:]]]
+    return lists
 
 
 def _default(attribute: Any) -> Any:
@@ -257,18 +292,22 @@ def _shown(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _tensors(node: Node) -> dict[int, Operand]:
+def _tensors(node: OnnxNode) -> dict[int, Operand]:
+    """Return the operands that do not come from a shape, by their places."""
     return {n: each for n, each in node.given.items() if each.source not in _SHAPES.values()}
 
 
-def _rank(node: Node) -> int:
+def _rank(node: OnnxNode) -> int:
     return next((operand.array.ndim for operand in node.given.values()), 0)
 
 
-def _by_type(node: Node) -> dict[str, list[int]]:
+def _by_type(node: OnnxNode) -> dict[str, list[int]]:
     """Group the operands that must have the same dtype."""
-    groups, formals = defaultdict(list), node.schema.inputs
-    for place in node.given if formals else ():
+    formals = node.schema.inputs
+    if not formals:
+        return {}
+    groups = defaultdict(list)
+    for place in node.given:
         groups[_formal(formals, place).type_str].append(place)
     return groups
 
@@ -277,12 +316,13 @@ def _formal(formals: Sequence[Any], place: int) -> Any:
     return formals[min(place, len(formals) - 1)]
 
 
-def _with_source(node: Node, places: Sequence[int], source: Source) -> Node:
+def _with_source(node: OnnxNode, places: Sequence[int], source: Source) -> OnnxNode:
     return node.with_operands({n: replace(node.given[n], source=source) for n in places})
 
 
 @functools.cache
 def _versions() -> dict[str, list[int]]:
+    """Return the opsets in which each operator has changed."""
     versions = defaultdict(list)
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain:

@@ -8,14 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pytest_tvmir.check.running.supervisor import guarded_map
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import UsageError
 from pytest_tvmir.core.outcome import Outcome
-from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.evaluate import evaluate
 from pytest_tvmir.extras.sweep.items import SuiteSample
-from pytest_tvmir.extras.sweep.variants import Variant, Variants
+from pytest_tvmir.extras.sweep.variants import TIME_LIMIT, Variant, Variants, keep_valid
 from pytest_tvmir.report.records import CheckRecord
 from pytest_tvmir.report.words import message, one_line
 from pytest_tvmir.snapshot.decision import (
@@ -32,8 +30,8 @@ from pytest_tvmir.snapshot.messages import numeric_verdict, sweep_row, with_fail
 from pytest_tvmir.snapshot.pending import PendingCheck, PendingTest, with_saved_files
 
 __tracebackhide__ = True
-_DEFAULT_TIMEOUT, _VARIANT_TIMEOUT = 30.0, 10.0  # Samples are tiny, and some do hang.
-_BATCH = 24
+_DEFAULT_TIMEOUT = 30.0  # This is in seconds. Samples are tiny, and some do hang.
+_BATCH = 24  # A larger batch of variants needs fewer forks, and tries more than a sweep takes.
 
 
 def check_operator(
@@ -42,16 +40,21 @@ def check_operator(
     samples: Callable[[], Sequence[SuiteSample]],
     timeout: float = _DEFAULT_TIMEOUT,
 ) -> None:
+    """Check an operator's samples against its snapshot, or against the base of a patch."""
     settings = test.options.for_automatic_cases(timeout)
     if comparison := test.comparison:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
         comparison.of_an_operator(test, record, settings)
         return
     check = SnapshotCheck(test)
-    file, entries = check.slot.stored, samples_in(check.slot.text or "")
+    file = check.slot.stored
+    entries = samples_in(check.slot.text or "")
+    # An existing snapshot is not made stale by the extra samples that it lacks.
     takes_extras = not entries or test.options.update is Update.ALL
     taken = [s for s in samples() if takes_extras or not s.is_extra or one_line(s.label) in entries]
-    verdicts, by_effect, version = {}, defaultdict(list), None
+    verdicts = {}
+    by_effect = defaultdict(list)
+    version = None
     for label, case in labelled(test, taken).items():
         stored = replace(file, entry=entries.get(label))
         outcome = _evaluate(test, case, stored, settings)
@@ -66,7 +69,8 @@ def check_operator(
 
 
 def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most: int) -> None:
-    settings = test.options.for_automatic_cases(_VARIANT_TIMEOUT)
+    """Check the first valid variants of an operator, or search them for a patch's effects."""
+    settings = test.options.for_automatic_cases(TIME_LIMIT)
     if comparison := test.comparison:
         record = CheckRecord(test.item.nodeid, "", "", sweep=suite)
         comparison.of_variants(test, record, variants, settings)
@@ -74,7 +78,7 @@ def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most:
     valid = valid_among(variants.in_order(variants.origins), variants, settings.timeout)
     chosen = itertools.islice(valid, most * variants.swept)
     samples = [SuiteSample(variant.label, variants.case(variant)) for variant in chosen]
-    check_operator(test, suite, lambda: samples, _VARIANT_TIMEOUT)
+    check_operator(test, suite, lambda: samples, TIME_LIMIT)
 
 
 def show_samples(
@@ -99,6 +103,7 @@ def show_samples(
 
 
 def labelled(test: PendingTest, samples: Sequence[SuiteSample]) -> dict[str, Case]:
+    """Return the case of each sample, by the label that the snapshot has for it."""
     cases = {one_line(sample.label): sample.case for sample in samples}
     return {label: test.automatic(case, label) for label, case in cases.items()}
 
@@ -118,13 +123,7 @@ def _evaluate(test: PendingTest, case: Case, stored: Stored, settings: Settings)
 def valid_among(
     candidates: Iterable[Variant], variants: Variants[Any], timeout: float | None
 ) -> Iterator[Variant]:
-    """The reference runs in a child, since an invalid model may crash it or never end."""
-
-    def is_valid(variant: Variant) -> bool:
-        with Attempt():
-            return variants.is_valid(variant)
-        return False
-
+    """Yield the variants that the reference accepts."""
     remaining = iter(candidates)
     while batch := list(itertools.islice(remaining, _BATCH)):
-        yield from itertools.compress(batch, guarded_map(is_valid, batch, timeout))
+        yield from keep_valid(batch, variants.is_valid, timeout)

@@ -17,13 +17,14 @@ from pytest_tvmir.extras.sweep.items import SuiteSample
 from pytest_tvmir.frontends import values
 from pytest_tvmir.printer.base import short_dtype
 
+# A sweep takes the first of these that an operator supports. opinfo-dtypes has its own list.
 _DTYPES = (torch.float32, torch.int64, torch.bool, torch.complex64)
 _OTHER_DTYPES = (torch.float16, torch.int64, torch.bool)
-_CONSIDERED = 300
-_LARGE = 20_000  # This counts elements.
+_CONSIDERED = 300  # More of an operator's samples give a wider choice, and take longer to make.
+_LARGE = 20_000  # A sample with more elements in one tensor is slow, so it is chosen late.
 
 
-class Operator(NamedTuple):
+class OpInfoEntry(NamedTuple):
     op: Any
     dtype: torch.dtype
     frontend: str = "export"
@@ -31,34 +32,35 @@ class Operator(NamedTuple):
     """The number of samples is split among this many dtypes."""
 
 
-def operators(suite: str) -> dict[str, Operator]:
-    if suite == "opinfo-dtypes":
-        return {
-            f"{op.full_name}-{str(dtype).removeprefix('torch.')}": Operator(
-                op, dtype, share=len(_OTHER_DTYPES)
-            )
-            for op in op_db
-            for dtype in _OTHER_DTYPES
-            if dtype in op.supported_dtypes("cpu")
-        }
+def operators(suite: str) -> dict[str, OpInfoEntry]:
     frontend = "fx" if suite == "opinfo-fx" else "export"
-    usual = ((op, [d for d in _DTYPES if d in op.supported_dtypes("cpu")]) for op in op_db)
-    return {op.full_name: Operator(op, dtypes[0], frontend) for op, dtypes in usual if dtypes}
+    found = {}
+    for op in op_db:
+        supported = op.supported_dtypes("cpu")
+        if suite == "opinfo-dtypes":
+            for dtype in _OTHER_DTYPES:
+                if dtype in supported:
+                    name = f"{op.full_name}-{str(dtype).removeprefix('torch.')}"
+                    found[name] = OpInfoEntry(op, dtype, share=len(_OTHER_DTYPES))
+        elif dtypes := [dtype for dtype in _DTYPES if dtype in supported]:
+            found[op.full_name] = OpInfoEntry(op, dtypes[0], frontend)
+    return found
 
 
-def keywords(operator: Operator) -> list[str]:
-    """`-k` finds an operator by its name in ATen too."""
+def keywords(operator: OpInfoEntry) -> list[str]:
+    """Return the further names by which `-k` finds an operator: its name in ATen."""
     return [operator.op.aten_name] if operator.op.aten_name else []
 
 
-def offered_samples(operator: Operator) -> list[Any]:
+def offered_samples(operator: OpInfoEntry) -> list[Any]:
     offered = list(itertools.islice(operator.op.sample_inputs("cpu", operator.dtype), _CONSIDERED))
     # torch draws this keyword from a set of strings, whose order changes with each process.
     return sorted(offered, key=lambda sample: sample.kwargs.get("indexing", ""))
 
 
-def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[SuiteSample]:
-    op, offered = operator.op, offered_samples(operator)
+def samples_of(operator: OpInfoEntry, most: int, is_probing: bool) -> Iterator[SuiteSample]:
+    op = operator.op
+    offered = offered_samples(operator)
 
     def model(input: Any, *args: Any, **kwargs: Any) -> Any:
         return called(op.op, input, *args, **kwargs)
@@ -72,7 +74,10 @@ def samples_of(operator: Operator, most: int, is_probing: bool) -> Iterator[Suit
 
 
 def called(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A builtin has no frame, so its IndexError would look like a bug of the plugin."""
+    """Call a function of torch, and restate the errors that would look like the plugin's own.
+
+    A builtin has no frame, so its IndexError would look like a bug of the plugin.
+    """
     try:
         return function(*args, **kwargs)
     except (ArithmeticError, AssertionError, AttributeError, LookupError) as error:
@@ -84,8 +89,9 @@ def call_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     variables = iter("xyzuvw")
 
     def argument(value: Any) -> str:
-        variable = next(variables, "t") if isinstance(value, torch.Tensor) else None
-        return f"{variable}: {show(value)}" if variable else show(value)
+        if isinstance(value, torch.Tensor):
+            return f"{next(variables, 't')}: {show(value)}"
+        return show(value)
 
     owner = "torch" if hasattr(torch, name.partition(".")[0]) else "torch.Tensor"
     shown = [*map(argument, args), *(f"{key}={show(value)}" for key, value in kwargs.items())]
@@ -93,14 +99,16 @@ def call_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
 
 
 def _with_nonfinite_values(samples: Sequence[Any], taken: Sequence[int]) -> list[int]:
-    """Give up to two more samples that have NaN, or else infinities, in other operands."""
+    """Return up to two more samples that have NaN, or else infinities, in other operands."""
     for test in (torch.isnan, torch.isinf):
         by_operands: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for index, sample in enumerate(samples):
-            if places := tuple(n for n, tensor in enumerate(_floats(sample)) if test(tensor).any()):
+            places = tuple(n for n, tensor in enumerate(_floats(sample)) if test(tensor).any())
+            if places:
                 by_operands[places].append(index)
         if by_operands:
-            lacking = [group for group in list(by_operands.values())[:2] if not {*group} & {*taken}]
+            groups = list(by_operands.values())[:2]
+            lacking = [group for group in groups if set(group).isdisjoint(taken)]
             return [group[chosen([samples[n] for n in group], 1)[0]] for group in lacking]
     return []
 
@@ -117,17 +125,13 @@ def chosen(samples: Sequence[Any], most: int) -> list[int]:
     oddities = [oddity(sample) for sample in samples]
     picked: list[int] = []
     shown: set[Any] = set()
+
+    def merit(index: int) -> tuple[bool, int, int, int]:
+        new = len(features[index] - shown)
+        return new > 0, -oddities[index], new, -index
+
     for _ in range(min(most, len(samples))):
-        rest = [index for index in range(len(samples)) if index not in picked]
-        best = max(
-            rest,
-            key=lambda i: (
-                min(len(features[i] - shown), 1),
-                -oddities[i],
-                len(features[i] - shown),
-                -i,
-            ),
-        )
+        best = max((index for index in range(len(samples)) if index not in picked), key=merit)
         picked.append(best)
         shown |= features[best]
     return sorted(picked)
@@ -138,22 +142,30 @@ def _features(sample: Any) -> Iterator[Any]:
     for name, value in (*enumerate((sample.input, *sample.args)), *sample.kwargs.items()):
         yield name
         for leaf in pytree.tree_leaves(value):
-            if isinstance(leaf, torch.Tensor):
-                yield name, leaf.dtype
-            elif isinstance(leaf, int | float) and not isinstance(leaf, bool):
-                yield name, "negative" if leaf < 0 else leaf if leaf in (0, 1) else "positive"
-            else:
-                yield (
-                    name,
-                    repr(leaf) if isinstance(leaf, bool | str | torch.dtype | None) else type(leaf),
-                )
+            yield name, _kind_of_value(leaf)
+
+
+def _kind_of_value(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.dtype
+    if isinstance(value, bool | str | torch.dtype | None):
+        return repr(value)
+    if not isinstance(value, int | float):
+        return type(value)
+    if value in (0, 1):
+        return value
+    return "negative" if value < 0 else "positive"
 
 
 def oddity(sample: Any) -> int:
-    """An empty or 0-d input would hide a wrong value, and a large one is slow."""
+    """Rate a sample from 0 to 2. An empty or 0-d input hides a wrong value; a large one is slow."""
     leaves = pytree.tree_leaves((sample.input, sample.args))
-    sizes = [leaf.numel() for leaf in leaves if isinstance(leaf, torch.Tensor)] or [2]
-    return 2 if min(sizes) == 0 else int(sizes[0] == 1 or max(sizes) > _LARGE)
+    sizes = [leaf.numel() for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if not sizes:
+        return 0
+    if min(sizes) == 0:
+        return 2
+    return 1 if sizes[0] == 1 or max(sizes) > _LARGE else 0
 
 
 def show(value: Any) -> str:
@@ -163,8 +175,6 @@ def show(value: Any) -> str:
         return f"[{', '.join(map(show, value))}]"
     if isinstance(value, float):
         return f"{value:.4g}"
-    return (
-        repr(value)
-        if isinstance(value, (*values.SCALARS, torch.dtype, slice))
-        else type(value).__name__
-    )
+    if isinstance(value, (*values.SCALARS, torch.dtype, slice)):
+        return repr(value)
+    return type(value).__name__

@@ -7,19 +7,18 @@ import inspect
 import itertools
 import operator
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from pytest_tvmir.check.running.supervisor import guarded_map
 from pytest_tvmir.core.case import Case
-from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.extras.sweep import opinfo as suite
 from pytest_tvmir.extras.sweep import opinfo_variations as vary
-from pytest_tvmir.extras.sweep.opinfo_variations import Call
-from pytest_tvmir.extras.sweep.variants import Variants, Variation
+from pytest_tvmir.extras.sweep.opinfo_variations import TorchCall
+from pytest_tvmir.extras.sweep.variants import TIME_LIMIT, Variants, Variation, keep_valid
 from pytest_tvmir.extras.sweep.variations import (
     DTYPES,
     MOST_ELEMENTS,
@@ -32,8 +31,7 @@ from pytest_tvmir.frontends.values import to_torch
 from pytest_tvmir.tensors.portable import seeded
 
 _SWEEPS = {"export": "opinfo", "fx": "opinfo-fx"}
-_MOST_SAMPLES = 8
-_SECONDS = 10.0
+_MOST_SAMPLES = 8  # With more origins, each gets fewer of an operator's variants.
 
 
 def operators(name: str) -> dict[str, OpInfoVariants]:
@@ -45,34 +43,39 @@ def keywords(variants: OpInfoVariants) -> list[str]:
 
 
 def from_schemas(edited: Collection[str], known: Collection[str]) -> dict[str, OpInfoVariants]:
-    """Give variants for the edited operators. They are searched only if no OpInfo leads to them."""
+    """Return variants for the edited operators. They are searched if no OpInfo leads to them."""
     found = {}
     for key in edited:
-        if key not in known and (op := AtenOperator.of(key)):
-            found[key] = OpInfoVariants(key, suite.Operator(op, torch.float32))
+        if key in known:
+            continue
+        if op := _AtenOperator.of(key):
+            found[key] = OpInfoVariants(key, suite.OpInfoEntry(op, torch.float32))
             found[key].plain_tests = [("opinfo" if "." in key else "opinfo-fx", "")]
     return found
 
 
-class OpInfoVariants(Variants[Call]):
-    swept, searched, built, lowering_cost = 3, 50, 16, 2
+class OpInfoVariants(Variants[TorchCall]):
+    swept = 3
+    searched = 50
+    built = 16
+    lowering_cost = 2
     kinds_in_a_call = ("dtype", "shape", "scalar", "argument", "zero")
 
-    def __init__(self, name: str, entry: suite.Operator) -> None:
+    def __init__(self, name: str, entry: suite.OpInfoEntry) -> None:
         super().__init__(name, [(sweep, name) for sweep in _SWEEPS.values()])
-        self.entry, self._op = entry, entry.op
+        self.entry = entry
+        self._op = entry.op
 
-    def _find_origins(self) -> dict[str, Call]:
+    def _find_origins(self) -> dict[str, TorchCall]:
         with seeded(self.operator):
             offered = suite.offered_samples(self.entry)
-        calls = {n: Call((s.input, *s.args), s.kwargs, "export") for n, s in enumerate(offered)}
-        usable = [n for n, call in calls.items() if all(map(_is_plain, call.tensors.values()))]
+        calls = [TorchCall((each.input, *each.args), each.kwargs, "export") for each in offered]
+        usable = [n for n, call in enumerate(calls) if all(map(_is_plain, call.tensors.values()))]
         chosen = [usable[n] for n in suite.chosen([offered[n] for n in usable], _MOST_SAMPLES)]
         chosen.sort(key=lambda n: (suite.oddity(offered[n]), _size(calls[n])))
         return {
-            f"{n} through {frontend}": Call(calls[n].args, calls[n].kwargs, frontend)
-            for n in chosen
-            for frontend in _SWEEPS
+            f"{n} through {frontend}": replace(calls[n], frontend=frontend)
+            for n, frontend in itertools.product(chosen, _SWEEPS)
         }
 
     def origins_from(self, sweeps: Collection[str]) -> list[str]:
@@ -82,7 +85,7 @@ class OpInfoVariants(Variants[Call]):
     def _defaults(self) -> dict[str, Any]:
         return vary.optional_parameters(self._op)
 
-    def _vary(self, draft: Call) -> Iterator[Variation[Call]]:
+    def _vary(self, draft: TorchCall) -> Iterator[Variation[TorchCall]]:
         kinds = {
             "dtype": vary.dtypes(draft),
             "shape": vary.shapes(draft),
@@ -96,9 +99,11 @@ class OpInfoVariants(Variants[Call]):
         }
         if self.is_searched:
             kinds["zero"] = vary.zero_arguments(draft, self._defaults)
-        return (Variation(kind, *pair) for kind, pairs in kinds.items() for pair in pairs)
+        for kind, pairs in kinds.items():
+            for name, varied in pairs:
+                yield Variation(kind, name, varied)
 
-    def _case_of(self, draft: Call) -> Case:
+    def _case_of(self, draft: TorchCall) -> Case:
         end = len(draft.leaves) if draft.constant_from is None else draft.constant_from
         inputs = {place: tensor for place, tensor in draft.tensors.items() if place < end}
 
@@ -108,22 +113,15 @@ class OpInfoVariants(Variants[Call]):
             if draft.form == "op":
                 return suite.called(self._op.op, first, *args, **call.kwargs)
             # fx traces a method only if it is looked up on the tensor.
-            method = operator.methodcaller(
-                getattr(self._op, draft.form).__name__, *args, **call.kwargs
-            )
-            return suite.called(method, first.clone() if draft.form == "inplace_variant" else first)
+            name = getattr(self._op, draft.form).__name__
+            if draft.form == "inplace_variant":
+                first = first.clone()
+            return suite.called(operator.methodcaller(name, *args, **call.kwargs), first)
 
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         names = [inspect.Parameter(f"x{place}", kind) for place in range(len(inputs))]
         model.__signature__ = inspect.Signature(names)  # type: ignore[attr-defined]
-        dynamic = tuple(
-            {
-                n: torch.export.Dim.AUTO
-                for n, size in enumerate(t.shape[: draft.dynamic_axes])
-                if size > 1
-            }
-            for t in inputs.values()
-        )
+        dynamic = tuple(_dynamic_sizes(tensor, draft.dynamic_axes) for tensor in inputs.values())
         call = suite.call_of(self._op.name, draft.args, draft.kwargs)
         return Case(
             model,
@@ -134,7 +132,7 @@ class OpInfoVariants(Variants[Call]):
             call=f"{call} through {draft.frontend}",
         )
 
-    def _is_valid(self, draft: Call) -> bool:
+    def _is_valid(self, draft: TorchCall) -> bool:
         case = self._case_of(draft)
         with torch.no_grad():
             outputs = pytree.tree_leaves(case.model(*values.copied(case.inputs)))
@@ -142,24 +140,31 @@ class OpInfoVariants(Variants[Call]):
         return bool(tensors) and all(map(_is_plain, tensors))
 
 
+def _dynamic_sizes(tensor: torch.Tensor, axes: int) -> dict[int, Any]:
+    sizes = enumerate(tensor.shape[:axes])
+    return {axis: torch.export.Dim.AUTO for axis, size in sizes if size > 1}
+
+
 def _is_plain(tensor: torch.Tensor) -> bool:
     is_dense = tensor.layout is torch.strided
     return is_dense and values.dtype_name(tensor) in DTYPES and tensor.numel() <= MOST_ELEMENTS
 
 
-def _size(call: Call) -> int:
+def _size(call: TorchCall) -> int:
     return sum(tensor.numel() for tensor in call.tensors.values())
 
 
-class AtenOperator:
+class _AtenOperator:
     """It stands in for an OpInfo. The export importer's keys have an overload, and fx's do not."""
 
     def __init__(self, key: str, schema: Any, function: Any) -> None:
-        self.aten_name, self._schema, self.op = key.partition(".")[0], schema, function
+        self.aten_name = key.partition(".")[0]
+        self.op = function
+        self._schema = schema
         self.name = f"ops.aten.{key}" if "." in key else key
 
     @classmethod
-    def of(cls, key: str) -> AtenOperator | None:
+    def of(cls, key: str) -> _AtenOperator | None:
         name, _, overload = key.partition(".")
         packet = getattr(torch.ops.aten, name, None)
         if not isinstance(packet, torch._ops.OpOverloadPacket):
@@ -169,21 +174,20 @@ class AtenOperator:
         return cls(key, operator._schema, function) if operator and function else None
 
     def sample_inputs(self, device: str, dtype: torch.dtype) -> Iterator[Any]:
-        """Give the calls that torch accepts. Others may crash it, so they are tried in a child."""
+        """Yield the calls that torch accepts, as an OpInfo does."""
 
         def is_valid(arguments: list[Any]) -> bool:
-            with Attempt():
-                self.op(*arguments)
-                return True
-            return False
+            self.op(*arguments)
+            return True
 
-        calls = list(self._calls())
-        for first, *rest in itertools.compress(calls, guarded_map(is_valid, calls, _SECONDS)):
+        for first, *rest in keep_valid(list(self._calls()), is_valid, TIME_LIMIT):
             yield SimpleNamespace(input=first, args=tuple(rest), kwargs={})
 
     def _calls(self) -> Iterator[list[Any]]:
         required = [each for each in self._schema.arguments if not each.has_default_value()]
-        for shape in SCHEMA_SHAPES if required else ():
+        if not required:
+            return
+        for shape in SCHEMA_SHAPES:
             others = [(s, "float32") for s in (shape, shape[::-1], shape[1:2])]
             others += [(shape, "int64"), ((2,), "int64"), (shape, "bool")]
             for other, number in itertools.product(others, (1, 2)):
@@ -195,11 +199,11 @@ def _argument(argument: Any, tensor: tuple[Shape, str], number: int) -> Any:
     kind = str(argument.type)
     if kind.startswith("Optional"):
         return None
-    values = {
+    by_type = {
         "Tensor": to_torch(example(*tensor)),
         "List[Tensor]": [to_torch(example(*tensor)), to_torch(example(*tensor))],
         "int": number,
         "List[int]": [number] * (argument.N or 1),
         "bool": number == 1,
     }
-    return values.get(kind, number / 2)
+    return by_type.get(kind, number / 2)

@@ -1,4 +1,7 @@
-"""The ways to vary a call of a torch operator. They follow from its arguments and its schemas."""
+"""The ways to vary a call of a torch operator. They follow from its arguments and its schemas.
+
+Each yields varied calls with their names. The names are part of the labels in users' snapshots.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,13 @@ from pytest_tvmir.ir.overlay import in_frontend
 from pytest_tvmir.tensors.comparison import Array
 
 _IMPORTERS = {"export": "torch.from_exported_program", "fx": "torch.from_fx"}
-_DTYPES = [
-    dtype for dtype in variations.DTYPES if dtype != "uint32"
-]  # torch can do little with it.
+# torch can do little with uint32.
+_DTYPES = [dtype for dtype in variations.DTYPES if dtype != "uint32"]
 _NOT_ABOUT_VALUES = ("out", "inplace", "pin_memory", "requires_grad", "layout", "device")
 
 
 @dataclass(frozen=True)
-class Call:
+class TorchCall:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     frontend: str
@@ -37,7 +39,7 @@ class Call:
     dynamic_axes: int = 0
     """How many of each input's leading axes have a dynamic size."""
     form: str = "op"
-    """Names the attribute of the OpInfo that has the function to call."""
+    """It names the attribute of the OpInfo that has the function to call."""
 
     @property
     def leaves(self) -> list[Any]:
@@ -47,20 +49,20 @@ class Call:
     def tensors(self) -> dict[int, torch.Tensor]:
         return {n: leaf for n, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)}
 
-    def with_leaves(self, changes: Mapping[int, Any]) -> Call:
+    def with_leaves(self, changes: Mapping[int, Any]) -> TorchCall:
         leaves, structure = pytree.tree_flatten((self.args, dict(self.kwargs)))
         changed = [changes.get(place, leaf) for place, leaf in enumerate(leaves)]
         args, kwargs = pytree.tree_unflatten(changed, structure)
         return replace(self, args=args, kwargs=kwargs)
 
-    def with_arrays(self, arrays: Mapping[int, Array]) -> Call:
+    def with_arrays(self, arrays: Mapping[int, Array]) -> TorchCall:
         return self.with_leaves({place: to_torch(array) for place, array in arrays.items()})
 
 
-Varied = Iterator[tuple[str, Call]]
+Varied = Iterator[tuple[str, TorchCall]]
 
 
-def dtypes(call: Call) -> Varied:
+def dtypes(call: TorchCall) -> Varied:
     arrays = _arrays(call)
     for name, places in _groups(call, lambda array: array.dtype).items():
         for dtype in _DTYPES:
@@ -69,7 +71,7 @@ def dtypes(call: Call) -> Varied:
                 yield f"{name} in {dtype}", call.with_arrays(changes)
 
 
-def shapes(call: Call) -> Varied:
+def shapes(call: TorchCall) -> Varied:
     arrays = _arrays(call)
     for name, places in _groups(call, lambda array: array.shape).items():
         for words, shape in variations.shapes_like(arrays[places[0]].shape):
@@ -80,43 +82,50 @@ def shapes(call: Call) -> Varied:
         yield CROPPED, call.with_arrays(small)
 
 
-def values(call: Call) -> Varied:
+def values(call: TorchCall) -> Varied:
     for place, array in _arrays(call).items():
         for words, varied in variations.values_like(array, _rank(call)):
             yield f"{words} in {_name(call, place)}", call.with_arrays({place: varied})
 
 
-def scalars(call: Call) -> Varied:
-    """The first tensor holds the scalar too, since a comparison may be wrong only at a tie."""
-    (first, array), *others = _arrays(call).items() or [(0, None)]
-    for place, _ in others if array is not None else ():
+def scalars(call: TorchCall) -> Varied:
+    """Put a scalar in place of each tensor but the first."""
+    arrays = _arrays(call)
+    places = list(arrays)
+    for place in places[1:]:
         for scalar in (2, -0.5):
-            holding = to_numpy(array)
+            # The first tensor holds the scalar too, since a comparison may be wrong only at a tie.
+            holding = to_numpy(arrays[places[0]])
             holding.flat[:1] = scalar
-            varied = call.with_arrays({first: holding}).with_leaves({place: scalar})
+            varied = call.with_arrays({places[0]: holding}).with_leaves({place: scalar})
             yield f"{scalar} for {_name(call, place)}", varied
 
 
-def constants(call: Call) -> Varied:
-    places = list(call.tensors) if call.constant_from is None else []
+def constants(call: TorchCall) -> Varied:
+    if call.constant_from is not None:
+        return
+    places = list(call.tensors)
     if places:
         yield "all constant", replace(call, constant_from=0)
-    if places[1:]:
+    if len(places) > 1:
         yield "all but the first constant", replace(call, constant_from=places[1])
 
 
-def dynamic_shapes(call: Call) -> Varied:
-    if call.frontend == "export" and not call.dynamic_axes:
-        for name, axes in (("a dynamic first axis", 1), ("dynamic sizes", 64)):
-            if any(size > 1 for tensor in call.tensors.values() for size in tensor.shape[:axes]):
-                yield name, replace(call, dynamic_axes=axes)
+def dynamic_shapes(call: TorchCall) -> Varied:
+    if call.frontend != "export" or call.dynamic_axes:
+        return
+    for name, axes in (("a dynamic first axis", 1), ("dynamic sizes", variations.ALL_AXES)):
+        if any(max(tensor.shape[:axes], default=0) > 1 for tensor in call.tensors.values()):
+            yield name, replace(call, dynamic_axes=axes)
 
 
-def arguments(call: Call, others: Sequence[Call], defaults: Mapping[str, Any]) -> Varied:
-    """`defaults` has the operator's optional parameters."""
-    keywords = {**defaults, **{k: None for other in others for k in other.kwargs}, **call.kwargs}
-    for name, now in keywords.items():
-        now = call.kwargs.get(name, defaults.get(name, now))
+def arguments(call: TorchCall, others: Sequence[TorchCall], defaults: Mapping[str, Any]) -> Varied:
+    """Change or remove each argument. `defaults` has the operator's optional parameters."""
+    names = list(defaults)
+    for each in (*others, call):
+        names += each.kwargs
+    for name in dict.fromkeys(names):
+        now = call.kwargs.get(name, defaults.get(name))
         seen = [other.kwargs[name] for other in others if name in other.kwargs]
         further = (torch.float64, torch.int64) if name == "dtype" else _further(now, _rank(call))
         for value in _others_than(now, [*seen, *further]):
@@ -124,32 +133,31 @@ def arguments(call: Call, others: Sequence[Call], defaults: Mapping[str, Any]) -
         if name in call.kwargs:
             rest = {key: value for key, value in call.kwargs.items() if key != name}
             yield f"without {name}", replace(call, kwargs=rest)
-    for place, now in enumerate(call.args):
+    for place, now in enumerate(call.args[1:], 1):
         seen = [other.args[place] for other in others if place < len(other.args)]
-        for value in _others_than(now, [*seen, *_further(now, _rank(call))] if place else []):
+        for value in _others_than(now, [*seen, *_further(now, _rank(call))]):
             args = (*call.args[:place], value, *call.args[place + 1 :])
             yield f"argument {place} is {show(value)}", replace(call, args=args)
-    if call.args[1:]:
+    if len(call.args) > 1:
         yield "without the last argument", replace(call, args=call.args[:-1])
 
 
-def zero_arguments(call: Call, defaults: Mapping[str, Any]) -> Varied:
-    """Code that says `value or default` takes a zero for a missing argument."""
+def zero_arguments(call: TorchCall, defaults: Mapping[str, Any]) -> Varied:
+    """Set each float argument to 0, which code that says `value or default` takes for missing."""
     for name, value in {**defaults, **call.kwargs}.items():
         if isinstance(value, float) and value:
             yield f"{name} is 0", replace(call, kwargs={**call.kwargs, name: 0.0})
 
 
-def importer_options(call: Call) -> Varied:
-    for name, parameter in inspect.signature(
-        in_frontend(_IMPORTERS[call.frontend])
-    ).parameters.items():
+def importer_options(call: TorchCall) -> Varied:
+    importer = in_frontend(_IMPORTERS[call.frontend])
+    for name, parameter in inspect.signature(importer).parameters.items():
         if isinstance(parameter.default, bool) and name not in call.options:
             options = {**call.options, name: not parameter.default}
             yield f"imported with {name}={options[name]}", replace(call, options=options)
 
 
-def forms(call: Call, op: Any) -> Varied:
+def forms(call: TorchCall, op: Any) -> Varied:
     for name, form in (("as a method", "method_variant"), ("in place", "inplace_variant")):
         if call.form == "op" and torch.is_tensor(call.args[0]) and getattr(op, form, None):
             yield name, replace(call, form=form)
@@ -158,13 +166,12 @@ def forms(call: Call, op: Any) -> Varied:
 def optional_parameters(op: Any) -> dict[str, Any]:
     """Find the defaults in the operator's ATen schemas, and in its signature if it has one."""
     packet = getattr(torch.ops.aten, op.aten_name or op.name.replace(".", "_"), None)
-    overloads = (getattr(packet, name) for name in sorted(packet.overloads() if packet else ()))
-    found = {
-        argument.name: argument.default_value
-        for overload in overloads
-        for argument in overload._schema.arguments
-        if argument.has_default_value()
-    }
+    overloads = sorted(packet.overloads()) if packet else []
+    found = {}
+    for overload in overloads:
+        for argument in getattr(packet, overload)._schema.arguments:
+            if argument.has_default_value():
+                found[argument.name] = argument.default_value
     with suppress(ValueError, TypeError):  # A builtin has no signature.
         parameters = inspect.signature(op.op).parameters.values()
         found |= {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -172,6 +179,7 @@ def optional_parameters(op: Any) -> dict[str, Any]:
 
 
 def _further(value: Any, rank: int) -> Sequence[Any]:
+    """Make up other values for an argument."""
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, int):
@@ -179,33 +187,40 @@ def _further(value: Any, rank: int) -> Sequence[Any]:
     if isinstance(value, float):
         return [0.5, 3.0, -2.0]
     if isinstance(value, list | tuple) and value and all(type(n) is int for n in value):
-        kind = type(value) if type(value) is list else tuple
+        kind = list if type(value) is list else tuple
         return [kind(n - rank for n in value), kind(value[::-1]), kind(value[:1])]
     return [1, -1, 0.5] if value is None else []
 
 
 def _others_than(now: Any, candidates: Sequence[Any]) -> list[Any]:
+    """Return the candidates that differ from a value. Tensors are varied elsewhere."""
+
     def is_plain(value: Any) -> bool:
         return not any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(value))
 
-    return [v for v in candidates if is_plain(v) and show(v) != show(now)] if is_plain(now) else []
+    if not is_plain(now):
+        return []
+    return [value for value in candidates if is_plain(value) and show(value) != show(now)]
 
 
-def _arrays(call: Call) -> dict[int, Array]:
+def _arrays(call: TorchCall) -> dict[int, Array]:
     return {place: to_numpy(tensor, copy=False) for place, tensor in call.tensors.items()}
 
 
-def _groups(call: Call, key: Any) -> dict[str, list[int]]:
-    """Give each tensor alone, and all those that are like the first."""
+def _groups(call: TorchCall, key: Any) -> dict[str, list[int]]:
+    """Return each tensor alone, and all those that are like the first."""
     arrays = _arrays(call)
     alike = [place for place in arrays if key(arrays[place]) == key(arrays[min(arrays)])]
-    return {_name(call, place): [place] for place in arrays} | ({"all": alike} if alike[1:] else {})
+    groups = {_name(call, place): [place] for place in arrays}
+    if len(alike) > 1:
+        groups["all"] = alike
+    return groups
 
 
-def _name(call: Call, place: int) -> str:
+def _name(call: TorchCall, place: int) -> str:
     number = list(call.tensors).index(place)
     return "xyzuvw"[number] if number < 6 else f"t{number}"
 
 
-def _rank(call: Call) -> int:
+def _rank(call: TorchCall) -> int:
     return next((tensor.ndim for tensor in call.tensors.values()), 0)

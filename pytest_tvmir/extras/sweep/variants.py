@@ -11,12 +11,13 @@ import hashlib
 import itertools
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from pytest_tvmir.core.case import Case
+from pytest_tvmir.core.tracebacks import Attempt
 from pytest_tvmir.report.words import in_turns
 
 Draft = TypeVar("Draft")
@@ -25,6 +26,9 @@ T = TypeVar("T")
 
 CROPPED = "short axes"
 """The name of the variation that makes the inputs small."""
+TIME_LIMIT = 10.0
+"""The seconds that one variant gets by default. Variants are tiny, and some do hang."""
+# A variant with one variation is given at most this many second ones. Stored sweeps depend on it.
 _PAIRS_OF_A_SINGLE = 4
 
 
@@ -43,8 +47,13 @@ class Variant(NamedTuple):
 
     @property
     def key(self) -> tuple[str, frozenset[str]]:
-        """The order of the variations seldom matters, so only one order is tried."""
+        """Identify the variant whatever the order of its variations, which seldom matters."""
         return self.origin, frozenset(self.variations)
+
+    @property
+    def parent(self) -> Variant:
+        """Return the variant without its last variation."""
+        return Variant(self.origin, self.variations[:-1])
 
     def then(self, variation: str) -> Variant:
         return Variant(self.origin, (*self.variations, variation))
@@ -86,7 +95,7 @@ class Variants(ABC, Generic[Draft]):
 
     @abstractmethod
     def _find_origins(self) -> Mapping[str, Draft]:
-        """Give the origins by name, the simplest first."""
+        """Return the origins by name, the simplest first."""
 
     @abstractmethod
     def _vary(self, draft: Draft) -> Iterator[Variation[Draft]]:
@@ -109,7 +118,7 @@ class Variants(ABC, Generic[Draft]):
     def exists(self, variant: Variant) -> bool:
         if not variant.variations:
             return variant.origin in self.origins
-        parent = Variant(variant.origin, variant.variations[:-1])
+        parent = variant.parent
         return self.exists(parent) and variant.variations[-1] in self._variations(parent)
 
     def is_valid(self, variant: Variant) -> bool:
@@ -118,12 +127,13 @@ class Variants(ABC, Generic[Draft]):
 
     def case(self, variant: Variant) -> Case:
         case = self._case_of(self._draft(variant))
-        parents = (Variant(variant.origin, variant.variations[:n]) for n in itertools.count())
-        steps = (
-            self._variations(p)[name] for name, p in zip(variant.variations, parents, strict=False)
-        )
-        unseen = (step.name for step in steps if step.kind not in self.kinds_in_a_call)
-        return replace(case, call="; ".join([case.call or self.operator, *unseen]))
+        words = [case.call or self.operator]
+        so_far = Variant(variant.origin)
+        for name in variant.variations:
+            if self._variations(so_far)[name].kind not in self.kinds_in_a_call:
+                words.append(name)
+            so_far = so_far.then(name)
+        return replace(case, call="; ".join(words))
 
     def in_order(self, origins: Iterable[str]) -> Iterator[Variant]:
         """Yield two variants with one variation for each that has two. Some are invalid."""
@@ -134,18 +144,19 @@ class Variants(ABC, Generic[Draft]):
                 by_kind[variation.kind][name].append(origin.then(name))
 
         def each_name_in_turn(by_name: Mapping[str, list[Variant]]) -> Iterator[Variant]:
-            """Each variation is tried on one origin before any is tried on a second."""
+            # Each variation is tried on one origin before any is tried on a second.
             return in_turns(self._shuffled(by_name[name]) for name in self._shuffled(by_name))
 
         singles = list(in_turns(each_name_in_turn(by_kind[k]) for k in self._shuffled(by_kind)))
-        pairs = (
-            pair
-            for place in range(_PAIRS_OF_A_SINGLE)
-            for single in singles
-            for pair in itertools.islice(self.children(single), place, place + 1)
-        )
-        remaining, seen = iter(singles), set()
-        for variant in in_turns([remaining, remaining, pairs]):
+
+        def pairs() -> Iterator[Variant]:
+            for place in range(_PAIRS_OF_A_SINGLE):
+                for single in singles:
+                    yield from itertools.islice(self.children(single), place, place + 1)
+
+        remaining = iter(singles)
+        seen = set()
+        for variant in in_turns([remaining, remaining, pairs()]):
             if variant.key not in seen:
                 seen.add(variant.key)
                 yield variant
@@ -161,10 +172,14 @@ class Variants(ABC, Generic[Draft]):
 
     def simpler(self, variant: Variant) -> Iterator[Variant]:
         """Yield the variant without each of its variations, and then with small inputs."""
-        names = variant.variations
-        fewer = (tuple(n for n in names if n != left_out) for left_out in names)
-        candidates = [Variant(variant.origin, each) for each in fewer if CROPPED not in names]
-        return filter(self.exists, candidates + [variant.then(CROPPED)] * (CROPPED not in names))
+        if CROPPED in variant.variations:
+            return
+        for left_out in variant.variations:
+            others = tuple(name for name in variant.variations if name != left_out)
+            if self.exists(Variant(variant.origin, others)):
+                yield Variant(variant.origin, others)
+        if self.exists(variant.then(CROPPED)):
+            yield variant.then(CROPPED)
 
     def simplest(self, variants: Iterable[Variant]) -> Variant:
         places = {origin: place for place, origin in enumerate(self.origins)}
@@ -177,8 +192,7 @@ class Variants(ABC, Generic[Draft]):
     def _draft(self, variant: Variant) -> Draft:
         if not variant.variations:
             return self.origins[variant.origin]
-        parent = Variant(variant.origin, variant.variations[:-1])
-        return self._variations(parent)[variant.variations[-1]].draft
+        return self._variations(variant.parent)[variant.variations[-1]].draft
 
     def _variations(self, variant: Variant) -> dict[str, Variation[Draft]]:
         if variant not in self._listed:
@@ -187,7 +201,20 @@ class Variants(ABC, Generic[Draft]):
 
     def _shuffled(self, items: Iterable[T], seed: str = "") -> Sequence[T]:
         """Sort by a digest, so that one more item does not reorder the others."""
+        # The digest is of an item's repr, so renaming `Variant` or a field reorders every sweep.
         return sorted(
             items,
             key=lambda item: hashlib.sha256(ascii((item, self.operator, seed)).encode()).digest(),
         )
+
+
+def keep_valid(items: Sequence[T], is_valid: Callable[[T], bool], timeout: float | None) -> list[T]:
+    """Return the valid items. They are tried in a child, since an invalid one may crash or hang."""
+    from pytest_tvmir.check.running.supervisor import guarded_map
+
+    def tried(item: T) -> bool:
+        with Attempt():
+            return is_valid(item)
+        return False
+
+    return list(itertools.compress(items, guarded_map(tried, items, timeout)))

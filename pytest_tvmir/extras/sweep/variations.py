@@ -16,17 +16,21 @@ MOST_ELEMENTS = 2**14
 """No origin's input, and no variant's output, is larger."""
 SCHEMA_SHAPES = ((3, 4), (2, 3, 4), (2, 3, 4, 5), (4,))
 """An operator that has no cases is tried on these."""
-_SHORT_AXIS, _SMALL = 3, 64
+ALL_AXES = 64
+"""As a count of leading axes, this is more than any input has."""
+_SMALL = 64  # An input of so many elements is not worth cropping.
+_SHORT_AXIS = 3  # A cropped axis still has a first, a middle and a last element.
 
 
 def example(shape: Shape, dtype: str) -> Array:
-    """Integers are 0 or 1, so that they may be indices."""
+    """Make a tensor of small values. Integers are 0 or 1, so that they may be indices."""
     count = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     values = ((count * 3 + 4) % 11 - 4) / 2 if np.dtype(dtype).kind == "f" else count % 2
     return np.asarray(values).astype(dtype)
 
 
 def shapes_like(shape: Shape) -> Iterator[tuple[str, Shape]]:
+    """Yield the other shapes to try in place of a shape, each with its name."""
     shapes = {
         "of rank 0": (),
         "of rank 1": shape[-1:] or (3,),
@@ -44,6 +48,7 @@ def shapes_like(shape: Shape) -> Iterator[tuple[str, Shape]]:
         "with only the second axis long": (*shape[1:2], *(1,) * (len(shape) - 2)),
         "with a longer last axis": (*shape[:-1], 2 * shape[-1] + 1) if shape else (),
     }
+    # A shape that comes up twice has its first name, and its last place in the order.
     names = {new: name for name, new in reversed(shapes.items()) if new != shape}
     return ((name, new) for new, name in reversed(names.items()))
 
@@ -53,13 +58,19 @@ def resized(array: Array, shape: Sequence[int]) -> Array:
 
 
 def cropped(array: Array) -> Array:
-    return np.array(array[(slice(_SHORT_AXIS),) * array.ndim]) if array.size > _SMALL else array
+    if array.size <= _SMALL:
+        return array
+    return np.array(array[(slice(_SHORT_AXIS),) * array.ndim])
 
 
 def values_like(array: Array, rank: int) -> Iterator[tuple[str, Array]]:
-    """`rank` is that of the operator's first input, in case this array holds its axes."""
+    """Yield the other values to try in place of an array, each with its name.
+
+    `rank` is that of the operator's first input, in case this array holds its axes.
+    """
 
     def holding(*values: float) -> Callable[[], Any]:
+        # Every second element stays as it is.
         is_kept = np.resize([False, True], array.shape)
         return lambda: np.where(is_kept, array, np.resize(np.repeat(values, 2), array.shape))
 
@@ -87,7 +98,7 @@ def values_like(array: Array, rank: int) -> Iterator[tuple[str, Array]]:
 
 
 def converted(array: Array, dtype: str) -> Array:
-    """Floats become small integers other than zero, so that they may be divisors."""
+    """Convert an array. Floats become small nonzero integers, so that they may be divisors."""
     kind = np.dtype(dtype).kind
     with np.errstate(all="ignore"):
         if kind == "b" and array.dtype.kind != "b":

@@ -31,6 +31,10 @@ def dtype_of(value: Any) -> str:
     return str(releases.dtype_name(Node(value)["ty"].dtype))
 
 
+def is_one(size: Size) -> bool:
+    return isinstance(size, int) and size == 1
+
+
 def static(size: Size) -> int:
     if not isinstance(size, int):
         raise Unfit
@@ -41,8 +45,9 @@ class Draft:
     def __init__(
         self, seed: str, is_dataflow: bool = True, is_differentiated: bool = False
     ) -> None:
-        """Gradient takes only floats as parameters, so for it all indices are constants."""
-        self.random, self.is_differentiated = random.Random(seed), is_differentiated
+        """Start a function. Gradient takes only float parameters, so it gets constant indices."""
+        self.random = random.Random(seed)
+        self.is_differentiated = is_differentiated
         self._values = np.random.RandomState(self.random.getrandbits(32))
         self._share_of_constants = 0 if is_differentiated else self.pick(0, 0, 0.5, 1)
         self._variable = relax.DataflowVar if is_dataflow else relax.Var
@@ -58,7 +63,7 @@ class Draft:
         return self.random.random() < probability
 
     def shape(self, rank: int) -> list[Size]:
-        """Equal sizes hide a mix-up of axes from the type checker, and different ones show it."""
+        """Choose a shape. Equal sizes let a mix-up of axes past the type checker."""
         if self.chance(0.2):
             return [3] * rank
         return [self.pick(1, 2, 2, 3, 3, 4, 4, 5) for _ in range(rank)]
@@ -70,7 +75,7 @@ class Draft:
 
     def axes(self, rank: int) -> list[int]:
         chosen = self.random.sample(range(rank), abs(self.axis(rank)) or rank)
-        return [axis - rank * self.chance(0.3) for axis in chosen]
+        return [axis - rank if self.chance(0.3) else axis for axis in chosen]
 
     def parameter(self, shape: Sequence[Size], dtype: str) -> Any:
         name = "xyzuvw"[len(self.parameters) % 6] + "_" * (len(self.parameters) // 6)
@@ -78,42 +83,44 @@ class Draft:
         return self.parameters[-1]
 
     def constant(self, shape: Sequence[Size], dtype: str, low: int = -8, high: int = 8) -> Any:
-        """Floats are quarters, which are exact on every machine."""
+        """Make a constant. Floats are quarters, which are exact on every machine."""
         values = self._values.randint(low, high + 1, list(map(static, shape)))
         return relax.const(np.asarray(values / 4 if "float" in dtype else values, dtype), dtype)
 
     def weight(self, shape: Sequence[Size], dtype: str, is_positive: bool = False) -> Any:
-        is_static = all(isinstance(size, int) for size in shape)
-        if self.chance(self._share_of_constants) and is_static:
-            return self.constant(shape, dtype, 1 if is_positive else -8)
-        return self.constant(shape, dtype, 1) if is_positive else self.parameter(shape, dtype)
+        """Make a further operand, which is a constant or a parameter."""
+        is_constant = self.chance(self._share_of_constants)
+        if is_positive:
+            return self.constant(shape, dtype, low=1)
+        if is_constant and all(isinstance(size, int) for size in shape):
+            return self.constant(shape, dtype)
+        return self.parameter(shape, dtype)
 
     def indices(self, shape: Sequence[Size], size: Size) -> Any:
-        """Made inputs are 0 or 1, so only an axis that has both can have a parameter for it."""
-        dtype, size = self.pick("int64", "int64", "int32"), size if isinstance(size, int) else 1
+        """Make valid indices into an axis of some size."""
+        dtype = self.pick("int64", "int64", "int32")
+        if not isinstance(size, int):
+            size = 1
+        # Generated integer inputs are 0 or 1, so only an axis that has both can take a parameter.
         if self.chance(0.5) and size > 1 and not self.is_differentiated:
             return self.parameter(shape, dtype)
         return self.constant(shape, dtype, 0, size - 1)
 
     def like(self, value: Any) -> Any:
-        """Give another operand of the same type: itself, one that is made alike, or a new one."""
+        """Return another operand of the same type: itself, one made alike, or a new one."""
         how = self.pick("itself", "twin", "twin", "twin", "new", "new")
         if how == "twin" and identity(value) in self._twins:
             return self._twins[identity(value)]()
         return value if how == "itself" else self.weight(sizes(value), dtype_of(value))
 
     def beside(self, value: Any) -> Any:
-        """Give an operand that broadcasts with a value."""
+        """Return an operand that broadcasts with a value."""
         if self.chance(0.6):
             return self.like(value)
         shape = [1 if self.chance(0.3) else size for size in sizes(value)]
-        shape = [
-            2 if isinstance(size, int) and size == 1 and self.chance(0.1) else size
-            for size in shape
-        ]
-        return self.weight(
-            self.pick(shape, shape[1:], shape[-1:], [], [2, *shape]), dtype_of(value)
-        )
+        shape = [2 if is_one(size) and self.chance(0.1) else size for size in shape]
+        shape = self.pick(shape, shape[1:], shape[-1:], [], [2, *shape])
+        return self.weight(shape, dtype_of(value))
 
     def either_way(self, first: Any, second: Any) -> tuple[Any, Any]:
         return (first, second) if self.chance(0.5) else (second, first)
@@ -125,12 +132,14 @@ class Draft:
         return variable
 
     def apply(self, make: Callable[[Draft, Any], Any], operand: Any) -> Any:
-        """Emit an operator, and give one tensor of its result."""
+        """Emit an operator, and return one tensor of its result."""
         state = self.random.getstate()
         value = self._one_tensor(self.emit(make(self, operand)))
 
         def twin() -> Any:
-            is_shared, now = self.chance(0.6), self.random.getstate()
+            # It repeats the operator with the same choices, on the same operand or a new one.
+            is_shared = self.chance(0.6)
+            now = self.random.getstate()
             source = operand if is_shared else self.parameter(sizes(operand), dtype_of(operand))
             self.random.setstate(state)
             result = self._one_tensor(self.emit(make(self, source)))
@@ -141,11 +150,14 @@ class Draft:
         return value
 
     def function(self, outputs: Sequence[Any], binds_the_call: bool = False) -> Any:
-        """With `binds_the_call`, the last call is itself the output, and has no variable before."""
-        bindings, result = list(self.bindings), self._builder.normalize(relax.Tuple(outputs))
+        """Finish the function. With `binds_the_call`, the last call is itself the output."""
+        bindings = list(self.bindings)
+        result = self._builder.normalize(relax.Tuple(outputs))
         if len(outputs) == 1:
-            is_last = bindings[-1][0].same_as(outputs[0])
-            result = bindings.pop()[1] if binds_the_call and is_last else outputs[0]
+            result = outputs[0]
+            last, _ = bindings[-1]
+            if binds_the_call and last.same_as(result):
+                _, result = bindings.pop()
         output = relax.Var("out", Node(result)["ty"])
         kind = relax.DataflowBlock if self._variable is relax.DataflowVar else relax.BindingBlock
         block = kind([relax.VarBinding(*pair) for pair in (*bindings, (output, result))])
@@ -159,5 +171,5 @@ class Draft:
         return self.emit(relax.TupleGetItem(value, self.pick(0, 0, *range(len(fields)))))
 
 
-def module_of(main: Any, **others: Any) -> Any:
-    return tvm.IRModule({"main": main.with_attr("global_symbol", "main"), **others})
+def module_of(main: Any) -> Any:
+    return tvm.IRModule({"main": main.with_attr("global_symbol", "main")})

@@ -1,4 +1,4 @@
-"""Find TVM's passes, and the programs on which one of them does something."""
+"""Find TVM's passes, and the programs on which a pass *fires*: those that it changes."""
 
 from __future__ import annotations
 
@@ -19,19 +19,21 @@ from pytest_tvmir.ir import scripts
 
 T = TypeVar("T")
 
-FIRED, IDLE = "fired", "idle"
+_FIRED = "fired"
+_IDLE = "idle"
 _BATCHES = (32, 128, 512)  # Most passes fire at once, and the rest need every program.
-_SECONDS = 10.0
-_MOST_ERRORS = 4  # Each is raised at another place.
+_SECONDS = 10.0  # The programs are tiny, so a pass that takes longer on one is taken to hang.
+_MOST_ERRORS = 4  # So many failing programs are kept, each with an error from another place.
+_HOPELESS = 0.9  # A pass that fails on more of the first batch needs what the programs lack.
 
 
-class Generator(NamedTuple):
-    """It stands for one test of a generated sweep."""
+class ProgramGenerator(NamedTuple):
+    """The programs of one test in a generated sweep."""
 
     labels: Callable[[int], Sequence[str]]
-    """Chooses the programs, given the value of --tvm-sweep-samples."""
+    """It chooses the programs, given the value of --tvm-sweep-samples."""
     case: Callable[[str], Case | None]
-    """Gives None for a label that names no valid program."""
+    """It returns None for a label that names no valid program."""
     typical: Sequence[str] = ()
     """These stand in for the chosen ones where it would take too long to choose."""
 
@@ -47,7 +49,7 @@ class Generator(NamedTuple):
 
 
 def passes_in(module: ModuleType, arguments: Mapping[str, str]) -> dict[str, str]:
-    """Give the source of each public pass that needs no arguments but these, by its name."""
+    """Return the source of each public pass that needs no arguments but these, by its name."""
     found = {}
     for name, member in sorted(vars(module).items()):
         if name[0].isupper() and (inspect.isclass(member) or inspect.isfunction(member)):
@@ -76,22 +78,26 @@ def where_it_fires(
 
     def effect(program: Any) -> str:
         with Attempt() as attempt:
-            return FIRED if fires(program) else IDLE
+            return _FIRED if fires(program) else _IDLE
         assert attempt.error is not None
         return str(Raised.of(attempt.error).site)
 
-    fired, errors, remaining = list[str](), dict[str | None, str](), iter(labels)
+    fired: list[str] = []
+    errors: dict[str | None, str] = {}  # The key is None for a crash.
+    remaining = iter(labels)
     for size in itertools.chain(_BATCHES, itertools.repeat(_BATCHES[-1])):
-        if len(fired) >= count or not (batch := list(itertools.islice(remaining, size))):
+        batch = list(itertools.islice(remaining, size))
+        if len(fired) >= count or not batch:
             break
-        programs = {label: program for label in batch if (program := make(label)) is not None}
+        made = {label: make(label) for label in batch}
+        programs = {label: program for label, program in made.items() if program is not None}
         effects = guarded_map(effect, list(programs.values()), _SECONDS)
-        failures = sum(each not in (FIRED, IDLE) for each in effects)
-        if size == _BATCHES[0] == len(batch) and failures > 0.9 * len(effects):
+        failures = sum(each not in (_FIRED, _IDLE) for each in effects)
+        if size == _BATCHES[0] == len(batch) and failures > _HOPELESS * len(effects):
             return []
         for label, found in zip(programs, effects, strict=True):
-            if found == FIRED:
+            if found == _FIRED:
                 fired.append(label)
-            elif found != IDLE:
+            elif found != _IDLE:
                 errors.setdefault(found, label)
     return [*fired[:count], *list(errors.values())[:_MOST_ERRORS]]

@@ -1,4 +1,7 @@
-"""How to call each operator of Relax on a given tensor, with random operands and attributes."""
+"""How to call each operator of Relax on a given tensor, with random operands and attributes.
+
+Each recipe takes the draft `d` and the first operand `x`, and returns the call.
+"""
 
 from __future__ import annotations
 
@@ -12,40 +15,42 @@ from typing import Any, NamedTuple
 from tvm import relax
 from tvm.relax import op
 
-from pytest_tvmir.extras.sweep.generated.drafts import Draft, Unfit, dtype_of, sizes, static
+from pytest_tvmir.extras.sweep.generated.drafts import Draft, Unfit, dtype_of, is_one, sizes, static
 from pytest_tvmir.ir.releases import tir
 
 Make = Callable[[Draft, Any], Any]
 
 FLOATS = ("float32",) * 6 + ("float16", "float64")
-NUMBERS = (*FLOATS, "int32", "int32", "int64")
-_ANY_RANK, _SOME_AXES = (0, 1, 1, 2, 2, 2, 2, 3, 3, 4), (1, 2, 2, 2, 3, 3, 4)
+_NUMBERS = (*FLOATS, "int32", "int32", "int64")
+_ANY_RANK = (0, 1, 1, 2, 2, 2, 2, 3, 3, 4)
+_SOME_AXES = (1, 2, 2, 2, 3, 3, 4)
+_MATRICES = (2, 2, 3)
 
 
 class Recipe(NamedTuple):
     make: Make
     ranks: Sequence[int] = _SOME_AXES
-    dtypes: Sequence[str] = NUMBERS
+    dtypes: Sequence[str] = _NUMBERS
     """The first operand may have these. One that is listed twice is twice as likely."""
 
 
-def function_of(name: str) -> Any:
+def recipe_for(name: str) -> Recipe:
+    """Return an operator's recipe. One that is not in the table is taken to be elementwise."""
+    if name in _RECIPES:
+        return _RECIPES[name]
+    function = _function_of(name)
+    parameters = inspect.signature(function).parameters.values()
+    dtypes = _ELEMENTWISE_DTYPES.get(name, FLOATS)
+    if sum(each.default is each.empty for each in parameters) == 1:
+        return Recipe(lambda d, x: function(x), _ANY_RANK, dtypes)
+    return Recipe(lambda d, x: function(*d.either_way(x, d.beside(x))), _ANY_RANK, dtypes)
+
+
+def _function_of(name: str) -> Any:
     try:
         return operator.attrgetter(name)(op)
     except AttributeError:
         raise Unfit from None
-
-
-def recipe_for(name: str) -> Recipe:
-    """An operator that is not in the table is taken for an elementwise one."""
-    if name in _RECIPES:
-        return _RECIPES[name]
-    function = function_of(name)
-    parameters = inspect.signature(function).parameters.values()
-    dtypes = next((dtypes for names, dtypes in _DTYPES if name in names), FLOATS)
-    if sum(each.default is each.empty for each in parameters) == 1:
-        return Recipe(lambda d, x: function(x), _ANY_RANK, dtypes)
-    return Recipe(lambda d, x: function(*d.either_way(x, d.beside(x))), _ANY_RANK, dtypes)
 
 
 def _rank(x: Any) -> int:
@@ -65,19 +70,22 @@ def _scan(function: Any) -> Make:
 
 
 def _matmul(d: Draft, x: Any) -> Any:
-    shape, dtype, is_left = sizes(x), dtype_of(x), d.chance(0.5)
-    inner, outer = shape[-1 if is_left else max(-2, -len(shape))], d.pick(1, 2, 3, 4)
+    shape, dtype = sizes(x), dtype_of(x)
+    is_left = d.chance(0.5)
+    inner = shape[-1] if is_left or len(shape) == 1 else shape[-2]
+    outer = d.pick(1, 2, 3, 4)
     matrix = [inner, outer] if is_left else [outer, inner]
     batch = d.pick([], [], [], [], shape[:-2], [2, *shape[:-2]], [1])
     other = d.weight([inner] if d.chance(0.12) else [*batch, *matrix], dtype)
+    operands = (x, other) if is_left else (other, x)
     wider = {"float16": "float32", "int32": "int64"}.get(dtype, "float64")
-    return op.matmul(*((x, other) if is_left else (other, x)), wider if d.chance(0.15) else None)
+    return op.matmul(*operands, wider if d.chance(0.15) else None)
 
 
 def _permute_dims(d: Draft, x: Any) -> Any:
     rank = _rank(x)
     last_two = [*range(rank - 2), *reversed(range(max(rank - 2, 0), rank))]
-    anyhow = [axis - rank * d.chance(0.2) for axis in d.random.sample(range(rank), rank)]
+    anyhow = [axis - rank if d.chance(0.2) else axis for axis in d.random.sample(range(rank), rank)]
     in_pairs = [*reversed(last_two[:-2]), *last_two[-2:]]
     return op.permute_dims(x, d.pick(None, None, last_two, last_two, in_pairs, anyhow))
 
@@ -92,7 +100,9 @@ def _joined(function: Any) -> Make:
     def make(d: Draft, x: Any) -> Any:
         parts = [x, *(d.like(x) for _ in range(d.pick(1, 1, 1, 2)))]
         axis = d.axis(_rank(x))
-        for length in d.pick([], [], [2], [1, 3]) if function is op.concat else ():
+        if function is not op.concat:
+            return function(parts, axis)
+        for length in d.pick([], [], [2], [1, 3]):
             shape = [length if n == axis % _rank(x) else size for n, size in enumerate(sizes(x))]
             parts.insert(d.pick(0, 1), d.weight(shape, dtype_of(x)))
         return function(parts, axis)
@@ -102,14 +112,16 @@ def _joined(function: Any) -> Make:
 
 def _split(d: Draft, x: Any) -> Any:
     axis = d.axis(_rank(x))
-    if (size := static(sizes(x)[axis])) < 2:
+    size = static(sizes(x)[axis])
+    if size < 2:
         raise Unfit
     return op.split(x, d.pick(2, size, [1], sorted({1, size - 1})), axis)
 
 
 def _take(d: Draft, x: Any) -> Any:
     axis = d.axis(_rank(x))
-    shape, mode = d.pick([2], [3], [3], [], [2, 2]), d.pick("fast", "fast", "fast", "wrap", "clip")
+    shape = d.pick([2], [3], [3], [], [2, 2])
+    mode = d.pick("fast", "fast", "fast", "wrap", "clip")
     indices = d.indices(shape, sizes(x)[axis])
     if mode != "fast":
         indices = d.constant(shape, "int64", -6, 6)
@@ -122,7 +134,7 @@ def _strided_slice(d: Draft, x: Any) -> Any:
 
 
 def _broadcast_to(d: Draft, x: Any) -> Any:
-    shape = [3 if isinstance(size, int) and size == 1 else size for size in sizes(x)]
+    shape = [3 if is_one(size) else size for size in sizes(x)]
     return op.broadcast_to(x, d.pick(shape, [2, *shape]))
 
 
@@ -131,8 +143,10 @@ def _collapsed(d: Draft, x: Any) -> list[Any]:
 
 
 def _squeeze(d: Draft, x: Any) -> Any:
-    ones = [n for n, size in enumerate(sizes(x)) if isinstance(size, int) and size == 1]
-    return op.squeeze(x, d.pick(None, ones[:1], [n - _rank(x) for n in ones]) if ones else None)
+    ones = [n for n, size in enumerate(sizes(x)) if is_one(size)]
+    if not ones:
+        return op.squeeze(x)
+    return op.squeeze(x, d.pick(None, ones[:1], [n - _rank(x) for n in ones]))
 
 
 def _where(d: Draft, x: Any) -> Any:
@@ -141,7 +155,7 @@ def _where(d: Draft, x: Any) -> Any:
 
 
 def _layout_transform(d: Draft, x: Any) -> Any:
-    rank, zero = _rank(x), 0.0 if "float" in dtype_of(x) else 0
+    rank = _rank(x)
     maps: list[Callable[..., Any]] = [
         lambda *axes: axes[::-1],
         lambda *axes: (*axes[1:], axes[0]),
@@ -151,11 +165,14 @@ def _layout_transform(d: Draft, x: Any) -> Any:
         d.pick(*maps), ndim=rank, index_dtype="int64"
     )
     is_padded = len(index_map.final_indices) > rank and static(sizes(x)[-1]) % 2
-    return op.layout_transform(x, index_map, pad_value=zero + d.pick(0, 1) if is_padded else None)
+    pad_value = None
+    if is_padded:
+        pad_value = d.pick(0.0, 1.0) if "float" in dtype_of(x) else d.pick(0, 1)
+    return op.layout_transform(x, index_map, pad_value=pad_value)
 
 
 def _layout(d: Draft, x: Any) -> tuple[str, int, list[int]]:
-    """Choose a layout for a tensor, and give its channels and its spatial sizes."""
+    """Choose a layout for a tensor, and return it with the channels and the spatial sizes."""
     spatial = "DHW"[2 - _rank(x) :]
     if d.chance(0.25):
         return f"N{spatial}C", static(sizes(x)[-1]), list(map(static, sizes(x)[1:-1]))
@@ -180,7 +197,8 @@ def _convolution(function: Any, is_transposed: bool = False) -> Make:
         # The gradient of conv2d is documented for NCHW and OIHW alone.
         if d.is_differentiated and layout[1] != "C":
             raise Unfit
-        groups, each = d.pick(1, 1, 1, channels), d.pick(1, 2, 3)
+        groups = d.pick(1, 1, 1, channels)
+        each = d.pick(1, 2, 3)
         order = "IO" if is_transposed else "OI"
         shape = [channels, each] if is_transposed else [groups * each, channels // groups]
         letters = "DHW"[-len(spatial) :]
@@ -216,9 +234,13 @@ def _adaptive_pool(function: Any) -> Make:
 
 
 def _batch_norm(d: Draft, x: Any) -> Any:
-    axis, dtype = d.pick(1, 1, 1, -1), dtype_of(x)
+    axis = d.pick(1, 1, 1, -1)
+    dtype = dtype_of(x)
     shape = [sizes(x)[axis]]
-    operands = [*(d.weight(shape, dtype) for _ in range(3)), d.weight(shape, dtype, True)]
+    operands = [
+        *(d.weight(shape, dtype) for _ in range(3)),
+        d.weight(shape, dtype, is_positive=True),
+    ]
     flags = {"center": d.chance(0.85), "scale": d.chance(0.85), "training": d.chance(0.25)}
     return op.nn.batch_norm(x, *operands, axis, epsilon=d.pick(1e-5, 0.25), **flags)
 
@@ -234,12 +256,16 @@ def _norm(function: Any, weights: int) -> Make:
 
 def _pad(d: Draft, x: Any) -> Any:
     mode = d.pick("constant", "constant", "reflect", "replicate", "circular")
-    widths = [d.pick(0, 1) * (static(size) > 1) for size in sizes(x) for _ in range(2)]
+    widths = []
+    for size in sizes(x):
+        before, after = d.pick(0, 1), d.pick(0, 1)
+        widths += [before, after] if static(size) > 1 else [0, 0]
     return op.nn.pad(x, widths, mode, d.pick(0.0, 2.0))
 
 
 def _nll_loss(d: Draft, x: Any) -> Any:
-    shape, place = sizes(x), min(1, _rank(x) - 1)
+    shape = sizes(x)
+    place = min(1, _rank(x) - 1)  # This is the axis of the classes.
     targets = d.indices(shape[:place] + shape[place + 1 :], shape[place])
     weights = d.pick(None, d.constant([shape[place]], dtype_of(x), 1))
     return op.nn.nll_loss(x, targets, weights, d.pick("mean", "sum", "none"), d.pick(-100, -100, 0))
@@ -247,11 +273,13 @@ def _nll_loss(d: Draft, x: Any) -> Any:
 
 def _attention(has_bias: bool) -> Make:
     def make(d: Draft, query: Any) -> Any:
-        (batch, length, heads, width), dtype = sizes(query), dtype_of(query)
+        batch, length, heads, width = sizes(query)
+        dtype = dtype_of(query)
         keys = static(length) + d.pick(0, 2)
         key, value = (d.weight([batch, keys, heads, size], dtype) for size in (width, 2))
         bias = d.weight([batch, heads, length, keys], dtype) if has_bias else None
-        mask, scale = d.pick(None, "TopLeft", "BottomRight"), tir.FloatImm("float32", 0.5)
+        mask = d.pick(None, "TopLeft", "BottomRight")
+        scale = tir.FloatImm("float32", 0.5)
         return op.nn.attention(query, key, value, bias, d.pick(None, scale), mask)
 
     return make
@@ -265,12 +293,12 @@ def _take_in_range(d: Draft, x: Any) -> Any:
 
 
 def _backward(forward: Make, function: Any, *attributes: str) -> Make:
-    """It takes a gradient of the forward result's type, and the forward operands."""
+    """Make a backward operator, which takes a gradient and the forward call's operands."""
 
     def make(d: Draft, x: Any) -> Any:
         call = forward(d, x)
         result = d.emit(call)
-        d.bindings.pop()
+        d.bindings.pop()  # Only its type is needed.
         gradient = d.parameter(sizes(result), dtype_of(result))
         return function(gradient, *call.args, **{n: getattr(call.attrs, n) for n in attributes})
 
@@ -291,34 +319,49 @@ def _filled(function: Any) -> Make:
     return lambda d, x: op.add(x, d.emit(function(d, x)))
 
 
-_POOLING = (
-    "pool_size",
-    "strides",
-    "padding",
-    "dilation",
-    "ceil_mode",
-    "count_include_pad",
-    "layout",
+def _layer_recipes() -> dict[str, Recipe]:
+    """Return the recipes of convolutions and pools, for each number of spatial axes."""
+    makers: dict[str, Callable[[Any], Make]] = {
+        "nn.conv{}d": _convolution,
+        "nn.conv{}d_transpose": functools.partial(_convolution, is_transposed=True),
+        "nn.max_pool{}d": _pool,
+        "nn.avg_pool{}d": _pool,
+        "nn.adaptive_avg_pool{}d": _adaptive_pool,
+    }
+    recipes = {}
+    for axes in (1, 2, 3):
+        for pattern, maker in makers.items():
+            name = pattern.format(axes)
+            recipes[name] = Recipe(maker(_function_of(name)), (axes + 2,), FLOATS)
+    window = ("pool_size", "strides", "padding", "dilation", "ceil_mode", "count_include_pad")
+    for pool in ("max_pool2d", "avg_pool2d"):
+        name = f"grad.{pool}_backward"
+        make = _backward(recipes[f"nn.{pool}"].make, _function_of(name), *window, "layout")
+        recipes[name] = Recipe(make, (4,), FLOATS)
+    return recipes
+
+
+_OF_NUMBERS = (
+    *("add", "subtract", "multiply", "divide", "floor_divide", "floor_mod", "mod"),
+    *("maximum", "minimum", "negative", "abs", "sign", "square", "nn.relu"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *("zeros_like", "ones_like", "flatten", "grad.no_grad"),
 )
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-_DTYPES = (
-    (("add", "subtract", "multiply", "divide", "floor_divide", "floor_mod", "mod"), NUMBERS),
-    (
-        ("maximum", "minimum", "negative", "abs", "sign", "square", "nn.relu", *_COMPARISONS),
-        NUMBERS,
-    ),
-    (("zeros_like", "ones_like", "flatten", "grad.no_grad"), NUMBERS),
-    (("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"), ("int32", "int64", "uint8")),
-    (("logical_and", "logical_or", "logical_xor", "logical_not"), ("bool",)),
-)
-_MATRICES = (2, 2, 3)
+_OF_BITS = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")
+_OF_BOOLS = ("logical_and", "logical_or", "logical_xor", "logical_not")
+# Any other elementwise operator gets floats.
+_ELEMENTWISE_DTYPES: dict[str, Sequence[str]] = {
+    **dict.fromkeys(_OF_NUMBERS, _NUMBERS),
+    **dict.fromkeys(_OF_BITS, ("int32", "int64", "uint8")),
+    **dict.fromkeys(_OF_BOOLS, ("bool",)),
+}
 
 _RECIPES: dict[str, Recipe] = {
-    **{name: Recipe(_reduction(function_of(name))) for name in ("sum", "prod", "max", "min")},
-    **{n: Recipe(_reduction(function_of(n)), dtypes=FLOATS) for n in ("mean", "variance", "std")},
-    **{n: Recipe(_along_an_axis(function_of(n), or_none=True)) for n in ("argmax", "argmin")},
-    **{name: Recipe(_scan(function_of(name))) for name in ("cumsum", "cumprod")},
-    **{name: Recipe(_joined(function_of(name))) for name in ("concat", "stack")},
+    **{name: Recipe(_reduction(_function_of(name))) for name in ("sum", "prod", "max", "min")},
+    **{n: Recipe(_reduction(_function_of(n)), dtypes=FLOATS) for n in ("mean", "variance", "std")},
+    **{n: Recipe(_along_an_axis(_function_of(n), or_none=True)) for n in ("argmax", "argmin")},
+    **{name: Recipe(_scan(_function_of(name))) for name in ("cumsum", "cumprod")},
+    **{name: Recipe(_joined(_function_of(name))) for name in ("concat", "stack")},
     "flip": Recipe(_along_an_axis(op.flip)),
     "matmul": Recipe(_matmul),
     "permute_dims": Recipe(_permute_dims),
@@ -373,19 +416,5 @@ _RECIPES: dict[str, Recipe] = {
     "grad.nll_loss_backward": Recipe(
         _backward(_nll_loss, op.grad.nll_loss_backward, "reduction", "ignore_index"), dtypes=FLOATS
     ),
+    **_layer_recipes(),
 }
-for _axes in (1, 2, 3):
-    _layers: dict[str, Callable[[Any], Make]] = {
-        f"nn.conv{_axes}d": _convolution,
-        f"nn.conv{_axes}d_transpose": functools.partial(_convolution, is_transposed=True),
-        f"nn.max_pool{_axes}d": _pool,
-        f"nn.avg_pool{_axes}d": _pool,
-        f"nn.adaptive_avg_pool{_axes}d": _adaptive_pool,
-    }
-    for _name, _maker in _layers.items():
-        _RECIPES[_name] = Recipe(_maker(function_of(_name)), (_axes + 2,), FLOATS)
-for _name in ("max_pool2d", "avg_pool2d"):
-    _make = _backward(
-        _RECIPES[f"nn.{_name}"].make, function_of(f"grad.{_name}_backward"), *_POOLING
-    )
-    _RECIPES[f"grad.{_name}_backward"] = Recipe(_make, (4,), FLOATS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum
@@ -31,12 +32,15 @@ KINDS = {
     "view": ["expand_dims", "squeeze", "flatten", "broadcast_to", "strided_slice"],
     "copy": ["nn.pad", "tile", "repeat", "flip", "stack", "tril"],
 }
-_ATTEMPTS = 12
-_MOST_ELEMENTS = 600
+_ATTEMPTS = 12  # More attempts find more programs, and waste time on pairs that never fit.
+_MOST_ELEMENTS = 600  # This limits each result, so that a program is quick to run.
 
 
 class Feature(Enum):
-    """What a program may have beside its operators. The values say how often."""
+    """What a program may have beside its operators.
+
+    The values say how often. They must all differ, since an Enum takes equal values for one member.
+    """
 
     SYMBOLIC_SIZE = 0.2
     SECOND_OUTPUT = 0.16
@@ -57,12 +61,16 @@ def label_of(kinds: Sequence[str], number: int) -> str:
 def features_of(label: str) -> frozenset[Feature]:
     draws = random.Random(f"features of {label}")
     chosen = {feature for feature in Feature if draws.random() < feature.value}
-    return frozenset(chosen if " then " in label else chosen & {Feature.SYMBOLIC_SIZE})
+    if " then " not in label:  # It is the program of one operator.
+        chosen &= {Feature.SYMBOLIC_SIZE}
+    return frozenset(chosen)
 
 
 def case_of(label: str, passes: Any, features: frozenset[Feature] | None = None) -> Case | None:
-    features = features_of(label) if features is None else features
-    if (module := program(label, features)) is None:
+    if features is None:
+        features = features_of(label)
+    module = program(label, features)
+    if module is None:
         return None
 
     def simpler() -> Iterator[Case | None]:
@@ -74,7 +82,7 @@ def case_of(label: str, passes: Any, features: frozenset[Feature] | None = None)
 
 @functools.lru_cache(maxsize=2**13)
 def program(label: str, features: frozenset[Feature]) -> Any:
-    """Give None if no attempt gives a valid program."""
+    """Return the module that a label names, or None if no attempt gives a valid one."""
     kinds = label.rpartition(" ")[0].split(" then ")
     return first_valid(label, lambda seed: _module(seed, kinds, features))
 
@@ -89,12 +97,9 @@ def first_valid(label: str, make: Callable[[str], Any]) -> Any:
 def first_operand(draft: Draft, name: str, features: Collection[Feature] = ()) -> Any:
     recipe = recipe_for(name)
     shape = draft.shape(draft.pick(*recipe.ranks))
-    # Rounding in float16 would hide most faults of a gradient.
-    dtypes = (
-        [dtype for dtype in FLOATS if dtype != "float16"]
-        if draft.is_differentiated
-        else recipe.dtypes
-    )
+    dtypes = recipe.dtypes
+    if draft.is_differentiated:  # Rounding in float16 would hide most faults of a gradient.
+        dtypes = [dtype for dtype in FLOATS if dtype != "float16"]
     dtype = draft.pick(*dtypes)
     if Feature.SYMBOLIC_SIZE in features and shape:
         shape[0] = tir.Var("n", "int64")
@@ -109,9 +114,7 @@ def _applied(draft: Draft, name: str, operand: Any) -> Any:
     if len(sizes(operand)) not in recipe.ranks or dtype_of(operand) not in recipe.dtypes:
         raise Unfit
     value = draft.apply(recipe.make, operand)
-    count = 1
-    for size in sizes(value):
-        count *= size if isinstance(size, int) else 1
+    count = math.prod(size for size in sizes(value) if isinstance(size, int))
     if not 0 < count <= _MOST_ELEMENTS:
         raise Unfit
     return value
@@ -120,9 +123,9 @@ def _applied(draft: Draft, name: str, operand: Any) -> Any:
 def _module(seed: str, kinds: Sequence[str], features: Collection[Feature]) -> Any:
     draft = Draft(seed, is_dataflow=Feature.NO_DATAFLOW not in features)
     names = [draft.pick(*KINDS.get(kind, [kind])) for kind in kinds]
-    # The choosier operator decides the first operand.
-    choosiest = min(names, key=lambda name: len(set(recipe_for(name).ranks)))
-    values = [first_operand(draft, choosiest, features)]
+    # The operator that takes the fewest ranks decides the first operand.
+    strictest = min(names, key=lambda name: len(set(recipe_for(name).ranks)))
+    values = [first_operand(draft, strictest, features)]
     for name in names:
         values.append(_applied(draft, name, values[-1]))
     binds_the_call = draft.chance(0.5)
@@ -150,13 +153,12 @@ def _fresh(variables: Sequence[Any]) -> list[Any]:
 
 
 def _as_a_subroutine(function: Any) -> Any:
-    """Main passes its inputs in a tuple, and has no use for one parameter and one result."""
-    builder, first = relax.BlockBuilder(), function.params[0]
-    types = [Node(each)["ty"] for each in function.params]
+    """Call the function through another, which has a tuple, and an unused parameter and result."""
+    builder = relax.BlockBuilder()
     packed = relax.Var("packed", Node(builder.normalize(relax.Tuple(function.params)))["ty"])
-    with builder.function("outer", [packed, *_fresh([first])], private=True):
+    with builder.function("outer", [packed, *_fresh([function.params[0]])], private=True):
         inner = builder.add_func(function, "inner")
-        items = [builder.emit(relax.TupleGetItem(packed, n)) for n in range(len(types))]
+        items = [builder.emit(relax.TupleGetItem(packed, n)) for n in range(len(function.params))]
         outer = builder.emit_func_output(relax.Tuple([builder.emit(inner(*items)), items[0]]))
     inputs = _fresh(function.params)
     with builder.function("main", inputs):
@@ -166,8 +168,9 @@ def _as_a_subroutine(function: Any) -> Any:
 
 
 def _as_a_local_function(function: Any) -> tvm.IRModule:
-    """The inner function takes the first input, and captures the others."""
-    builder, (first, *captured) = relax.BlockBuilder(), function.params
+    """Nest the function in main. It takes the first input, and captures the others."""
+    builder = relax.BlockBuilder()
+    first, *captured = function.params
     inputs = [*_fresh([first]), *captured]
     with builder.function("main", inputs):
         inner = builder.emit(relax.Function([first], function.body, Node(function)["ret_ty"]))

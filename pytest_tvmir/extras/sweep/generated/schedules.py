@@ -14,13 +14,14 @@ from pytest_tvmir.ir import releases
 from pytest_tvmir.ir.releases import s_tir, tir
 
 
-class Step(NamedTuple):
+class ScheduleStep(NamedTuple):
     primitive: str
     seed: str
     """It chooses the block, the loops and the numbers among those that the schedule has by then."""
 
 
 def pipeline(label: str) -> Any:
+    """Make a PrimFunc of two or three stages, each of which reads the one before."""
     draws = random.Random(f"pipeline {label}")
     first = value = te.placeholder([draws.choice((4, 5, 6, 8)) for _ in range(2)], "int32", "a")
     for name in "bcd"[: draws.choice((2, 2, 3))]:
@@ -28,17 +29,19 @@ def pipeline(label: str) -> Any:
     return tvm.IRModule({"main": te.create_prim_func([first, value])})
 
 
-def steps_ending_in(primitive: str, label: str) -> list[Step]:
+def steps_ending_in(primitive: str, label: str) -> list[ScheduleStep]:
+    """Choose up to four steps, and then one of the given primitive."""
     draws = random.Random(f"steps {label}")
     # Most primitives show their faults only on loops that are split, or blocks that are moved.
     usual = ["split", "split", "compute_at", "compute_at", "reverse_compute_at", "fuse", "reorder"]
     names = [draws.choice([*usual * 2, *PRIMITIVES]) for _ in range(draws.randrange(5))]
-    return [Step(name, f"{label} {n}") for n, name in enumerate([*names, primitive])]
+    return [ScheduleStep(name, f"{label} {n}") for n, name in enumerate([*names, primitive])]
 
 
-def scheduled(module: Any, steps: Sequence[Step]) -> tuple[Any, bool]:
+def scheduled(module: Any, steps: Sequence[ScheduleStep]) -> tuple[Any, bool]:
     """Apply the steps that TVM accepts. Say whether the last one has changed anything."""
-    schedule, has_changed = s_tir.Schedule(module), False
+    schedule = s_tir.Schedule(module)
+    has_changed = False
     for step in steps:
         before = schedule.mod.clone()
         # A primitive that is refused may have changed the schedule already.
@@ -50,13 +53,14 @@ def scheduled(module: Any, steps: Sequence[Step]) -> tuple[Any, bool]:
     return schedule, has_changed
 
 
-def _apply(step: Step, schedule: Any) -> None:
+def _apply(step: ScheduleStep, schedule: Any) -> None:
     PRIMITIVES[step.primitive](_Choices(schedule, random.Random(step.seed)), schedule)
 
 
 class _Choices:
     def __init__(self, schedule: Any, draws: random.Random) -> None:
-        self._schedule, self.pick = schedule, draws.choice
+        self._schedule = schedule
+        self.pick = draws.choice
         self.block = self.pick(schedule.get_child_blocks(schedule.get_sblock("root")))
 
     def loop(self, block: Any = None) -> Any:
@@ -71,8 +75,8 @@ class _Choices:
         return self.loop(self.pick(find_blocks(self.block)))
 
     def inner_buffer(self) -> tuple[str, int]:
-        """A new layout for an argument would change the result on purpose."""
-        self.pick(self._schedule.get_consumers(self.block))
+        """Name the block's output. It must be no argument, whose layout callers rely on."""
+        self.pick(self._schedule.get_consumers(self.block))  # This raises if there are none.
         return "write", 0
 
     def index_map(self) -> Callable[[Any, Any], Any]:
@@ -87,6 +91,7 @@ class _Choices:
         return len(self._schedule.get(self.block).iter_vars)
 
 
+# Each function takes the choices `c` and the schedule `s`.
 PRIMITIVES: dict[str, Callable[[_Choices, Any], Any]] = {
     "split": lambda c, s: s.split(c.loop(), c.pick([[None, 2], [None, 3], [3, None], [None, 4]])),
     "fuse": lambda c, s: s.fuse(*c.two_loops()),
