@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,15 +20,25 @@ from pytest_tvmir.core.samples import SampleId
 from pytest_tvmir.core.targets import LLVM, Target
 from pytest_tvmir.ir.programs.base import Program
 
-_EMULATED_WORK, _FEWEST_EMULATED = WORK // 16, 3
+_EMULATED_WORK = WORK // 16  # The emulator is slow, so it gets only a share of the usual budget.
+_FEWEST_EMULATED = 3  # A test's own model runs this many further inputs there, however large.
 
 
 class Harness:
+    """A subject with its oracle, its inputs and its targets.
+
+    The verdict and the diagnosis both use it, so that the module before a pass, or after one step
+    of the build, is run and judged just as the subject itself is.
+    """
+
     def __init__(
         self, subject: Subject, oracle: Oracle, inputs: Inputs, targets: Sequence[Target]
     ) -> None:
-        self.subject, self.oracle, self.inputs = subject, oracle, inputs
-        self.supervisor, self._asked = subject.supervisor, targets
+        self.subject = subject
+        self.oracle = oracle
+        self.inputs = inputs
+        self.supervisor = subject.supervisor
+        self._asked = targets
 
     @cached_property
     def judge(self) -> Judge:
@@ -41,15 +50,16 @@ class Harness:
         return Dictionary(program, self.subject.frontend.program or program)
 
     def targets(self) -> list[Target]:
+        """Return the targets to build the subject for, which its IR may narrow or change."""
         if self.subject.case.kernels:
             return [self._in_mode(gpu_target(self._asked))]
-        return list(map(self._in_mode, targets_for(self.subject.program, self._asked)))
+        return [self._in_mode(each) for each in targets_for(self.subject.program, self._asked)]
 
     def is_asked_for(self, target: Target) -> bool:
         return target in self._asked
 
     def _in_mode(self, target: Target) -> Target:
-        """The module before some passes keeps to bytecode as an oracle, so as to be independent."""
+        """Apply the test's `exec_mode`. An oracle keeps to bytecode, so as to be independent."""
         return replace(target, exec_mode=self.subject.case.exec_mode)
 
     def target_like(self, failure: Failure, program: Program) -> Target:
@@ -66,13 +76,16 @@ class Harness:
         before: SampleId | None = None,
     ) -> Execution:
         """Run all the samples, or only those that come before one of them."""
-        pairs = itertools.takewhile(lambda pair: pair[0] != before, self._affordable(target))
-        return execute(
-            self.oracle.observed(program), target, dict(pairs), self.supervisor, afterwards
-        )
+        observed = self.oracle.observed(program)
+        samples = {}
+        for key, arguments in self._affordable(target):
+            if key == before:
+                break
+            samples[key] = arguments
+        return execute(observed, target, samples, self.supervisor, afterwards)
 
     def _affordable(self, target: Target) -> Iterator[tuple[SampleId, list[Any]]]:
-        """The emulator is slow, so it gets only some of the further inputs."""
+        """Yield the arguments of each sample. The emulator gets only some of the further ones."""
         spent, count = 0, 0
         fewest = 0 if self.subject.case.is_automatic else _FEWEST_EMULATED
         for key, arguments in self.inputs.arguments().items():
@@ -80,13 +93,13 @@ class Harness:
                 work = self.dictionary.work(arguments)
                 if count >= fewest and spent + work > _EMULATED_WORK:
                     continue
-                spent, count = spent + work, count + 1
+                spent += work
+                count += 1
             yield key, arguments
 
-    def counterexamples(
-        self, execution: Execution, expected: Mapping[SampleId, Outputs] | None = None
-    ) -> Iterator[Counterexample]:
-        samples, expected = self.inputs.samples, expected or self.inputs.expected
+    def counterexamples(self, execution: Execution) -> Iterator[Counterexample]:
+        """Judge the outputs of one sample after another, and yield those that are wrong."""
+        samples, expected = self.inputs.samples, self.inputs.expected
         for key, actual in execution.outputs.items():
             found = self.judge.counterexample(
                 execution.target, key, samples[key], actual, expected[key]

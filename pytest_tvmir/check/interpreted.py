@@ -30,6 +30,7 @@ class Interpreted(NamedTuple):
 
 
 def interpret(harness: Harness) -> Interpreted:
+    """Look for a race or a bad access, and judge the values too if passes have made the IR."""
     subject, inputs = harness.subject, harness.inputs
     if not subject.is_worth_interpreting:
         return Interpreted()
@@ -53,13 +54,16 @@ def interpret(harness: Harness) -> Interpreted:
 
 
 def _is_a_fault(harness: Harness, key: SampleId, finding: Finding) -> bool:
-    """A reference in Python does not know what a kernel assumes of its inputs."""
+    """Say whether a finding counts. A reference in Python may accept what a kernel rules out."""
     may_be_unfit = key.is_further and not harness.oracle.is_a_module
     return harness.inputs.is_valid(key) and not (may_be_unfit and finding.kind is Kind.INVALID)
 
 
 def joined(interpreted: Counterexample, built: Sequence[Counterexample]) -> list[Counterexample]:
-    """A failure of the built code leads, since it has a repro. What a race gives is chance."""
+    """Join the interpreter's failure with those of the builds on the same sample.
+
+    A failure of the built code leads, since it has a repro. The values after a race are chance.
+    """
     finding, sample = interpreted.failure.finding, interpreted.failure.sample
     faults = [f for f in built if f.failure.kind is not SourceError and f.failure.sample == sample]
     if not faults or (finding and finding.kind is Kind.RACE and faults[0].failure.is_in_values):
@@ -69,20 +73,23 @@ def joined(interpreted: Counterexample, built: Sequence[Counterexample]) -> list
 
 def counts(harness: Harness, execution: Execution, found: Counterexample | None) -> bool:
     """Say whether a target's result counts for a module that the interpreter has found right."""
-    target = execution.target
+    reason = None
     if execution.not_run:
-        reason = None if harness.is_asked_for(target) else execution.not_run
-    else:
-        reason = _why_it_need_not_run(harness, found.failure) if found else None
+        if not harness.is_asked_for(execution.target):
+            reason = execution.not_run
+    elif found:
+        excuse = _why_it_need_not_run(harness, found.failure)
+        if excuse:
+            reason = f"It did not run: {excuse.value}"
     if reason:
         harness.supervisor.note(f"the result of some passes was only interpreted. {reason}")
     return not reason
 
 
-def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
+def _why_it_need_not_run(harness: Harness, failure: Failure) -> Reason | None:
     subject = harness.subject
     if failure.reason in (Reason.OTHER_DEVICE, Reason.TOO_LARGE):
-        return f"It did not run: {failure.reason.value}"
+        return failure.reason
     if schedules.stage_on_the_host(subject.program.module):
         return None
     if subject.is_half_lowered:
@@ -91,15 +98,13 @@ def _why_it_need_not_run(harness: Harness, failure: Failure) -> str | None:
         is_automatic = subject.case.is_automatic
         is_misplaced = is_on_a_gpu and (is_automatic or _runs_before(harness, failure))
         if failure.kind is BuildError or is_misplaced:
-            return f"It did not run: {Reason.OUT_OF_ORDER.value}"
+            return Reason.OUT_OF_ORDER
     if failure.kind is not BuildError or not subject.case.is_automatic:
         return None
     # The tests that an audit watches were not written to be built.
     if subject.has_a_schedule:
-        return f"It did not run: {Reason.UNFINISHED.value}"
-    return (
-        None if _runs_before(harness, failure) else f"It did not run: {Reason.DOES_NOT_RUN.value}"
-    )
+        return Reason.UNFINISHED
+    return None if _runs_before(harness, failure) else Reason.DOES_NOT_RUN
 
 
 def _runs_before(harness: Harness, failure: Failure) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_tvmir.check.judge.oracle import Oracle, Outputs
+from pytest_tvmir.check.judge.oracle import Opinion, Oracle, Outputs
 from pytest_tvmir.check.running.supervisor import Supervisor, map_in_a_child
 from pytest_tvmir.core.errors import SourceError
 from pytest_tvmir.core.failure import Failed, Failure, Reason, Stage, failure_of
@@ -28,17 +28,30 @@ from pytest_tvmir.tensors.effects import (
 from pytest_tvmir.tensors.portable import seeded
 
 _RERUNS = 3  # Dropout on a few elements can give the same result twice by chance.
-_CHOICES = (0, 1, 100)
+_CHOICES = (0, 1, 100)  # For each of these, `run_with_choice` settles the open results another way.
+
+
+def python_oracle(frontend: Frontend, supervisor: Supervisor) -> Oracle:
+    """Choose the oracle by what the test gave as `reference=`."""
+    reference = frontend.case.reference
+    if reference is None:
+        return Framework(frontend, supervisor)
+    if callable(reference):
+        return Function(frontend, reference)
+    return Values(frontend, reference)
 
 
 class Function(Oracle):
     """A callable that the test gave."""
 
+    name = "the reference"
+    is_the_tests_own = True
+    _trouble = "the reference raised"
+    _may_reuse_its_arrays = True
+
     def __init__(self, frontend: Frontend, function: Callable[..., Any]) -> None:
         super().__init__(frontend)
-        self.name, self._trouble = "the reference", "the reference raised"
         self._function = self._function_in_float64 = function
-        self._may_reuse_its_arrays = self.is_the_tests_own = True
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         outputs = {key: self._run(self._function, s) for key, s in samples.items() if key != AGAIN}
@@ -55,7 +68,7 @@ class Function(Oracle):
         return self._try(self._function_in_float64, values.with_arrays(sample, wide))
 
     def computes_nan(self, sample: Sample) -> bool:
-        """numpy can say so."""
+        """Run it again, and have numpy report each invalid operation."""
         errors: list[str] = []
         with (
             suppress(SourceError),
@@ -105,11 +118,15 @@ class Function(Oracle):
 class Framework(Function):
     """The model, run by the framework that it comes from."""
 
+    _may_reuse_its_arrays = False
+
     def __init__(self, frontend: Frontend, supervisor: Supervisor) -> None:
         super().__init__(frontend, frontend.run)
-        self.name, self._trouble = frontend.framework, f"{frontend.framework} cannot run the model"
-        self._function_in_float64, self._supervisor = frontend.run_in_float64, supervisor
-        self._may_reuse_its_arrays, self.is_the_tests_own = False, frontend.runs_the_reference
+        self.name = frontend.framework
+        self.is_the_tests_own = frontend.runs_the_reference
+        self._trouble = f"{frontend.framework} cannot run the model"
+        self._function_in_float64 = frontend.run_in_float64
+        self._supervisor = supervisor
 
     @property
     def checks_its_inputs(self) -> bool:
@@ -134,10 +151,11 @@ class Framework(Function):
         # Floats do no harm, but a framework may miss a bad index or divisor.
         arrays = values.arrays_in(samples[0]) if samples else []
         has_integers = any(array.dtype.kind in "iu" for array in arrays)
-        frontend, parent = self.frontend, os.getpid()
+        frontend = self.frontend
         is_risky = frontend.may_crash or (has_integers and self.checks_its_inputs)
         if not (is_risky or frontend.forks_to_run):
             return super().try_outputs(samples)
+        parent = os.getpid()
 
         def run(sample: Sample) -> Outputs | None:
             frontend.is_isolated = os.getpid() != parent
@@ -161,10 +179,12 @@ class Framework(Function):
             return list(filter(None, map_in_a_child(run, _CHOICES, self._supervisor)))
         return list(filter(None, map(run, _CHOICES)))
 
-    def second_opinion(self, sample: Sample) -> tuple[str, Outputs] | None:
+    def second_opinion(self, sample: Sample) -> Opinion | None:
         name = self.frontend.other_framework
-        outputs = self._try(self.frontend.run_in_other_framework, sample) if name else None
-        return (name, outputs) if name and outputs else None
+        if not name:
+            return None
+        outputs = self._try(self.frontend.run_in_other_framework, sample)
+        return Opinion(name, outputs) if outputs else None
 
     def _with_a_second_call(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         outputs = super().outputs(samples)
@@ -185,17 +205,9 @@ class Values(Function):
         super().__init__(frontend, lambda *inputs, **keywords: outputs)
 
 
-def python_oracle(frontend: Frontend, supervisor: Supervisor) -> Oracle:
-    """Choose by what the test gave as `reference=`."""
-    reference = frontend.case.reference
-    if reference is None:
-        return Framework(frontend, supervisor)
-    return Function(frontend, reference) if callable(reference) else Values(frontend, reference)
-
-
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Warnings would be about inputs that are not the user's."""
+    """Silence the warnings, which would be about inputs that are not the user's."""
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield

@@ -36,31 +36,6 @@ from pytest_tvmir.tensors.comparison import compare
 from pytest_tvmir.tensors.portable import seeded
 
 
-def public_functions(program: Program, printed: NormalForm) -> list[str]:
-    """Relay marks none as public. Its own are the ones that no other function mentions."""
-    if program.function_kind != "relay.Function":
-        return program.public_functions()
-    called = {other for name, names in printed.mentions.items() for other in names - {name}}
-    return sorted(printed.functions.keys() - called)
-
-
-class Text(NamedTuple):
-    """What the snapshot shows of a subject."""
-
-    ir: str | None = None
-    ops: tuple[str, ...] = ()
-    preamble: str = ""
-
-
-class ExtraCheck(NamedTuple):
-    """Something else to verify along with a subject."""
-
-    subject: Subject
-    inputs: Inputs
-    own_reasons: Collection[Reason] = ()
-    """A snapshot gives these reasons for a lack of a verdict, and any other as NO_VERDICT."""
-
-
 class Subject(ABC):
     """One function of the IR under test, and the way in which TVM makes that IR."""
 
@@ -74,7 +49,8 @@ class Subject(ABC):
     def __init__(self, frontend: Frontend, supervisor: Supervisor) -> None:
         self.frontend = frontend
         """Puts samples into the form that the function takes."""
-        self.case, self.supervisor = frontend.case, supervisor
+        self.case = frontend.case
+        self.supervisor = supervisor
         self.text = Text()
         self.program: Program
         self.printed: NormalForm
@@ -102,7 +78,7 @@ class Subject(ABC):
 
     @property
     def is_worth_interpreting(self) -> bool:
-        """A race or an access outside a buffer shows in a run only by chance.
+        """Say whether to look for races and bad accesses, which a run shows only by chance.
 
         TVM's own kernels are trusted not to have them, unless an importer makes a parallel one.
         """
@@ -112,7 +88,7 @@ class Subject(ABC):
 
     @property
     def is_half_lowered(self) -> bool:
-        """Whether passes have done only a part of TIR's lowering, so that it need not build."""
+        """Say whether passes have done only a part of TIR's lowering, so that it need not build."""
         return False
 
     @property
@@ -121,14 +97,14 @@ class Subject(ABC):
 
     def hidden_fault(self, inputs: Inputs, matched: Sequence[Target]) -> Failure | None:
         """Look for a fault that leaves all outputs right."""
-        return wrong_cache(self.program, inputs, matched, self.supervisor)
+        return _wrong_cache(self.program, inputs, matched, self.supervisor)
 
     def second_opinion(self, inputs: Inputs, outputs: Outputs) -> ExtraCheck | None:
-        """Give the same function with another oracle, if that sees what the first cannot."""
+        """Return the same function with another oracle, if that sees what the first cannot."""
         return None
 
     def counts(self, failure: Failure) -> Failure | None:
-        """Give a failure as it counts for the subject that this is a second opinion on."""
+        """Return a failure as it counts for the subject that this is a second opinion on."""
         return None if failure.kind is SourceError else failure
 
     def other_functions(self) -> Sequence[str]:
@@ -137,10 +113,30 @@ class Subject(ABC):
         return [name for name in public_functions(self.program, self.printed) if name not in called]
 
     def other_function(self, name: str) -> ExtraCheck | Reason:
+        """Return a check of one of the other functions, or the reason why there is none."""
         return Reason.NOT_THE_ENTRY
 
 
+class Text(NamedTuple):
+    """What the snapshot shows of a subject."""
+
+    ir: str | None = None
+    ops: tuple[str, ...] = ()
+    preamble: str = ""
+
+
+class ExtraCheck(NamedTuple):
+    """Something else to verify along with a subject."""
+
+    subject: Subject
+    inputs: Inputs
+    own_reasons: Collection[Reason] = ()
+    """A snapshot gives these reasons for a lack of a verdict, and any other as NO_VERDICT."""
+
+
 class Model(Subject):
+    """A model of some framework, as TVM's importer converts it."""
+
     def __init__(self, frontend: Frontend, supervisor: Supervisor) -> None:
         super().__init__(frontend, supervisor)
         self.source_graph = frontend if isinstance(frontend, Diagnosable) else None
@@ -167,7 +163,7 @@ class Model(Subject):
             program.entry_name()  # This raises if there is no such function.
         if self.case.kernels:
             self.text = Text()  # There is no text if scheduling fails.
-            self.text = Text(scheduled_text(program, self.supervisor))
+            self.text = Text(_scheduled_text(program, self.supervisor))
 
     def _imported(self) -> Program:
         case, frontend = self.case, self.frontend
@@ -188,6 +184,8 @@ class Model(Subject):
 
 
 class HandBuiltIR(Model):
+    """IR that the test has built itself."""
+
     starts_from_ir = True
 
     def oracle(self) -> Oracle:
@@ -195,7 +193,7 @@ class HandBuiltIR(Model):
 
 
 def imported(case: Case, supervisor: Supervisor) -> Case:
-    """Give a case of the IR that TVM imports from a model, with the inputs in the form it takes.
+    """Return a case of the IR that TVM imports from a model, with the inputs in the form it takes.
 
     The module is then its own reference, so that a fault of the importer is not laid on a pass.
     """
@@ -218,18 +216,32 @@ def imported(case: Case, supervisor: Supervisor) -> Case:
     )
 
 
-def wrong_cache(
+def public_functions(program: Program, printed: NormalForm) -> list[str]:
+    """Name the public functions. In Relay, they are those that no other function mentions."""
+    if program.function_kind != "relay.Function":
+        return program.public_functions()
+    called = set()
+    for name, names in printed.mentions.items():
+        called |= names - {name}
+    return sorted(printed.functions.keys() - called)
+
+
+def _wrong_cache(
     program: Program, inputs: Inputs, matched: Sequence[Target], supervisor: Supervisor
 ) -> Failure | None:
-    if not matched or (programs := program.caches()) is None:
+    """Look for a KV cache that is returned with other entries than a method has put in it."""
+    programs = program.caches() if matched else None
+    if programs is None:
         return None
     given = {key: each for key, each in inputs.arguments().items() if key.origin is Origin.GIVEN}
     actual, expected = (execute(each, matched[0], given, supervisor) for each in programs)
-    if expected.outputs and actual.failure:
+    if not expected.outputs:
+        return None
+    if actual.failure:
         return actual.failure
-    for key, contents in actual.outputs.items() if expected.outputs else ():
-        for number, pair in enumerate(zip(contents, expected.outputs[key], strict=True)):
-            if mismatch := compare(pair[:1], pair[1:], inputs.oracle.tolerance):
+    for key, contents in actual.outputs.items():
+        for number, (got, wanted) in enumerate(zip(contents, expected.outputs[key], strict=True)):
+            if mismatch := compare([got], [wanted], inputs.oracle.tolerance):
                 cause = (
                     f"KV cache {number} is returned with other entries than the method put in it\n"
                     + mismatch.details[0]
@@ -238,7 +250,7 @@ def wrong_cache(
     return None
 
 
-def scheduled_text(program: Program, supervisor: Supervisor) -> str:
+def _scheduled_text(program: Program, supervisor: Supervisor) -> str:
     """Schedule for one fixed architecture, and have the program run those same schedules."""
     if not devices.has_code_generator("cuda"):
         raise Unavailable("kernels= needs a TVM that generates CUDA")

@@ -34,17 +34,8 @@ _HELPERS = """def parse(text, *constants, **undefined):
 
 
 @dataclass(frozen=True)
-class _ModuleStart(ScriptStart):
-    arguments: Sequence[Any] = ()
-
-    def run_lines(self, prefix: str) -> str:
-        assert self.program is not None
-        return _run_lines(self.program, self.arguments, prefix)
-
-
-@dataclass(frozen=True)
 class ModuleScript:
-    """This is what a repro script is to show of a module."""
+    """What a repro script is to show of a module."""
 
     program: Program
     target: Target | None = None
@@ -58,19 +49,21 @@ class ModuleScript:
     """The passes that lead from `before` to `program`."""
 
     def start(self, applies_passes: bool) -> ScriptStart:
-        """Raise if the IR, the passes or the data cannot be written down."""
-        before, program, setup = self.before, self.program, _HELPERS + UNPACK
-        if before and applies_passes:
-            setup += f"before = {_parsing(before.module)}\n"
+        """Write the start of the script. Raise if the IR, passes or data cannot be written down."""
+        program = self.program
+        setup = _HELPERS + UNPACK
         if applies_passes:
-            conversion = "mod = before.clone()\n" + "".join(
-                map(scripts.applying, self.applications)
-            )
+            if self.before:
+                setup += f"before = {_parsing(self.before.module)}\n"
+            conversion = "mod = before.clone()\n"
+            conversion += "".join(map(scripts.applying, self.applications))
         else:
             names = ", ".join(application.name for application in self.applications)
-            note = f"# What {names!a} made of it. To see a fix, apply the passes here instead.\n"
-            module = self._as_built(program, self.target) if self.target else program.module
-            setup += f"{note * bool(names)}after = {_parsing(module)}\n"
+            if names:
+                setup += (
+                    f"# What {names!a} made of it. To see a fix, apply the passes here instead.\n"
+                )
+            setup += f"after = {_parsing(self._as_built())}\n"
             conversion = "mod = after\n"
         if self.arguments is not None:
             setup += f"inputs = {spelled(tuple(program.all_arguments(self.arguments)))}\n"
@@ -87,14 +80,25 @@ class ModuleScript:
             arguments=self.arguments or (),
         )
 
-    def _as_built(self, program: Program, target: Target) -> Any:
-        return program.as_built(
-            [] if self.arguments is None else [self.arguments], make_target(target.spec)
-        )
+    def _as_built(self) -> Any:
+        if not self.target:
+            return self.program.module
+        samples = [] if self.arguments is None else [self.arguments]
+        return self.program.as_built(samples, make_target(self.target.spec))
+
+
+@dataclass(frozen=True)
+class _ModuleStart(ScriptStart):
+    arguments: Sequence[Any] = ()
+
+    def run_lines(self, prefix: str) -> str:
+        assert self.program is not None
+        return _run_lines(self.program, self.arguments, prefix)
 
 
 def _run_lines(program: Program, given: Sequence[Any], prefix: str) -> str:
-    lines, arguments = ["values = on(device, inputs)"], "values"
+    lines = ["values = on(device, inputs)"]
+    arguments = "values"
 
     def named(parameter: Parameter, name: str) -> Any:
         fields = [named(field, f"{name}[{n}]") for n, field in enumerate(parameter.fields)]
@@ -115,6 +119,7 @@ def _run_lines(program: Program, given: Sequence[Any], prefix: str) -> str:
 
 
 def _parsing(module: Any) -> str:
+    """Return Python code that parses the module from its TVMScript."""
     text, constants = scripts.script_of(module)
     # The printer declares a variable that nothing defines, in a way that the parser refuses.
     undefined = [

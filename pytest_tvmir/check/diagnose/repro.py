@@ -23,8 +23,9 @@ from pytest_tvmir.frontends.graph import Graph, Part
 from pytest_tvmir.frontends.script_start import ScriptStart
 from pytest_tvmir.tensors.comparison import Array, Tolerance
 
-_SMALL, _LARGE = 64, 4096  # A script spells out this many elements of a tensor.
-_CROPS = (3, 8)
+_SMALL = 64  # A script spells out this many elements of a tensor, so as to stay readable.
+_LARGE = 4096  # It spells out this many if the failure does not show otherwise.
+_CROPS = (3, 8)  # The axes of large inputs are first cut to these lengths.
 
 Candidate = Callable[[], ScriptStart]
 """It may raise, as when an op does not take cropped inputs, or TVMScript cannot hold the IR."""
@@ -48,6 +49,7 @@ def first_repro(
     supervisor: Supervisor,
     is_a_test: bool,
 ) -> Attachment | None:
+    """Return the first candidate that, as a script, fails in the same way as the check."""
     target = failure.target
     if target and target.server:
         candidates = list(candidates)
@@ -76,7 +78,8 @@ def first_repro(
         return None
 
     for candidate in candidates:
-        if (script := failing(candidate)) is None:
+        script = failing(candidate)
+        if script is None:
             continue
         if not is_a_test:
             return Attachment(script.text)
@@ -89,11 +92,13 @@ def first_repro(
 def parts_of(graph: Graph, ops: Iterable[int | None], compares: bool) -> Iterator[Candidate]:
     """Yield each op alone, or the whole graph for None. Cropped inputs come first."""
     for part in map(graph.part, dict.fromkeys(ops)):
-        is_large = any(array.size > _SMALL for array in part.inputs)
-        for length in _CROPS if is_large else ():
+        if all(array.size <= _SMALL for array in part.inputs):
+            yield _PartWithInputs(part, part.inputs, _SMALL, compares)
+            continue
+        for length in _CROPS:
             cropped = [np.asarray(array[(slice(length),) * array.ndim]) for array in part.inputs]
             yield _PartWithInputs(part, cropped, _SMALL, compares)
-        for most in (_SMALL, _LARGE) if is_large else (_SMALL,):
+        for most in (_SMALL, _LARGE):
             yield _PartWithInputs(part, part.inputs, most, compares)
 
 
@@ -104,7 +109,8 @@ def _shrunk(candidate: Candidate, failing: Callable[[Candidate], Script | None])
 
     def still_fails(inputs: Sequence[Array]) -> bool:
         script = failing(replace(candidate, inputs=inputs))
-        found.extend([script] if script else [])
+        if script:
+            found.append(script)
         return script is not None
 
     shrink(candidate.inputs, still_fails)
@@ -128,7 +134,7 @@ def _failure_of(script: Script, target: Target, supervisor: Supervisor) -> Failu
     def run(where: Where) -> None:
         for stage, lines in script.parts.items():
             is_first = stage is Stage.SOURCE
-            source = script.head * is_first + lines
+            source = script.head + lines if is_first else lines
             part = functools.partial(in_worker.run_script_part, source, is_first, target)
             with doing(supervisor, Step(stage, target=target)):
                 supervisor.run(part, where)
@@ -151,6 +157,7 @@ def _failure_of(script: Script, target: Target, supervisor: Supervisor) -> Failu
 
 
 def _signature(failure: Failure) -> tuple[Stage, Any]:
+    """Return what two failures must share to count as the same."""
     stage, cause = failure.stage, failure.cause
     if stage is Stage.COMPARE:  # The script's own assertion stands for the mismatch.
         return stage, not isinstance(cause, Raised) or cause.name == "AssertionError"

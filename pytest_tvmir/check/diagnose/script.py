@@ -113,27 +113,20 @@ class Script:
         return self.head + "".join(self.parts.values())
 
     def as_test(self) -> str:
-        marker = "@pytest.mark.gpu\n" * self.needs_a_gpu
+        marker = "@pytest.mark.gpu\n" if self.needs_a_gpu else ""
         body = textwrap.indent("".join(self.parts.values()), "    ")
         return f"{self.head}{marker}def {TEST_FUNCTION}():\n{body}"
-
-
-def can_be_short(start: ScriptStart, failure: Failure) -> bool:
-    target = failure.target or LLVM
-    if start.plain is None or target != LLVM or target.exec_mode != BYTECODE:
-        return False
-    are_arrays = (
-        isinstance(each, np.ndarray) and each.dtype.isbuiltin == 1 for each in start.expected
-    )
-    return bool(start.expected) and all(are_arrays) and not start.has_weights_as_parameters
 
 
 def write(
     start: ScriptStart, failure: Failure, tolerance: Tolerance, is_a_test: bool, is_short: bool
 ) -> Script:
-    """A script ends where the check failed. A test goes on to compare the outputs."""
-    imports = {*_IMPORTS, *start.imports, *(_TEST_IMPORTS if is_a_test else ())}
-    imports |= set() if is_short else {scripts.SHAPE_IMPORT}
+    """Write a script that ends where the check failed, or a test that goes on to compare."""
+    imports = {*_IMPORTS, *start.imports}
+    if is_a_test:
+        imports.update(_TEST_IMPORTS)
+    if not is_short:
+        imports.add(scripts.SHAPE_IMPORT)
     head = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line))) + "\n\n\n"
     compares = failure.stage is Stage.COMPARE or (is_a_test and bool(start.expected))
     parts = {Stage.SOURCE: start.setup}
@@ -158,10 +151,22 @@ def write(
     parts[Stage.LOAD] = helpers + _device_lines(target) + scripts.loading(start.program)
     if target.server and scripts.loading(start.program):
         parts[Stage.LOAD] += _REMOTE_CALL
-    parts[Stage.RUN] = start.run_lines("with emulator.reporting():\n    " * target.is_emulated)
+    prefix = "with emulator.reporting():\n    " if target.is_emulated else ""
+    parts[Stage.RUN] = start.run_lines(prefix)
     if compares:
         parts[Stage.COMPARE] = start.reference + _comparison(start, tolerance, is_a_test)
     return Script(head, parts, target.is_gpu)
+
+
+def can_be_short(start: ScriptStart, failure: Failure) -> bool:
+    """Say whether a script can do without helpers: it runs on llvm, and gives plain arrays."""
+    target = failure.target or LLVM
+    if start.plain is None or target != LLVM or target.exec_mode != BYTECODE:
+        return False
+    are_arrays = (
+        isinstance(each, np.ndarray) and each.dtype.isbuiltin == 1 for each in start.expected
+    )
+    return bool(start.expected) and all(are_arrays) and not start.has_weights_as_parameters
 
 
 def _device_lines(target: Target) -> str:
@@ -175,11 +180,13 @@ def _short_run(start: ScriptStart) -> dict[Stage, str]:
     inputs = f"map({scripts.TENSOR}, inputs)"
     if start.plain.to_numpy:
         inputs = f"({scripts.TENSOR}(x{start.plain.to_numpy}) for x in inputs)"
-    is_wrapped = start.plain.is_in_a_tuple and len(start.expected) == 1
+    call = f'vm["main"](*{inputs})'
+    if start.plain.is_in_a_tuple and len(start.expected) == 1:
+        call += "[0]"
     return {
         Stage.BUILD: 'executable = relax.build(mod, "llvm")\n',
         Stage.LOAD: "vm = relax.VirtualMachine(executable, tvm.cpu())\n",
-        Stage.RUN: f'actual = vm["main"](*{inputs}){"[0]" * is_wrapped}\n',
+        Stage.RUN: f"actual = {call}\n",
     }
 
 
@@ -189,7 +196,8 @@ def _short_comparison(
     assert start.plain is not None
     is_single = len(start.expected) == 1
     got, wanted = ("actual", "expected") if is_single else ("got", "wanted")
-    lines, wanted = [], wanted + start.plain.to_numpy
+    wanted += start.plain.to_numpy
+    lines = []
     if start.plain.may_give_sizes:
         lines.append(f'{got} = {got}.numpy() if hasattr({got}, "numpy") else np.array({got})')
     else:
@@ -221,11 +229,12 @@ def _build_lines(start: ScriptStart, target: Target, emulates: bool) -> str:
 def _comparison(start: ScriptStart, tolerance: Tolerance, is_a_test: bool) -> str:
     rtol, atol = _loosest(start.expected, tolerance)
     has_dtypes = all(isinstance(output, np.ndarray) for output in start.expected)
+    slack = _SLACK if tolerance.atol != 0 else _UNJUDGED
     return _COMPARISON.format(
-        amount=", amount" * start.has_slack,
-        amounts=", slack" * start.has_slack,
+        amount=", amount" if start.has_slack else "",
+        amounts=", slack" if start.has_slack else "",
+        slack=slack if start.has_slack else "",
         dtypes=" and got.dtype == wanted.dtype" if has_dtypes and start.keeps_dtypes else "",
-        slack=(_SLACK if tolerance.atol != 0 else _UNJUDGED) if start.has_slack else "",
         testing="tvm.testing" if is_a_test else "np.testing",
         rtol=rtol,
         atol=atol,

@@ -1,8 +1,4 @@
-"""Add a culprit and a repro to a failure. Whatever goes wrong in that, the failure stands.
-
-Each wrong_*.py gives `stepping` some states to bisect: those after the ops of a source model, after
-a test's passes and primitives, or after the passes of the build.
-"""
+"""Add a culprit and a repro to a failure. Whatever goes wrong in that, the failure stands."""
 
 from __future__ import annotations
 
@@ -33,9 +29,13 @@ _BUILD_NOT_RULED_OUT = "The model is too large to interpret, so the op's build m
 
 
 class Diagnosis:
+    """The searches for one subject. `passes.blame` extends them to a test's own passes."""
+
     def __init__(self, harness: Harness) -> None:
-        self._harness, self._subject = harness, harness.subject
-        self._case, self._supervisor = harness.subject.case, harness.supervisor
+        self._harness = harness
+        self._subject = harness.subject
+        self._case = harness.subject.case
+        self._supervisor = harness.supervisor
         self._has_named_an_op = False
 
     def before_any_run(self, failure: Failure) -> Failure:
@@ -77,14 +77,13 @@ class Diagnosis:
         if not (is_wanted or drift_is_excused):
             return found
         failure = self._search_ops(source, found, with_repro=is_wanted)
-        self._has_named_an_op |= is_given or not any(
-            map(failure.is_blamed_on, (Blame.DRIFT, Blame.CAPTURE))
-        )
+        if is_given or not is_drift_or_capture(failure):
+            self._has_named_an_op = True
         return replace(found, failure=failure)
 
     def _search_ops(self, source: Diagnosable, found: Counterexample, with_repro: bool) -> Failure:
         supervisor, failure, sample = self._supervisor, found.failure, found.sample
-        best = supervisor.checkpoint(failure)
+        best = supervisor.checkpoint(failure)  # What is found so far survives a crash.
 
         def search() -> None:
             graph, op = None, None
@@ -117,7 +116,7 @@ class Diagnosis:
     def _parts(
         self, source: Diagnosable, graph: Graph | None, op: int | None, found: Counterexample
     ) -> Iterator[Candidate]:
-        """Yield the smallest first, unless the whole model is asked for."""
+        """Yield the candidates for a repro: the smallest first, unless the whole is asked for."""
         witness = self._case.witness
         compares = found.failure.stage is Stage.COMPARE or witness is not None
         if graph and witness is not Extent.WHOLE:
@@ -134,18 +133,20 @@ class Diagnosis:
         return first_repro(candidates, failure, tolerance, self._supervisor, is_a_test)
 
     def _with_wrong_build_pass(self, found: Counterexample) -> Counterexample:
-        """Neither an op nor the IR is at fault for what a pass of the build does to it."""
-        program, failure, op = self._subject.program, found.failure, found.failure.culprit
+        """Blame a pass of the build, in place of an op, if the IR is right before that pass."""
+        program, failure = self._subject.program, found.failure
+        earlier = failure.culprit
+        op = earlier if failure.is_blamed_on(Blame.OP) else None
         if self._case.is_expected(failure) or failure.finding or self._supervisor.is_overdue:
             return found
         referee = Referee(self._harness, found)
         search = BuildSearch(self._harness, found, referee)
         culprit = search.culprit(program, search.is_right_before_it(program))
-        if referee.is_too_large and op and op.blame is Blame.OP and not culprit:
+        if referee.is_too_large and op and not culprit:
             return found.but(advice=failure.advice or _BUILD_NOT_RULED_OUT)
-        if culprit is None or (op and culprit.blame is Blame.LOWERING):
+        if culprit is None or (earlier and culprit.blame is Blame.LOWERING):
             return found
-        if op and op.blame is Blame.OP and culprit.name in LEGALIZING:
+        if op and culprit.name in LEGALIZING:
             return found.but(culprit=replace(op, converter=None, legalizer=culprit.name))
         return found.but(culprit=culprit, caveat=None)
 
@@ -195,24 +196,29 @@ class Diagnosis:
             return
         script = self._module_script(found)
         if script and script.program.function_kind != "relay.Function":
-            for applies_passes in (True, False) if script.before else (False,):
-                yield functools.partial(script.start, applies_passes)
+            if script.before:
+                yield functools.partial(script.start, applies_passes=True)
+            yield functools.partial(script.start, applies_passes=False)
 
     def _module_script(self, found: Counterexample) -> ModuleScript | None:
         subject, oracle, failure = self._subject, self._harness.oracle, found.failure
         if failure.stage is Stage.IMPORT:
             return None
-        script = ModuleScript(subject.program, failure.target)
-        if failure.target and found.expected:
-            compares = failure.stage is Stage.COMPARE or self._case.witness is not None
-            script = ModuleScript(
-                oracle.observed(subject.program),
-                failure.target,
-                subject.frontend.arguments(found.sample),
-                found.expected if compares else (),
-                keeps_dtypes=not failure.is_in_values,
-            )
-        return script
+        if not (failure.target and found.expected):
+            return ModuleScript(subject.program, failure.target)
+        compares = failure.stage is Stage.COMPARE or self._case.witness is not None
+        return ModuleScript(
+            oracle.observed(subject.program),
+            failure.target,
+            subject.frontend.arguments(found.sample),
+            found.expected if compares else (),
+            keeps_dtypes=not failure.is_in_values,
+        )
+
+
+def is_drift_or_capture(failure: Failure) -> bool:
+    """Say whether every op was right, and the blame lies with rounding or with the capture."""
+    return failure.is_blamed_on(Blame.DRIFT) or failure.is_blamed_on(Blame.CAPTURE)
 
 
 def _may_be_a_fault(failure: Failure) -> bool:

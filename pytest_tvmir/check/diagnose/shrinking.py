@@ -15,6 +15,7 @@ from pytest_tvmir.tensors.comparison import Array
 
 _MOST_TRIES = 40  # Each is a whole check.
 _MOST_CUTS = 12  # Each try is an import, a build and a run.
+# These replace floats by ones that are easier to read. The plainest come first.
 _PLAINER: tuple[Callable[[Array], Array], ...] = (
     lambda array: np.arange(1, array.size + 1).reshape(array.shape),
     lambda array: np.asarray(np.round(array) + 0.0),
@@ -25,18 +26,21 @@ _PLAINER: tuple[Callable[[Array], Array], ...] = (
 def with_a_shrunk_repro(
     outcome: Outcome, case: Case, evaluate: Callable[[Case], Outcome]
 ) -> Outcome:
+    """Replace the repro of a generated program by that of a smaller one that fails alike."""
     status = outcome.status
-    if not (case.simpler and isinstance(status, Wrong) and status.failures[0].repro):
+    if not (case.simpler and isinstance(status, Wrong)):
         return outcome
     failure, *others = status.failures
-    smallest = _smallest(case, failure, evaluate)
-    own = evaluate(smallest).status.failures if smallest is not case else ()
-    if not (own and own[0].repro and failure.repro):
+    if not failure.repro:
         return outcome
-    repro = replace(own[0].repro, longer_forms=(failure.repro.text,))
-    return replace(
-        outcome, status=replace(status, failures=(replace(failure, repro=repro), *others))
-    )
+    smallest = _smallest(case, failure, evaluate)
+    if smallest is case:
+        return outcome
+    own = evaluate(smallest).status.failures
+    if not (own and own[0].repro):
+        return outcome
+    failure = replace(failure, repro=replace(own[0].repro, longer_forms=(failure.repro.text,)))
+    return replace(outcome, status=replace(status, failures=(failure, *others)))
 
 
 def _smallest(case: Case, failure: Failure, evaluate: Callable[[Case], Outcome]) -> Case:
@@ -55,7 +59,8 @@ def _smallest(case: Case, failure: Failure, evaluate: Callable[[Case], Outcome])
             )
             found = evaluate(replace(smaller, is_expected=lambda failure: True)).status
             if isinstance(found, Wrong) and _signature(found.failures[0]) == _signature(failure):
-                case, passed_over = smaller, passed_over - 1
+                case = smaller
+                passed_over -= 1
                 break
         else:
             break
@@ -63,14 +68,16 @@ def _smallest(case: Case, failure: Failure, evaluate: Callable[[Case], Outcome])
 
 
 def _signature(failure: Failure) -> tuple[str, object]:
-    return symptom(failure), failure.culprit and failure.culprit.blame
+    return symptom(failure), failure.culprit.blame if failure.culprit else None
 
 
 def shrink(arrays: Sequence[Array], still_fails: Callable[[Sequence[Array]], bool]) -> None:
-    """The last arrays that `still_fails` accepts are the simplest."""
-    original, cuts = arrays, 0
+    """Try smaller and plainer arrays. The last that `still_fails` accepts are the simplest."""
+    original = arrays
+    cuts = 0
     # Axes of one length are cut together, since the operator may need them to be equal.
-    for length in sorted({size for array in arrays for size in array.shape}, reverse=True):
+    lengths = set(itertools.chain.from_iterable(array.shape for array in arrays))
+    for length in sorted(lengths, reverse=True):
         current = length
         while current > 1 and cuts < _MOST_CUTS:
             for window in _windows(current):
@@ -79,7 +86,8 @@ def shrink(arrays: Sequence[Array], still_fails: Callable[[Sequence[Array]], boo
                     _cut(a, o.shape, length, window) for a, o in zip(arrays, original, strict=True)
                 ]
                 if still_fails(smaller):
-                    arrays, current = smaller, window.stop - window.start
+                    arrays = smaller
+                    current = window.stop - window.start
                     break
             else:
                 break

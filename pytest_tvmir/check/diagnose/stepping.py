@@ -33,7 +33,10 @@ def first_wrong(states: Sequence[State], is_right: Callable[[State], bool | None
     """
     right, wrong = 0, len(states) - 1
     untried = set(range(1, wrong))
-    while between := sorted(place for place in untried if right < place < wrong):
+    while True:
+        between = sorted(place for place in untried if right < place < wrong)
+        if not between:
+            return range(right + 1, wrong + 1)
         middle = between[len(between) // 2]
         untried.remove(middle)
         verdict = is_right(states[middle])
@@ -41,14 +44,17 @@ def first_wrong(states: Sequence[State], is_right: Callable[[State], bool | None
             right = middle
         elif verdict is False:
             wrong = middle
-    return range(right + 1, wrong + 1)
 
 
 class Referee:
-    """Says whether a version of the subject is right on the inputs of one failure."""
+    """The test of a bisection: is a version of the subject right on the inputs of a failure?
+
+    Its methods return None where they cannot tell.
+    """
 
     def __init__(self, harness: Harness, found: Counterexample) -> None:
-        self._harness, self._found = harness, found
+        self._harness = harness
+        self._found = found
         self.arguments = harness.subject.frontend.arguments(found.sample)
         self.is_too_large = False
         """Once one version is, the others are not tried: each would use up the whole budget."""
@@ -59,7 +65,7 @@ class Referee:
         return Interpretation(harness.oracle.observed(program), harness.supervisor, THOROUGH, **how)
 
     def interpreted(self, program: Program, **how: Any) -> bool | None:
-        """`how` has further fields of the Interpretation."""
+        """Judge a program by interpreting it. `how` has further fields of the Interpretation."""
         found, key = self._found, self._found.failure.sample
         # Only built code keeps anything from one call to the next.
         if self.is_too_large or key == AGAIN or self._harness.supervisor.is_overdue:
@@ -78,11 +84,12 @@ class Referee:
         )
 
     def keeps_to_its_hints(self, program: Program, functions: Mapping[str, Any] | None) -> bool:
+        """Say whether the blocks access only what their `T.reads` and `T.writes` declare."""
         verdict = self.interpreted(program, functions=functions, checks_hints=True)
         return verdict is not False or not isinstance(self.latest, Finding)
 
     def built(self, program: Program) -> bool | None:
-        """Give None if it fails in another way. A schedule that is half done need not build."""
+        """Judge a program by building and running it. A failure of another kind tells nothing."""
         harness, failure = self._harness, self._found.failure
         execution = harness.execute(program, harness.target_like(failure, program))
         if execution.not_run or harness.supervisor.is_overdue:
@@ -94,6 +101,7 @@ class Referee:
             return None
         if Stage.BUILD not in (error.stage, failure.stage):
             return False
+        # A schedule that is half done need not build, so only the same error counts.
         return False if _site(error) == _site(failure) else None
 
 
@@ -101,22 +109,25 @@ def _site(failure: Failure) -> tuple[Stage, Any]:
     return failure.stage, failure.cause.site if isinstance(failure.cause, Raised) else None
 
 
-class _State(NamedTuple):
+class _BuildState(NamedTuple):
+    """All functions of the module, as one pass of the build has left them."""
+
     made_by: str
     functions: dict[str, Any]
 
 
-def _identities(functions: dict[str, Any]) -> list[int]:
-    return list(map(releases.identity, functions.values()))
-
-
 class BuildSearch:
+    """The search for the pass of the build that makes a right module wrong, or fails on it."""
+
     def __init__(self, harness: Harness, found: Counterexample, referee: Referee) -> None:
-        self._harness, self._found, self._referee = harness, found, referee
-        self._failure, self._supervisor = found.failure, harness.supervisor
+        self._harness = harness
+        self._supervisor = harness.supervisor
+        self._found = found
+        self._failure = found.failure
+        self._referee = referee
 
     def culprit(self, program: Program, is_right: bool | None) -> Culprit | None:
-        """`is_right` says what the interpreter makes of the program before its build."""
+        """Find the pass. `is_right` is the interpreter's verdict on the program before a build."""
         if is_right is False or not (is_right or self._failure.stage is Stage.BUILD):
             return None
         # A pass may treat an overflow as it likes.
@@ -147,8 +158,8 @@ class BuildSearch:
 
     def _states(
         self, program: Program, on_move: Callable[[str | None], None]
-    ) -> tuple[list[_State], str | None]:
-        """Give the states of a build, and the pass that has raised."""
+    ) -> tuple[list[_BuildState], str | None]:
+        """Return the states of a build, and the pass that has raised."""
         target = self._harness.target_like(self._failure, program)
         built = program.for_inputs([self._referee.arguments]).in_mode(target.exec_mode)
         with (
@@ -157,41 +168,41 @@ class BuildSearch:
             releases.make_target(target.spec) as tvm_target,
         ):
             built.build(tvm_target)
-        states = [_State("", {})]
+        states = [_BuildState("", {})]
         for name, module in log.changes:
             # The passes of TIR get only the kernels, and later only those of one device.
             functions = states[-1].functions | releases.functions_of(module)
             if _identities(functions) != _identities(states[-1].functions):
-                states.append(_State(name, functions))
+                states.append(_BuildState(name, functions))
         return states, log.under_way
 
-    def _step_through(self, program: Program, states: list[_State]) -> Culprit | None:
-        referee, outputs = self._referee, self._referee.latest
+    def _step_through(self, program: Program, states: list[_BuildState]) -> Culprit | None:
+        referee = self._referee
+        outputs = referee.latest
 
-        def is_right(state: _State) -> bool | None:
+        def is_right(state: _BuildState) -> bool | None:
             return referee.interpreted(program, functions=state.functions)
 
         # The last state stands for the generated code.
-        suspects = first_wrong([*states, _State("", {})], is_right)
-        names = tuple(
-            dict.fromkeys(state.made_by for state in states[suspects.start : suspects.stop])
-        )
+        suspects = first_wrong([*states, _BuildState("", {})], is_right)
+        suspected = states[suspects.start : suspects.stop]
+        names = tuple(dict.fromkeys(state.made_by for state in suspected))
         if suspects.stop > len(states):
             return self._in_the_code_generator(names, outputs)
-        return self._by_a_false_hint(program, states[: suspects.start]) or Culprit(
-            Blame.BUILD, names[-1], or_one_of=names[:-1]
-        )
+        if culprit := self._by_a_false_hint(program, states[: suspects.start]):
+            return culprit
+        return Culprit(Blame.BUILD, names[-1], or_one_of=names[:-1])
 
-    def _by_a_false_hint(self, program: Program, states: list[_State]) -> Culprit | None:
-        """A pass may trust `T.reads` and `T.writes`. The step that made them false is at fault."""
+    def _by_a_false_hint(self, program: Program, states: list[_BuildState]) -> Culprit | None:
+        """Blame the step that made `T.reads` or `T.writes` false, since a pass may trust them."""
 
-        def keeps_to_them(state: _State) -> bool:
+        def keeps_to_them(state: _BuildState) -> bool:
             return self._referee.keeps_to_its_hints(program, state.functions)
 
         if keeps_to_them(states[-1]):
             return None
-        assert self._referee.latest is not None
-        detail = self._referee.latest.text if isinstance(self._referee.latest, Finding) else None
+        latest = self._referee.latest
+        detail = latest.text if isinstance(latest, Finding) else None
         if not keeps_to_them(states[0]):
             return Culprit(Blame.FALSE_HINT, detail=detail)
         place = first_wrong(states, keeps_to_them)[-1]
@@ -217,6 +228,10 @@ class BuildSearch:
     def _as_failing(self, name: str | None) -> Culprit | None:
         if name is None or self._failure.stage is not Stage.BUILD:
             return None
-        return (
-            None if releases.tir_name(name) in passes.REJECTING else Culprit(Blame.LOWERING, name)
-        )
+        if releases.tir_name(name) in passes.REJECTING:
+            return None
+        return Culprit(Blame.LOWERING, name)
+
+
+def _identities(functions: dict[str, Any]) -> list[int]:
+    return list(map(releases.identity, functions.values()))

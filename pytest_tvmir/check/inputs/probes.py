@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pytest_tvmir.check.dictionary import Dictionary
-from pytest_tvmir.check.inputs.further import WORK, Candidates
-from pytest_tvmir.check.inputs.samples import Inputs
-from pytest_tvmir.check.inputs.slots import Changes
+from pytest_tvmir.check.inputs.further import WORK
+from pytest_tvmir.check.inputs.kinds import other_values
+from pytest_tvmir.check.inputs.slots import Changes, Slots
 from pytest_tvmir.check.judge.judge import Judge
 from pytest_tvmir.check.judge.oracle import Counterexample, Outputs
 from pytest_tvmir.check.running.execution import Run
@@ -25,13 +24,14 @@ from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.open_results import has_ties
 
 _ROUNDS = 2  # Each draws the further inputs anew.
+# Each probe, and each step of shrinking, is one run of the oracle and one of TVM.
 _MOST_PROBES = 200
 _MOST_SHRINKS = 120
 
 
 @dataclass(frozen=True)
 class _Probe:
-    """It holds arrays and not a Sample, since a test's other inputs may not be picklable."""
+    """One try. It holds arrays and not a Sample, whose other inputs may not be picklable."""
 
     arrays: list[Array]
     expected: Outputs
@@ -41,70 +41,65 @@ class _Probe:
 
 
 class Prober:
-    """Probes one target."""
+    """The search on one target."""
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        candidates: Candidates,
-        dictionary: Dictionary,
-        judge: Judge,
-        target: Target,
-        supervisor: Supervisor,
-    ) -> None:
-        self._inputs, self._frontend, self._first = inputs, inputs.frontend, inputs.samples[FIRST]
-        self._candidates, self._dictionary, self._judge = candidates, dictionary, judge
-        self._target, self._is_nonfinite = target, supervisor.settings.probe == "nonfinite"
+    def __init__(self, slots: Slots, judge: Judge, target: Target, supervisor: Supervisor) -> None:
+        self._slots = slots
+        self._inputs = slots.inputs
+        self._judge = judge
+        self._target = target
+        self._is_nonfinite = supervisor.settings.probe == "nonfinite"
         self._latest: Checkpoint[_Probe | None] = supervisor.checkpoint(None)
 
     def search(self, run: Run) -> None:
-        """Call this in the process that has loaded the module."""
-        affordable = WORK // self._dictionary.work(self._candidates.slots.arguments)
+        """Look for a wrong result. Call this in the process that has loaded the module."""
+        affordable = WORK // self._slots.dictionary.work(self._slots.arguments)
         for sample in itertools.islice(self._samples(), min(_MOST_PROBES, affordable + 1)):
             if found := self._try(run, values.arrays_in(sample)):
                 self._latest.set(self._shrunk(run, found))
                 return
 
     def counterexample(self, error: Failure | None) -> Counterexample | None:
-        """Give what `search` found. `error` is what ended it, if TVM raised or crashed."""
+        """Return what `search` found. `error` is what ended it, if TVM raised or crashed."""
         probe = self._latest.value
-        if probe is None or (failure := probe.failure or error) is None:
+        if probe is None:
             return None
-        sample, tolerance = (
-            values.with_arrays(self._first, probe.arrays),
-            self._inputs.oracle.tolerance,
-        )
+        failure = probe.failure or error
+        if failure is None:
+            return None
         failure = replace(failure, sample=PROBE)
+        sample = values.with_arrays(self._inputs.samples[FIRST], probe.arrays)
+        tolerance = self._inputs.oracle.tolerance
         return Counterexample(failure, sample, probe.actual, probe.expected, tolerance)
 
     def _samples(self) -> Iterator[Sample]:
-        candidates = self._candidates
+        slots = self._slots
         if self._is_nonfinite:
             yield from self._empty()
-            yield from map(candidates.slots.sample, self._extremes())
+            yield from map(slots.sample, self._extremes())
         for seed in range(1, _ROUNDS + 1):
-            for changes in filter(None, candidates.values(seed)):
+            for changes in other_values(slots, seed):
                 # Each input changes alone, which the further inputs do not try.
-                yield from (
-                    candidates.slots.sample({place: array}) for place, array in changes.items()
-                )
-            for place, slot in enumerate(candidates.slots):
-                if slot.may_change and self._inputs.oracle.checks_its_inputs:
-                    yield candidates.slots.sample({place: np.zeros_like(slot.first)})
+                for place, array in changes.items():
+                    yield slots.sample({place: array})
+            for place, slot in enumerate(slots):
+                if slot.may_change and slots.oracle.checks_its_inputs:
+                    yield slots.sample({place: np.zeros_like(slot.first)})
 
     def _empty(self) -> Iterator[Sample]:
-        resizer = self._candidates.slots.resizer
+        """Set all symbolic sizes to zero, and then one at a time."""
+        resizer = self._slots.resizer
         for lengths in [dict.fromkeys(resizer.first, 0), *({each: 0} for each in resizer.first)]:
-            if lengths and np.isfinite(resizer.elements(lengths)):
-                yield from filter(
-                    None, [self._candidates.slots.resized_sample(resizer.arguments(lengths))]
-                )
+            if not (lengths and np.isfinite(resizer.elements(lengths))):
+                continue
+            if sample := self._slots.resized_sample(resizer.arguments(lengths)):
+                yield sample
 
     def _extremes(self) -> Iterator[Changes]:
         """Put one extreme value into one input."""
         import ml_dtypes
 
-        for place, slot in enumerate(self._candidates.slots):
+        for place, slot in enumerate(self._slots):
             first = slot.first
             if not (slot.may_change and first.size) or first.dtype.kind == "b":
                 continue
@@ -119,15 +114,16 @@ class Prober:
                 yield {place: changed}
 
     def _try(self, run: Run, arrays: list[Array]) -> _Probe | None:
-        sorts = self._dictionary.uses.sorts
+        """Run some inputs, and return them as a probe if they are valid and TVM is wrong."""
+        sorts = self._slots.dictionary.uses.sorts
         if sorts and any(has_ties(array) for array in arrays if is_inexact(array.dtype)):
             return None
-        sample = values.with_arrays(self._first, arrays)
+        sample = values.with_arrays(self._inputs.samples[FIRST], arrays)
         (expected,) = self._inputs.answers([sample])
-        if expected is None or not self._frontend.was_captured_for(sample, expected):
+        if expected is None or not self._inputs.frontend.was_captured_for(sample, expected):
             return None
         self._latest.set(_Probe(arrays, expected))
-        actual = run(PROBE, self._frontend.arguments(sample))
+        actual = run(PROBE, self._inputs.frontend.arguments(sample))
         self._latest.set(None)  # A crash from here on is not due to this input.
         found = self._judge.counterexample(self._target, PROBE, sample, actual, expected)
         return _Probe(arrays, expected, found.actual, found.failure) if found else None

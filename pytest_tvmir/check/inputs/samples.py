@@ -21,10 +21,14 @@ _MADE_INPUTS = "The inputs were made from the signature; pass your own if they a
 
 
 class Inputs:
-    """It starts with the samples that the test gave. If there are none, the first is made."""
+    """The samples that the test gave, and later the further ones.
+
+    If the test gave none, the first is made from the signature.
+    """
 
     def __init__(self, oracle: Oracle) -> None:
-        self.oracle, self.frontend = oracle, oracle.frontend
+        self.oracle = oracle
+        self.frontend = oracle.frontend
         first, *others = self.frontend.samples
         self.samples = {FIRST: first, AGAIN: first}
         self.samples |= {SampleId(number=n): sample for n, sample in enumerate(others, 1)}
@@ -32,21 +36,18 @@ class Inputs:
 
     @property
     def are_known(self) -> bool:
-        """Some frontends can make inputs only from the signature of the converted IR."""
+        """Say whether there are inputs yet. Some frontends make them from the converted IR."""
         return not self.frontend.case.needs_made_inputs or self._made_before_conversion is not None
 
     @cached_property
     def expected(self) -> dict[SampleId, Outputs]:
-        """The oracle runs when this is first read. It takes the first made input that it can."""
-        frontend, given, errors = self.frontend, self.samples[FIRST], []
-        made = None
-        if frontend.case.needs_made_inputs:
-            made = self._made_before_conversion or frontend.made_inputs()
-        # Made inputs that meet the test's precondition are preferred.
-        for first in sorted(made or [given], key=lambda s: s is not given and not self._allows(s)):
+        """Run the oracle. Of several made inputs, the first that it can run is kept."""
+        given = self.samples[FIRST]
+        errors = []
+        for first in self._choices_for_the_first():
             self.samples[FIRST] = self.samples[AGAIN] = first
             self.are_made = first is not given
-            if frontend.parameters() is not None:
+            if self.frontend.parameters() is not None:
                 self.arguments()  # Its error says best why some inputs do not fit.
             try:
                 return self.oracle.outputs(self.samples)
@@ -54,18 +55,26 @@ class Inputs:
                 errors.append(error)
         failure = failure_of(errors[0])
         if self.are_made:
-            failure = replace(
-                failure, advice="\n".join(filter(None, [failure.advice, _MADE_INPUTS]))
-            )
+            advice = f"{failure.advice}\n{_MADE_INPUTS}" if failure.advice else _MADE_INPUTS
+            failure = replace(failure, advice=advice)
         raise Failed(failure)
 
+    def _choices_for_the_first(self) -> list[Sample]:
+        given = self.samples[FIRST]
+        if not self.frontend.case.needs_made_inputs:
+            return [given]
+        made = self._made_before_conversion or self.frontend.made_inputs() or [given]
+        # Made inputs that meet the test's precondition come first.
+        return sorted(made, key=lambda sample: sample is not given and not self._allows(sample))
+
     def answers(self, samples: Sequence[Sample]) -> list[Outputs | None]:
-        """Give the expected outputs of further samples, and None for each that is not valid."""
+        """Return the expected outputs of further samples, and None for each that is not valid."""
         is_allowed = list(map(self._allows, samples))
         outputs = iter(self.oracle.try_outputs(list(itertools.compress(samples, is_allowed))))
         return [next(outputs) if is_valid else None for is_valid in is_allowed]
 
     def _allows(self, sample: Sample) -> bool:
+        """Say whether a sample meets the precondition that a test gave as `further_inputs=`."""
         precondition = self.frontend.case.further_inputs
         if not callable(precondition):
             return True
@@ -74,16 +83,8 @@ class Inputs:
             return bool(precondition(*args, **kwargs))
 
     def arguments(self) -> dict[SampleId, list[Any]]:
-        """Give each sample in the form that the converted function takes."""
+        """Return each sample in the form that the converted function takes."""
         return {key: self.frontend.arguments(sample) for key, sample in self.samples.items()}
-
-    def of_distinct_sizes(self) -> dict[SampleId, list[Any]]:
-        """Give the arguments of one sample for each choice of shapes and numbers."""
-        found: dict[str, tuple[SampleId, list[Any]]] = {}
-        for key, arguments in self.arguments().items():
-            sizes = repr([getattr(argument, "shape", argument) for argument in arguments])
-            found.setdefault(sizes, (key, arguments))
-        return dict(found.values())
 
     def add(self, sample: Sample, expected: Outputs) -> None:
         key = SampleId(Origin.MADE, max(key.number for key in self.samples) + 1)
@@ -91,7 +92,7 @@ class Inputs:
         self.samples[key] = sample
 
     def keep(self, is_wanted: Callable[[SampleId], bool]) -> None:
-        """Forget the other generated samples."""
+        """Forget the generated samples that are not wanted."""
         for key in [k for k in self.samples if k.origin is Origin.MADE and not is_wanted(k)]:
             del self.samples[key], self.expected[key]
 

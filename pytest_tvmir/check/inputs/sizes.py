@@ -15,12 +15,14 @@ from pytest_tvmir.tensors.dtypes import limits_of
 from pytest_tvmir.tensors.signatures import Bounds, Parameter, Symbol, evaluate_size
 
 # A build adds factors that the module does not show, up to the threads of a block.
-_MOST_LANES, _MOST_THREADS = 64, 1024
+_MOST_LANES = 64
+_MOST_THREADS = 1024
+# These are odd, so that a loop which is split by a power of two has a remainder.
 _BEYOND_THE_FACTORS = (_MOST_LANES + 3, 4 * _MOST_LANES + 13, _MOST_THREADS + 53)
 
 
 class Unnamed(NamedTuple):
-    """Sizes with no name are taken for one if they have the same length on the same axis."""
+    """A size with no name. Those of one length on the same axis are taken to be the same."""
 
     length: int
     axis_from_the_end: int
@@ -32,12 +34,13 @@ Lengths = Mapping[Dimension, int]
 
 
 class Resizer:
-    """Makes the first arguments again in other sizes."""
+    """The symbolic sizes of the first arguments, with the means to give them other lengths."""
 
     def __init__(
         self, parameters: Sequence[Parameter], first: Sequence[Any], bounds: Bounds
     ) -> None:
-        self._pairs, self._bounds = list(zip(parameters, first, strict=False)), bounds
+        self._pairs = list(zip(parameters, first, strict=False))
+        self._bounds = bounds
         self._leaves = list(_leaves(self._pairs))
         self.first: dict[Dimension, int] = {}
         """The length that each size has in the first arguments."""
@@ -47,6 +50,7 @@ class Resizer:
                     self.first[size or Unnamed(length, len(shape) - axis)] = length
 
     def limits(self, dimension: Dimension) -> tuple[int, float]:
+        """Return the least and the greatest length that the program allows for a size."""
         least, most = self._bounds.get(getattr(dimension, "name", ""), (None, None))
         if most is None:
             return least or 0, math.inf
@@ -81,7 +85,7 @@ class Resizer:
         return sum(math.prod(new) for new, old in shapes if new != list(old))
 
     def arguments(self, lengths: Lengths) -> list[Any]:
-        """Each tensor repeats its first values as far as its new shape needs."""
+        """Return the arguments in other sizes. A tensor repeats its first values to fill them."""
 
         def resized(parameter: Parameter, first: Any) -> Any:
             if first is None:
@@ -113,7 +117,7 @@ class Resizer:
 def lengths_to_try(
     resizer: Resizer, dictionary: Dictionary, keeps_order: bool, most: int
 ) -> Iterator[Lengths]:
-    """Yield the most telling first. With `keeps_order`, no size passes or leaves another."""
+    """Yield the most telling lengths first. With `keeps_order`, sizes compare as at first."""
     equal: dict[int, list[Dimension]] = defaultdict(list)
     for dimension, length in sorted(resizer.first.items(), key=lambda pair: pair[1]):
         equal[length].append(dimension)
@@ -124,25 +128,34 @@ def lengths_to_try(
         for dimension, other in itertools.product(dimensions, (length + 2, length - 1)):
             if min(length, other) > 1:
                 yield {dimension: other}
-    ends = [end for dimension in resizer.first for end in resizer.limits(dimension)]
+    ends: list[float] = []
+    for dimension in resizer.first:
+        ends += resizer.limits(dimension)
     for size in _telling_sizes(dictionary, ends, most):
         for lengths in _with_size(size, list(equal), keeps_order):
             yield {dimension: new for old, new in lengths.items() for dimension in equal[old]}
 
 
 def _telling_sizes(dictionary: Dictionary, ends: Sequence[float], most: int) -> list[int]:
+    """Return the lengths at and beside the bounds, the programs' integers and their multiples."""
     subject, source = dictionary.subject, dictionary.source
-    ours, theirs = ({abs(int(n)) for n in c.integers | c.operands} for c in (subject, source))
-    limits = {int(n) for dtype in subject.dtypes | source.dtypes for n in limits_of(dtype)}
-    sizes = [*_BEYOND_THE_FACTORS, *(max(int(end), 1) for end in ends if end <= most)]
-    sizes += [2, _MOST_LANES]
+    in_subject = {abs(int(n)) for n in subject.integers | subject.operands}
+    in_source = {abs(int(n)) for n in source.integers | source.operands}
+    in_both = in_subject & in_source
+    for dtype in subject.dtypes | source.dtypes:
+        in_both.update(map(int, limits_of(dtype)))
+    bounds = [max(int(end), 1) for end in ends if end <= most]
+    sizes = [*_BEYOND_THE_FACTORS, *bounds, 2, _MOST_LANES]
     # A number that only one of the two programs has is where they are most likely to differ.
-    for group in (ours ^ theirs, (ours & theirs) | limits):
+    for group in (in_subject ^ in_source, in_both):
         numbers = sorted(number for number in group if 1 < number <= most)
-        multiples = [(numbers[-1] // n + 1) * n for n in numbers]
-        sizes += (size for n in numbers for size in (n, n + 1))
-        sizes += (size for n in multiples for size in (n, n + 1, n - 1))
-        sizes += (size for n in numbers for size in (2 * n + 1, 2 * n, n - 1))
+        for n in numbers:
+            sizes += [n, n + 1]
+        for n in numbers:
+            multiple = (numbers[-1] // n + 1) * n  # The first that is beyond all the numbers.
+            sizes += [multiple, multiple + 1, multiple - 1]
+        for n in numbers:
+            sizes += [2 * n + 1, 2 * n, n - 1]
     return list(dict.fromkeys(sizes))
 
 
@@ -155,7 +168,8 @@ def _with_size(size: int, olds: Sequence[int], keeps_order: bool) -> Iterator[di
             lengths |= {n: max(n, size + step) for step, n in enumerate(olds[place + 1 :], 1)}
         yield lengths
     if len(olds) > 1:
-        yield {old: size + place * keeps_order for place, old in enumerate(olds)}
+        gap = 1 if keeps_order else 0
+        yield {old: size + place * gap for place, old in enumerate(olds)}
 
 
 def _leaves(pairs: Iterable[tuple[Parameter, Any]]) -> Iterator[tuple[Parameter, Sequence[int]]]:

@@ -32,7 +32,9 @@ Changes = Mapping[int, Array]
 
 
 @dataclass
-class Slot:
+class InputSlot:
+    """One tensor or number among the arguments."""
+
     argument: Any
     """The array or the number that the first inputs have here."""
     use: Use
@@ -50,13 +52,19 @@ class Slot:
         return self.first.dtype.kind in "iu"
 
 
-class Slots(list[Slot]):
+class Slots(list[InputSlot]):
+    """All slots of a check, in order. It draws new values for them, and makes samples of those."""
+
     def __init__(self, inputs: Inputs, dictionary: Dictionary, precision: Precision) -> None:
-        self._inputs, self._oracle, self._dictionary = inputs, inputs.oracle, dictionary
+        self.inputs = inputs
+        self.oracle = inputs.oracle
+        self.dictionary = dictionary
         frontend, program = inputs.frontend, dictionary.source_program
+        self.constants = list(frontend.constants())
+        """The numbers in the reference, which still has one that the IR has lost."""
         self._parameters = program.parameters()
         self.arguments = frontend.arguments(inputs.samples[FIRST])
-        if self._oracle.is_a_module and any(p.is_optional for p in self._parameters):
+        if self.oracle.is_a_module and any(p.is_optional for p in self._parameters):
             # Output buffers that always start as zeros would hide a lost initialisation.
             self.arguments = with_outputs(self._parameters, self.arguments)
         # The model knows which sizes may differ, unless an option of the importer has fixed some.
@@ -67,38 +75,44 @@ class Slots(list[Slot]):
         self._is_narrowed = precision.narrowed_to is not None
         super().__init__(self._find())
 
-    def _find(self) -> Iterator[Slot]:
-        calling = self._dictionary.program.calling()
+    def _find(self) -> Iterator[InputSlot]:
+        calling = self.dictionary.program.calling()
         # Passes that remove a parameter have bound it to its first value.
-        dropped = {leaf.name.partition("[")[0] for leaf in calling.dropped()} if calling else set()
+        dropped = set()
+        if calling:
+            dropped = {leaf.name.partition("[")[0] for leaf in calling.dropped()}
         pairs = zip(self.arguments, self._parameters, strict=False)
         for position, (argument, parameter) in enumerate(pairs):
-            use, length = self._dictionary.uses.of_parameter(position)
+            use, length = self.dictionary.uses.of_parameter(position)
             is_bound = parameter.value is not None or parameter.name in dropped
             has_sizes = any(leaf.kind in ("shape", "other") for leaf in leaves([parameter]))
             has_sizes |= any(size in self.resizer.first for size in parameter.sizes or ())
             for leaf in _flat([argument]):
                 is_a_size = has_sizes and not isinstance(leaf, np.ndarray | float)
-                is_real = np.asarray(leaf).dtype.kind not in "cOSU"
-                yield Slot(leaf, use, length, is_real and not (is_a_size or is_bound))
+                is_real = np.asarray(leaf).dtype.kind not in "cOSU"  # Complex, object or string.
+                yield InputSlot(leaf, use, length, is_real and not (is_a_size or is_bound))
 
     def _overflow_limits(self, precision: Precision) -> Limits:
-        """The fourth power of a peak fits the narrowest float, and so does a sum of squares."""
-        if not self._dictionary.source.can_overflow:
+        """Work out how large the floats may be.
+
+        The fourth power of a peak fits the narrowest float, and so does a sum of squares.
+        """
+        if not self.dictionary.source.can_overflow:
             return Limits(math.inf, math.inf)
-        floats = floats_among(self._dictionary.source.dtypes)
+        floats = floats_among(self.dictionary.source.dtypes)
         if precision.narrowed_to is not None:
             floats.append(precision.narrowed_to)
         top = min(map(largest_of, floats), default=math.inf)
-        peak, terms = top**0.25, self._dictionary.longest_sum(self.arguments)
+        peak = top**0.25
+        terms = self.dictionary.longest_sum(self.arguments)
         return Limits(peak, max(1.0, min(peak, math.sqrt(top / terms) / 2)))
 
-    def free(self) -> dict[int, Slot]:
-        """Give the slots that take their values from the sources, by their place."""
+    def free(self) -> dict[int, InputSlot]:
+        """Return the slots that take their values from the sources, by their place."""
         return {place: slot for place, slot in enumerate(self) if self._is_free(slot)}
 
-    def _is_free(self, slot: Slot) -> bool:
-        oracle = self._oracle
+    def _is_free(self, slot: InputSlot) -> bool:
+        oracle = self.oracle
         if not slot.may_change or Use.FIXED in slot.use:
             return False
         if slot.use & (Use.INDEX | Use.PART_OF_AN_INDEX):
@@ -121,7 +135,8 @@ class Slots(list[Slot]):
         chosen = self.free() if places is None else places
         return {place: self._draw(source, self[place], self[place].first) for place in chosen}
 
-    def _draw(self, source: Source, slot: Slot, like: Array) -> Array:
+    def _draw(self, source: Source, slot: InputSlot, like: Array) -> Array:
+        """Draw an array, and move it into the range that the slot's uses allow."""
         array = source(like, self.random, self._limits)
         if slot.is_integer and slot.use & (Use.SHIFT | Use.PART_OF_A_SHIFT):
             array = array % (8 * like.itemsize)
@@ -130,41 +145,42 @@ class Slots(list[Slot]):
         if is_inexact(like.dtype) and self._is_narrowed:
             array = np.clip(array, -self._limits.peak, self._limits.peak)
         is_cast = is_inexact(like.dtype) and Use.CAST_TO_INTEGER in slot.use
-        if is_cast and not self._oracle.checks_its_inputs:
+        if is_cast and not self.oracle.checks_its_inputs:
             array = np.clip(array, *self._castable(slot.first))
         return np.asarray(array, like.dtype)
 
     def _castable(self, first: Array) -> tuple[float, float]:
-        """A cast that does not fit is undefined, so keep to the magnitude of the first values."""
+        """Return a range like that of the first values. A cast that does not fit is undefined."""
         largest = largest_value(first)
-        if any(name.startswith("uint") for name in self._dictionary.source.casts):
+        if any(name.startswith("uint") for name in self.dictionary.source.casts):
             return float(first.min(initial=largest)), largest
         return -largest, largest
 
     def sample(self, changes: Changes) -> Sample:
+        """Make a sample that is the first one but for these changes."""
         new = [slot.argument for slot in self]
         for place, array in changes.items():
             new[place] = array if isinstance(new[place], np.ndarray) else array.item()
         return self._sample_of(new)
 
     def resized_sample(self, arguments: Sequence[Any]) -> Sample | None:
-        """Give fresh values to the tensors whose shapes differ from the first."""
+        """Make a sample, with fresh values in the tensors whose shapes differ from the first."""
         new = list(_flat(arguments))
         for place, slot in self.free().items():
             if np.shape(new[place]) != slot.first.shape:
                 new[place] = self._draw(sources.within_own_range, slot, new[place])
         sample = self._sample_of(new)
         try:
-            self._inputs.frontend.arguments(sample)
+            self.inputs.frontend.arguments(sample)
         except SourceError:  # The importer may leave open a size that the model has fixed.
             return None
         return sample
 
     def _sample_of(self, new: Sequence[Any]) -> Sample:
         """Put a value for each slot into the form of the test's inputs."""
-        if self._oracle.is_a_module:
+        if self.oracle.is_a_module:
             return Sample(tuple(_nested(self.arguments, iter(new))))
-        return values.with_replaced(self._inputs.samples[FIRST], [s.argument for s in self], new)
+        return values.with_replaced(self.inputs.samples[FIRST], [s.argument for s in self], new)
 
 
 def _flat(arguments: Iterable[Any]) -> Iterator[Any]:
@@ -176,6 +192,7 @@ def _flat(arguments: Iterable[Any]) -> Iterator[Any]:
 
 
 def _nested(like: Iterable[Any], new: Iterator[Any]) -> Iterator[Any]:
+    """Undo `_flat`: put new values into the tuples and Nones of `like`."""
     for argument in like:
         if isinstance(argument, list | tuple):
             yield tuple(_nested(argument, new))

@@ -1,4 +1,4 @@
-"""The values that further inputs hold: one table, and the numbers around a program's constants.
+"""The values that further inputs hold: random ones, and those around a program's constants.
 
 A source makes one array, given the first one of that input. Nothing here knows what is valid.
 
@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,20 +19,19 @@ from pytest_tvmir.check.dictionary import Dictionary
 from pytest_tvmir.tensors.comparison import Array
 from pytest_tvmir.tensors.dtypes import is_inexact, largest_of, limits_of, numpy_dtype
 
-# The mixed magnitudes lie between these. Below, the usual `atol` hides any error. Above, rounding
-# hides all the other terms of a sum.
-_SMALLEST, _LARGEST = 2.0**-10, 2.0**12
-_STEPS_IN_ONE = 256
-_MOST_NUMBERS = 24
+_SMALLEST = 2.0**-10  # Of the mixed magnitudes. Below this, the usual `atol` hides any error.
+_LARGEST = 2.0**12  # Above this, rounding hides all the other terms of a sum.
+_STEPS_IN_ONE = 256  # Values far from zero are rounded to such steps, which float32 holds exactly.
+_MOST_NUMBERS = 24  # Of a program's constants. Each takes up eight elements of the samples.
 _LARGEST_FLOAT = 1e6  # Beyond this, rounding hides all the other values of a sum.
-_HEADROOM = 4
-_LANDMARKS = (0, 1, -1, 0.5, -0.5, 1.5, -1.5, 2.5, -2.5)
+_HEADROOM = 4  # A number keeps this factor from the end of its dtype, since a pool doubles it.
+_LANDMARKS = (0, 1, -1, 0.5, -0.5, 1.5, -1.5, 2.5, -2.5)  # The halves tell the roundings apart.
 _BESIDE = 1 / 64  # Nearer neighbours would differ by no more than rounding in 16 bits.
 _BITS_IN_A_POOL = 8  # Numbers within this factor, as a power of two, can share an input.
 
 
 class Limits(NamedTuple):
-    """Says how large a value may be before a right program can overflow on it."""
+    """How large a value may be before a right program can overflow on it."""
 
     peak: float
     """A few floats may be this large."""
@@ -69,6 +68,7 @@ def far_from_zero(floats: tuple[float, float], integers: tuple[int, int]) -> Sou
 
 
 def mixed_magnitudes(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
+    """Draw floats of both signs whose exponents are spread evenly."""
     signs = random.choice([-1, 1], first.shape)
     if not is_inexact(first.dtype):
         return _integers(first, random, -100, 100)
@@ -91,7 +91,7 @@ def whole_range(first: Array, random: np.random.RandomState, limits: Limits) -> 
 
 
 def one_peak(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
-    """This moves a quantized output that shares a total among many elements, as a softmax does."""
+    """Make one element large. That moves a quantized softmax, whose outputs share one total."""
     if first.dtype.kind not in "iu" or first.itemsize > 2:
         return first
     peaked = np.full_like(first, np.iinfo(first.dtype).min)
@@ -107,14 +107,14 @@ def with_a_zero_row(first: Array, random: np.random.RandomState, limits: Limits)
 
 
 def on_a_grid(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
-    """Arithmetic on multiples of 1/16 is mostly exact, so results fall on thresholds and halves."""
+    """Draw multiples of 1/16. Their arithmetic is mostly exact, so results fall on thresholds."""
     if not is_inexact(first.dtype):
         return _integers(first, random, -2, 2)
     return np.resize(random.permutation(64) / 16 - 2, first.shape).astype(first.dtype)
 
 
 def within_own_range(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
-    """This is for inputs of other sizes. Whatever range the test has chosen is likely valid."""
+    """Draw from the range that the test has chosen, which is likely valid in other sizes too."""
     if first.dtype.kind == "b" or not first.size or not np.isfinite(first).all():
         return first
     if is_inexact(first.dtype):
@@ -124,32 +124,13 @@ def within_own_range(first: Array, random: np.random.RandomState, limits: Limits
 
 
 ZEROS = between((0, 0), (0, 0))
-# The most telling come first, since a large program can afford only a few.
-SOURCES: tuple[Source, ...] = (
-    mixed_magnitudes,
-    # These have all their digits, where the first inputs may survive a cast to 16 bits.
-    with_a_zero_row,
-    # `exp` of these overflows in float32.
-    between((-256, 256), (-1000, 1000)),
-    # Everything ties, and a guard against a division by zero is needed.
-    ZEROS,
-    # Activations bend or saturate in this range.
-    between((-16, 16), (-30, 30)),
-    # An epsilon matters beside these.
-    between((-(2.0**-9), 2.0**-9), (-1, 1)),
-    # These are in the domain of most functions, and their sums do not cancel.
-    between((2.0**-6, 1), (1, 1000)),
-    # A wrong initial value of a maximum shows, and `exp` underflows.
-    far_from_zero((-256, -128), (-1000, -1)),
-    # A formula that subtracts large terms loses these, and `exp` overflows in float64.
-    far_from_zero((1023, 1025), (1, 1)),
-)
 
 
 def _integers(first: Array, random: np.random.RandomState, low: int, high: int) -> Array:
     if first.dtype.kind == "b":
-        truths = random.randint(0, 2, first.shape) if low < 0 < high else np.full(first.shape, high)
-        return np.asarray(truths > 0)
+        if low < 0 < high:
+            return np.asarray(random.randint(0, 2, first.shape) > 0)
+        return np.full(first.shape, high > 0)
     limits = np.iinfo(first.dtype)
     if limits.min == 0 and high < 0:
         low, high = -high, -low
@@ -178,7 +159,7 @@ def holding(pool: Array, start: int) -> Source:
 
 
 def short_of(end: float) -> Source:
-    """A pool ends at twice its largest number, so all these values lie beyond that number."""
+    """Draw values beyond the largest number of a pool, given its end, which is twice that."""
 
     def source(first: Array, random: np.random.RandomState, limits: Limits) -> Array:
         return np.asarray(end * random.uniform(0.6, 0.9, first.shape), first.dtype)
@@ -197,7 +178,7 @@ def indices(first: Array, random: np.random.RandomState, ends: tuple[int, int]) 
 def pools_for(
     dtype: np.dtype[Any], dictionary: Dictionary, constants: Collection[float]
 ) -> list[Array]:
-    """Give the values at, beside and beyond each number that matters, grouped by magnitude.
+    """Return the values at, beside and beyond each number that matters, grouped by magnitude.
 
     `constants` are those of the reference, which still has a number that the IR has lost.
     """
@@ -209,7 +190,9 @@ def pools_for(
     else:
         # Negating the least integer is undefined in the wide types, and dividing it by -1 traps.
         is_unsafe = dtype.kind == "i" and (dtype.itemsize > 2 or dictionary.source.can_overflow)
-        least = int(np.iinfo(dtype).min) + is_unsafe
+        least = int(np.iinfo(dtype).min)
+        if is_unsafe:
+            least += 1
     pools: dict[int, list[Any]] = defaultdict(list)
     for number in _numbers(dtype, dictionary, constants)[:_MOST_NUMBERS]:
         step = number * _BESIDE if is_inexact(dtype) else 1
@@ -223,34 +206,47 @@ def pools_for(
 
 
 def _numbers(dtype: np.dtype[Any], dictionary: Dictionary, constants: Iterable[float]) -> list[Any]:
-    """Give positive numbers. Those on which the two sides differ come first."""
-    subject, source, top = dictionary.subject, dictionary.source, largest_of(dtype)
+    """Return the magnitudes of the numbers that matter, without repeats."""
+    found = []
+    for numbers, reach in _groups_of_numbers(dtype, dictionary, constants):
+        found += [abs(n) for n in numbers if abs(n) <= reach]
+    if is_inexact(dtype):
+        smallest = 1 / largest_of(dtype) * _HEADROOM**2  # Hardware may flush subnormal numbers.
+        return list(dict.fromkeys(n for n in found if n > smallest))
+    return list(dict.fromkeys(int(n) for n in found if n >= 1))
+
+
+def _groups_of_numbers(
+    dtype: np.dtype[Any], dictionary: Dictionary, constants: Iterable[float]
+) -> Iterator[tuple[list[Any], Any]]:
+    """Yield groups of numbers, each with the largest magnitude that is safe to try for it.
+
+    Those on which the subject and the source differ come first, and may be the largest.
+    """
+    subject, source = dictionary.subject, dictionary.source
+    top = largest_of(dtype)
     known = source.operands | {n for n in constants if math.isfinite(n)}
     one_sided = sorted(known ^ subject.operands)
     limits = _limits(subject.casts | source.casts)
-    reaches: list[tuple[Iterable[Any], Any]]
-    if source.can_overflow:
-        far = min(top / _HEADROOM, _LARGEST_FLOAT) if is_inexact(dtype) else top - 1
-        # A float's square must fit, with room for a sum. Integers only wrap around.
-        threshold_reach = top**0.45 if is_inexact(dtype) else top / _HEADROOM
-        lost_by_the_importer = [n for n in one_sided if n not in source.operands]
-        lost = filter(None, map(numpy_dtype, source.casts - subject.casts))
-        was_widened = any(wider.itemsize > dtype.itemsize for wider in lost)
-        reaches = [
-            ([math.isqrt(int(top)), top // 2] if was_widened else [], top - 1),
-            (_limits(subject.casts - source.casts), top - 1),
-            (sorted(subject.thresholds ^ source.thresholds), top / _HEADROOM),
-            ([*sorted(subject.operands - source.operands), *limits], far),
-            ([*lost_by_the_importer, *sorted(subject.thresholds)], threshold_reach),
-            ([*one_sided, *sorted(known)], min(math.sqrt(top) / _HEADROOM, far)),
-        ]
-    else:
-        reaches = [([*one_sided, *limits, *limits_of(dtype.name), *sorted(known)], top)]
-    found = [abs(n) for numbers, reach in reaches for n in numbers if abs(n) <= reach]
+    if not source.can_overflow:
+        yield [*one_sided, *limits, *limits_of(dtype.name), *sorted(known)], top
+        return
+
     if is_inexact(dtype):
-        # Hardware may flush subnormal numbers.
-        return list(dict.fromkeys(n for n in found if n > 1 / top * _HEADROOM**2))
-    return list(dict.fromkeys(int(n) for n in found if n >= 1))
+        far = min(top / _HEADROOM, _LARGEST_FLOAT)
+        threshold_reach = top**0.45  # The square must fit, with room for a sum.
+    else:  # Integers only wrap around.
+        far = top - 1
+        threshold_reach = top / _HEADROOM
+    lost_casts = filter(None, map(numpy_dtype, source.casts - subject.casts))
+    if any(wider.itemsize > dtype.itemsize for wider in lost_casts):
+        yield [math.isqrt(int(top)), top // 2], top - 1
+    yield _limits(subject.casts - source.casts), top - 1
+    yield sorted(subject.thresholds ^ source.thresholds), top / _HEADROOM
+    yield [*sorted(subject.operands - source.operands), *limits], far
+    lost_by_the_importer = [n for n in one_sided if n not in source.operands]
+    yield [*lost_by_the_importer, *sorted(subject.thresholds)], threshold_reach
+    yield [*one_sided, *sorted(known)], min(math.sqrt(top) / _HEADROOM, far)
 
 
 def _limits(dtypes: Iterable[str]) -> list[Any]:

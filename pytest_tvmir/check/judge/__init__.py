@@ -1,7 +1,12 @@
 """Say whether a difference between TVM and the reference is a fault.
 
-Two rules can explain one, and both are measured on the reference, so that wrong IR cannot excuse
-itself. `rounding` allows what the last digits of the inputs would change. `open_results` and `ties`
-leave out what the format does not settle. `trial` applies both to one run, `judge` chooses the
-tolerances, and `effects` compares what a call writes.
+Read `judge` first. It chooses the tolerances for the outputs of one run, and compares what the run
+has written to its inputs. `trial` then tries to explain each element that is off, by two rules:
+
+- Rounding: the last digits of the inputs would change the element as much (`rounding`).
+- Open results: the format does not settle the element, as after a cast that overflows.
+
+Both are measured on the reference, so that wrong IR cannot excuse itself. The order of equal
+elements is open too, but takes another run of TVM to settle (`ties`). `oracle` says what all of
+these may ask of a reference.
 """

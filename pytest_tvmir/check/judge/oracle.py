@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_tvmir.core.failure import Failure
 from pytest_tvmir.core.samples import Sample, SampleId
@@ -18,7 +18,11 @@ Outputs = list[Any]
 
 
 class Oracle(ABC):
-    """Says what a subject should compute for a sample."""
+    """What a subject is compared with.
+
+    `check.references` has the oracles that run in Python, and `passes` has those that are IR. The
+    methods that have a default give the judge more means to explain a difference.
+    """
 
     name: str
     """What messages call it."""
@@ -41,52 +45,52 @@ class Oracle(ABC):
 
     @property
     def checks_its_inputs(self) -> bool:
-        """Whether it rejects a bad index or divisor, and knows which results are open."""
+        """Say whether it rejects a bad index or divisor, and knows which results are open."""
         return False
 
     @property
     def has_effects(self) -> bool:
-        """Whether TVM must write to the inputs what it writes."""
+        """Say whether TVM must write to the inputs what it writes."""
         return False
 
     @abstractmethod
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
-        """Raise SourceError if it cannot run one of the samples."""
+        """Return the outputs for the test's samples. Raise SourceError if it cannot run one."""
 
     @abstractmethod
     def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
-        """Give None for each sample that it rejects. This is for inputs that no test gave."""
+        """Return the outputs for samples that no test gave, and None for each that it rejects."""
 
     @abstractmethod
     def own_fault(self, sample: Sample, expected: Outputs, actual: Outputs) -> Failure | None:
-        """After a mismatch, give a failure if the oracle is not sure of what it expects."""
+        """Return a failure if, after a mismatch, it proves unsure of what it expects."""
 
     def in_float64(self, sample: Sample) -> Outputs | None:
-        """Give the outputs with all floats widened, if that can be done."""
+        """Return the outputs with all floats widened, if that can be done."""
         return None
 
     def under_other_choices(self, sample: Sample) -> list[Outputs]:
-        """Give the outputs of runs that each settle in another way what the format leaves open."""
+        """Return the outputs of runs that each settle the format's open results another way."""
         return []
 
     def computes_nan(self, sample: Sample) -> bool:
         """Say whether it is known to make a NaN on the way to its outputs."""
         return False
 
-    def second_opinion(self, sample: Sample) -> tuple[str, Outputs] | None:
-        """Give the name and the outputs of another implementation, if there is one that runs."""
+    def second_opinion(self, sample: Sample) -> Opinion | None:
+        """Return the name and the outputs of another implementation, if there is one that runs."""
         return None
 
     def excuse(self, failure: Failure, sample: Sample) -> Failure | None:
-        """Give another failure in its place, if the oracle knows why it need not be a fault."""
+        """Return another failure in its place, if the oracle knows why it need not be a fault."""
         return None
 
     def closest_valid(self, sample: Sample, actual: Outputs, expected: Outputs) -> Outputs:
-        """Where a range of outputs is right, choose those that are nearest to TVM's."""
+        """Choose the outputs that are nearest to TVM's, where a range of them is right."""
         return expected
 
     def observed(self, program: Program) -> Program:
-        """Give the program with all the outputs that this oracle has an answer for."""
+        """Return the program with all the outputs that this oracle has an answer for."""
         return program
 
     def own_outputs(self, outputs: Outputs) -> Outputs:
@@ -96,8 +100,17 @@ class Oracle(ABC):
         return outputs[: len(outputs) - added]
 
 
+class Opinion(NamedTuple):
+    """What another implementation of the model's format computes."""
+
+    name: str
+    outputs: Outputs
+
+
 @dataclass(frozen=True)
 class Counterexample:
+    """A failure, with the inputs and the outputs that show it."""
+
     failure: Failure
     sample: Sample
     actual: Outputs

@@ -1,6 +1,6 @@
 """The rule for rounding. Passes that narrow the floats are held to the narrower tolerance.
 
-Beyond the tolerance, an element may differ by `k * eps * sqrt(terms) * scale`. `eps` is that of the
+Beyond the tolerance, an element may differ by `K * eps * sqrt(terms) * scale`. `eps` is that of the
 narrowest float in use, and `terms` counts the longest sum. `scale` joins the size of the value with
 its sensitivity: how far the reference moves when its inputs are nudged in their last digits.
 """
@@ -29,9 +29,9 @@ from pytest_tvmir.tensors.comparison import (
 from pytest_tvmir.tensors.dtypes import epsilon_of, is_inexact, numpy_dtype
 
 K = 8  # One element may be this many typical errors off.
-NUDGE_ULPS = 4
-_LARGEST_NUDGE = 2.0**-5
-_SEEDS = 3
+NUDGE_ULPS = 4  # A nudge must be large enough to survive the rounding of the input.
+_LARGEST_NUDGE = 2.0**-5  # It must also stay small, or it would measure more than a slope.
+_SEEDS = 3  # More would measure better, and each costs four runs of the reference.
 _LARGE_OUTPUT = 2**18  # Elements. One seed must do for more, to spare the memory.
 _FLOAT32_EPS = 2.0**-23
 _LOOSEST_SHARE = 0.02  # Of an output's largest value, so that a small one is still judged.
@@ -53,7 +53,7 @@ class Response:
     """Whether a nudge makes it overflow, leave its domain or lose its first digit."""
 
     def error_of_one_step(self, expected: Array, eps: float) -> Array:
-        """Give the typical error of one rounding, or of the reference's own if that is coarser.
+        """Return the typical error of one rounding, or of the reference's own if that is coarser.
 
         A few nudges may miss an element by chance, so none counts as less than the median one.
         """
@@ -65,18 +65,10 @@ class Response:
         return np.asarray(error + np.maximum(self.noise, np.median(self.noise)))
 
 
-def growth(terms: int, may_be_systematic: bool) -> float:
-    """Give the typical error of a sum that is added up from left to right, in units of eps.
-
-    The errors of random terms partly cancel. Those of equal terms may all go one way.
-    """
-    return 1 + math.sqrt(terms) / 4 + (terms / 8 if may_be_systematic else 0)
-
-
 def responses(
     oracle: Oracle, sample: Sample, expected: Outputs, eps: float, terms: int
 ) -> list[Response] | None:
-    """Give None if the reference is random, since that is no rounding."""
+    """Measure how each output answers to nudges. Return None if the reference is random."""
     # A nudge that float32 keeps shows whether a float64 reference goes through float32.
     eps = max(eps, _FLOAT32_EPS)
     nudge = NUDGE_ULPS * eps * max(1, math.sqrt(terms) / 4)
@@ -89,19 +81,42 @@ def responses(
     again, *runs = oracle.try_outputs([sample, *nudges])
     if again is None or compare(again, expected, Tolerance()):
         return None
-    pairs = [
-        (near, far)
-        for near, far in zip(runs[::2], runs[1::2], strict=True)
-        if near and far and not (differ_in_type(near, expected) or differ_in_type(far, expected))
-    ]
+    pairs = []
+    for near, far in zip(runs[::2], runs[1::2], strict=True):
+        if near and far and not (differ_in_type(near, expected) or differ_in_type(far, expected)):
+            pairs.append((near, far))
     return [
         _response(output, [(near[place], far[place]) for near, far in pairs], nudge, eps)
         for place, output in enumerate(expected)
     ]
 
 
+def is_rounding(error: Array, tolerated: Array, typical: Array, is_judged: Array) -> Array:
+    """Say which errors rounding explains.
+
+    Rounding comes near its bound only here and there. A small fault does so throughout, and then
+    none is explained.
+    """
+    shares = np.where(error == 0, 0, error / np.maximum(tolerated, typical))
+    counted = shares[is_judged & np.isfinite(shares)]
+    if counted.size and np.sqrt(np.mean(counted**2)) > 1 + 5 / math.sqrt(counted.size):
+        return np.zeros(error.shape, bool)
+    return np.asarray(error <= tolerated + K * typical)
+
+
+def growth(terms: int, may_be_systematic: bool) -> float:
+    """Return the typical error of a sum that is added up from left to right, in units of eps.
+
+    The errors of random terms partly cancel. Those of equal terms may all go one way.
+    """
+    return 1 + math.sqrt(terms) / 4 + (terms / 8 if may_be_systematic else 0)
+
+
 def _once_and_twice(sample: Sample, near: Sample) -> list[Sample]:
-    """An element stays where its dtype cannot hold twice the step, which would look like noise."""
+    """Return a nudged sample, and one that is nudged twice as far.
+
+    An element stays where its dtype cannot hold twice the step, which would look like noise.
+    """
     once, twice = [], []
     for start, moved in zip(values.arrays_in(sample), values.arrays_in(near), strict=True):
         if not is_inexact(start.dtype):
@@ -116,6 +131,7 @@ def _once_and_twice(sample: Sample, near: Sample) -> list[Sample]:
 
 
 def _response(output: Any, pairs: list[tuple[Any, Any]], nudge: float, eps: float) -> Response:
+    """Sum up the runs for one output. Each pair has its values after one nudge and after two."""
     if output is None:  # It has no elements to move.
         output, pairs = 0, []
     start = widened(np.asarray(output))
@@ -135,22 +151,10 @@ def _response(output: Any, pairs: list[tuple[Any, Any]], nudge: float, eps: floa
     return Response(eps, np.sqrt(slopes / count) / nudge, np.sqrt(noise / count), jump, is_unstable)
 
 
-def is_rounding(error: Array, tolerated: Array, typical: Array, is_judged: Array) -> Array:
-    """Say which errors rounding explains.
-
-    Rounding comes near its bound only here and there. A small fault does so throughout, and then
-    none is explained.
-    """
-    shares = np.where(error == 0, 0, error / np.maximum(tolerated, typical))
-    counted = shares[is_judged & np.isfinite(shares)]
-    if counted.size and np.sqrt(np.mean(counted**2)) > 1 + 5 / math.sqrt(counted.size):
-        return np.zeros(error.shape, bool)
-    return np.asarray(error <= tolerated + K * typical)
-
-
 def nudged(sample: Sample, share: float, seed: int | None) -> Sample:
     """Move each float up or down by a share of itself. With no seed, all move the same way."""
-    random, arrays = np.random.RandomState(seed or 0), []
+    random = np.random.RandomState(seed or 0)
+    arrays = []
     for array in values.arrays_in(sample):
         if is_inexact(array.dtype):
             signs = 1 if seed is None else random.choice(np.array([-1, 1], "int8"), array.shape)
@@ -184,8 +188,9 @@ def floats_among(names: set[str]) -> list[np.dtype[Any]]:
 
 
 def tolerance_of(expected: Array, dtype: np.dtype[Any], given: Tolerance) -> Tolerance:
-    """Give the tolerance of an output that was computed in a narrower dtype than its own."""
-    (rtol, atol), largest = given.for_dtype(dtype), largest_value(expected)
+    """Return the tolerance of an output that was computed in a narrower dtype than its own."""
+    rtol, atol = given.for_dtype(dtype)
+    largest = largest_value(expected)
     if given.atol is None:  # The terms of a sum are rounded, however small the sum is.
         atol = min(atol, max(rtol, _LOOSEST_SHARE) * largest) + rtol * largest / 2
     return Tolerance(rtol, atol)

@@ -26,12 +26,6 @@ from pytest_tvmir.tensors.dtypes import is_inexact
 from pytest_tvmir.tensors.open_results import has_ties, picks_the_same
 
 
-def orders_elements(program: Program, printed: NormalForm) -> bool:
-    """Say whether the function that runs, or one that it calls, sorts or selects."""
-    reached = printed.reached_from(program.entry_name())
-    return may_order_ties(printed.ops) and any(orderings(program.module[n]) for n in reached)
-
-
 def beyond_ties(
     found: Counterexample,
     program: Program,
@@ -39,7 +33,7 @@ def beyond_ties(
     source: Diagnosable | None,
     supervisor: Supervisor,
 ) -> Counterexample | None:
-    """Give what is left of a mismatch once every valid order of ties counts as right."""
+    """Return what is left of a mismatch once every valid order of ties counts as right."""
     expected = _by_the_graph(source, arguments, found, supervisor) if source else None
     if expected is None:
         expected = _by_the_ir(program, arguments, found, supervisor)
@@ -52,16 +46,23 @@ def beyond_ties(
 def beyond_loop_order(
     found: Counterexample, before: Program, arguments: Sequence[Any]
 ) -> Counterexample:
-    """After a schedule, a reduction may give the index of another of several equal inputs."""
-    wrong = found.failure.mismatch.wrong if found.failure.mismatch else ()
-    if any(is_inexact(np.asarray(found.expected[index]).dtype) for index, _ in wrong):
+    """Excuse a schedule after which a reduction gives the index of another of some equal inputs."""
+    if any(is_inexact(np.asarray(found.expected[index]).dtype) for index in _wrong_outputs(found)):
+        return found
+    if not picks_by_loop_order(before.module[before.entry_name()]):
         return found
     arrays = [a for a in arguments if isinstance(a, np.ndarray)]
-    compared = [a for a in arrays if is_inexact(a.dtype)] or arrays
-    is_open = picks_by_loop_order(before.module[before.entry_name()]) and any(
-        has_ties(array, axis) for array in compared for axis in range(array.ndim)
-    )
-    return found.but(kind=SourceError, reason=Reason.TIES) if is_open else found
+    floats = [a for a in arrays if is_inexact(a.dtype)]
+    for array in floats or arrays:
+        if any(has_ties(array, axis) for axis in range(array.ndim)):
+            return found.but(kind=SourceError, reason=Reason.TIES)
+    return found
+
+
+def orders_elements(program: Program, printed: NormalForm) -> bool:
+    """Say whether the function that runs, or one that it calls, sorts or selects."""
+    reached = printed.reached_from(program.entry_name())
+    return may_order_ties(printed.ops) and any(orderings(program.module[n]) for n in reached)
 
 
 def _by_the_graph(
@@ -90,35 +91,39 @@ def _by_the_ir(
     function = program.module[program.entry_name()]
     if not orderings(function):  # It sorts in a function that it calls.
         return None
-    relying = dict(enumerate(reliances(function)))
-    wrong = [index for index, _ in found.failure.mismatch.wrong] if found.failure.mismatch else []
-    open_outputs = {
-        index: relying[index] for index in wrong if index in relying and relying[index].depends
-    }
-    sorts = _sorts(program, arguments, found, supervisor) if open_outputs else []
+    relying = {n: reliance for n, reliance in enumerate(reliances(function)) if reliance.depends}
+    wrong = _wrong_outputs(found)
+    open_outputs = {index: relying[index] for index in wrong if index in relying}
+    if not open_outputs:
+        return found.expected
+    sorts = _sorts(program, arguments, found, supervisor)
     if sorts is not None and not any(has_ties(*sort) for sort in sorts):
         return found.expected
-    outputs, is_wrong, is_undecided = list(found.expected), len(open_outputs) < len(wrong), False
+
+    inputs = [argument for argument in arguments if isinstance(argument, np.ndarray)]
+    outputs = list(found.expected)
+    is_wrong = len(open_outputs) < len(wrong)
+    is_undecided = False
     for index, reliance in open_outputs.items():
         actual, expected = np.asarray(found.actual[index]), np.asarray(outputs[index])
-        operand, axis = (
-            (None, None) if not sorts or reliance.ordering is None else sorts[reliance.ordering]
-        )
-        if (
-            operand is not None
-            and axis is not None
-            and not picks_the_same(operand, axis, actual, expected)
-        ):
+        operand, axis = None, None
+        if sorts and reliance.ordering is not None:
+            operand, axis = sorts[reliance.ordering]
+        if operand is None or axis is None:
+            is_undecided = True
+        elif not picks_the_same(operand, axis, actual, expected):
             is_wrong = True
             continue
+        elif not any(np.array_equal(operand, array) for array in inputs):
+            # Only an input is known to be right. Had TVM computed zeros, any order would be valid.
+            is_undecided = True
         outputs[index] = actual
-        # Only an input is known to be right. Had TVM computed zeros, any order would be valid.
-        is_undecided |= (
-            operand is None
-            or axis is None
-            or not any(np.array_equal(operand, a) for a in arguments if isinstance(a, np.ndarray))
-        )
     return None if is_undecided and not is_wrong else outputs
+
+
+def _wrong_outputs(found: Counterexample) -> list[int]:
+    mismatch = found.failure.mismatch
+    return [index for index, _ in mismatch.wrong] if mismatch else []
 
 
 def _sorts(

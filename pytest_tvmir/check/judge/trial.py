@@ -1,16 +1,13 @@
 """Apply the rules for rounding and for open results to the outputs of one sample.
 
 An element is judged only as far as the reference's runs agree, under each choice that it is free
-to make.
-
-`ties` has the order of equal elements, which takes another run of TVM to settle.
+to make. `Trial._explanations` lists every reason for which an element may differ.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -18,11 +15,10 @@ import numpy as np
 
 from pytest_tvmir.check.dictionary import Dictionary, Use
 from pytest_tvmir.check.judge import rounding
-from pytest_tvmir.check.judge.oracle import Counterexample, Oracle, Outputs
-from pytest_tvmir.check.judge.rounding import nudged
+from pytest_tvmir.check.judge.oracle import Counterexample, Opinion, Oracle, Outputs
 from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.failure import Failed
-from pytest_tvmir.core.samples import PROBE, Sample, SampleId
+from pytest_tvmir.core.samples import PROBE, SampleId
 from pytest_tvmir.frontends import values
 from pytest_tvmir.tensors import comparison
 from pytest_tvmir.tensors.comparison import (
@@ -41,15 +37,14 @@ _FAST_TANH = 2**-11  # The error of the tanh that fast math gives on a CUDA devi
 _MOST_NOISE = 1 / 64
 _FLOAT32_NOISE = 1e-9  # Of the sensitivity. That of float64 is a thousand times less.
 _HEADROOM = 16  # A value on the way may be this much larger than the outputs.
+_SATURATION_SHIFT = 1 / 4  # One library's tanh reaches 1 at 8.7, and another's at 10.
+
 Measured = dict[SampleId, list[rounding.Response] | None]
 """The reference's responses so far. They hold for every target and every version of the IR."""
 
-# One library's tanh reaches 1 at 8.7, and another's at 10.
-_SATURATION_SHIFT = 1 / 4
-
 
 class Trial:
-    """The reference runs again only if some element is off."""
+    """One run under judgement. The reference runs again only if some element is off."""
 
     def __init__(
         self,
@@ -60,22 +55,26 @@ class Trial:
         supervisor: Supervisor,
         measured: Measured,
     ) -> None:
+        self.run = run
+        self._oracle = oracle
+        self._narrowed_to = narrowed_to
+        self._dictionary = dictionary
+        self._supervisor = supervisor
         self._measured = measured
-        self.run, self._oracle, self._narrowed_to = run, oracle, narrowed_to
-        self._dictionary, self._supervisor = dictionary, supervisor
         self._is_further = run.failure.sample.is_further
         self.sides_with_the_other = False
         """Whether an output has matched only a second implementation."""
 
     def unexplained(self, place: int, tolerance: Tolerance) -> Array | None:
-        """Give None, or else TVM's output with the expected value wherever it may be off."""
+        """Return an output with its explained elements put right, or None if none stays wrong."""
         got, wanted = self.run.actual[place], self.run.expected[place]
         if got is None or np.array_equal(got, wanted):
             return None
         wrong = comparison.wrong_elements(got, wanted, tolerance)
         explanations = self._explanations(place, tolerance)
         while wrong.any():
-            if (explained := next(explanations, None)) is None:
+            explained = next(explanations, None)
+            if explained is None:
                 return np.asarray(np.where(wrong, got, wanted), np.asarray(got).dtype)
             wrong = wrong & ~explained
         return None
@@ -106,11 +105,11 @@ class Trial:
 
     @cached_property
     def _may_drop_an_input_nan(self) -> bool:
-        """A maximum promises nothing for NaN, but a model that tests for it must find it."""
-        if not self._dictionary.uses.orders or any(
-            map(math.isnan, self._oracle.frontend.constants())
-        ):
+        """Say whether the inputs hold a NaN or an infinity that may go into a maximum."""
+        if not self._dictionary.uses.orders:
             return False
+        if any(map(math.isnan, self._oracle.frontend.constants())):
+            return False  # A model that tests for NaN must find it.
         return not all(np.isfinite(array).all() for array in values.arrays_in(self.run.sample))
 
     @property
@@ -123,11 +122,12 @@ class Trial:
 
     @cached_property
     def terms(self) -> int:
+        """Return the most terms that are added up for one result."""
         return self._dictionary.longest_sum(self._oracle.frontend.arguments(self.run.sample))
 
     @cached_property
     def eps(self) -> float:
-        """This is of the narrowest float in use. An importer's IR has no say in it."""
+        """Return the epsilon of the narrowest float in use. An importer's IR has no say in it."""
         arrays = [*values.arrays_in(self.run.sample), *self.run.expected]
         dtypes = [array.dtype for array in arrays if isinstance(array, np.ndarray)]
         if self._oracle.is_a_module:
@@ -149,7 +149,7 @@ class Trial:
 
     @cached_property
     def has_a_float32_part(self) -> bool:
-        """Whether the outputs are float64, and the reference is only as precise as float32."""
+        """Say whether the outputs are float64, and the reference is only as precise as float32."""
         outputs = [np.asarray(output) for output in self.run.expected]
         if any(output.dtype != "float64" for output in outputs) or self._responses is None:
             return False
@@ -160,11 +160,14 @@ class Trial:
         )
 
     def _by_rounding(self, place: int, tolerance: Tolerance) -> Array:
+        """Mark the elements whose error is no more than the reference's response to nudges."""
         got, wanted = np.asarray(self.run.actual[place]), np.asarray(self.run.expected[place])
-        explained, is_float = np.zeros(got.shape, bool), is_inexact(got.dtype)
+        explained = np.zeros(got.shape, bool)
+        is_float = is_inexact(got.dtype)
         if not (is_float or self._may_round_at_a_jump) or self._responses is None:
             return explained
-        response, error = self._responses[place], abs(widened(got) - widened(wanted))
+        response = self._responses[place]
+        error = abs(widened(got) - widened(wanted))
         if self._may_round_at_a_jump:
             explained |= error <= 2 * response.jump
         if not is_float:  # An integer that is cut off from a large float moves as a slope does.
@@ -183,7 +186,7 @@ class Trial:
 
     @property
     def _may_round_at_a_jump(self) -> bool:
-        """A step is excused only where TVM and the reference may reach it with other digits."""
+        """Say whether TVM and the reference may reach a step with different last digits."""
         uses = self._dictionary.uses
         if not self._is_further:
             return False
@@ -194,32 +197,42 @@ class Trial:
 
     @cached_property
     def _open_by_the_format(self) -> list[Array]:
-        return by_the_format(self._oracle, self.run.sample, self.run.expected)
+        """Mark what depends on an undefined cast, a shift by the width or an index that repeats."""
+        return disagreements(self._oracle.under_other_choices(self.run.sample), self.run.expected)
 
     @cached_property
     def _open_by_saturation(self) -> list[Array]:
-        return by_saturation(self._oracle, self.run.sample, self.run.expected)
+        """Mark the indices that depend on where a function saturates, and so makes ties."""
+        sample, expected = self.run.sample, self.run.expected
+        shares = (_SATURATION_SHIFT, -_SATURATION_SHIFT)
+        runs = self._oracle.try_outputs([rounding.nudged(sample, share, None) for share in shares])
+        marks = disagreements([expected, *filter(None, runs)], expected)
+        return [
+            mark & (not is_inexact(np.asarray(output).dtype))
+            for mark, output in zip(marks, expected, strict=True)
+        ]
 
     @cached_property
-    def second_opinion(self) -> tuple[str, Outputs] | None:
-        """Give the name and the outputs of another implementation, if their values differ."""
-        oracle, opinion = self._oracle, None
-        if oracle.frontend.other_framework:
-            with suppress(Failed):
-                opinion = self._supervisor.run_search(
-                    lambda: oracle.second_opinion(self.run.sample)
-                )
+    def second_opinion(self) -> Opinion | None:
+        """Return what another implementation computes, if its values differ from the oracle's."""
+        oracle, run = self._oracle, self.run
+        if not oracle.frontend.other_framework:
+            return None
+        try:
+            opinion = self._supervisor.run_search(lambda: oracle.second_opinion(run.sample))
+        except Failed:
+            return None
         if opinion is None:
             return None
-        dispute = compare(opinion[1], self.run.expected, self.run.tolerance)
+        dispute = compare(opinion.outputs, run.expected, run.tolerance)
         return opinion if dispute and dispute.is_in_values else None
 
     def _by_the_second_opinion(self, place: int, tolerance: Tolerance) -> Array:
-        """Where two implementations of a format disagree, TVM may side with either."""
+        """Mark where TVM sides with another implementation that disagrees with the oracle."""
         got = self.run.actual[place]
         if self.second_opinion is None:
             return np.zeros(np.shape(got), bool)
-        other = self.second_opinion[1][place]
+        other = self.second_opinion.outputs[place]
         agrees = ~comparison.wrong_elements(got, other, tolerance)
         if self._is_further:
             # A plain formula may overflow as TVM's does, and is then no excuse for it.
@@ -230,23 +243,8 @@ class Trial:
         return np.asarray(agrees & agrees.all())
 
 
-def by_the_format(oracle: Oracle, sample: Sample, expected: Outputs) -> list[Array]:
-    """Mark what depends on an undefined cast, a shift by the width or an index that repeats."""
-    return disagreements(oracle.under_other_choices(sample), expected)
-
-
-def by_saturation(oracle: Oracle, sample: Sample, expected: Outputs) -> list[Array]:
-    """Mark the indices that depend on where a function saturates, and so makes ties."""
-    shares = (_SATURATION_SHIFT, -_SATURATION_SHIFT)
-    runs = oracle.try_outputs([nudged(sample, share, None) for share in shares])
-    marks = disagreements([expected, *filter(None, runs)], expected)
-    return [
-        mark & (not is_inexact(np.asarray(output).dtype))
-        for mark, output in zip(marks, expected, strict=True)
-    ]
-
-
 def disagreements(runs: Sequence[Outputs], expected: Outputs) -> list[Array]:
+    """Mark the elements on which some runs differ. Runs of other shapes or dtypes do not count."""
     alike = [run for run in runs if len(run) == len(expected) and not differ_in_type(run, expected)]
     marks = [np.zeros(np.shape(output), bool) for output in expected]
     for run in alike[1:]:
