@@ -48,7 +48,7 @@ _NOT_INTERPRETED = "The module after could not be interpreted, so its build may 
 
 
 class PassDiagnosis(Diagnosis):
-    """Looks among the test's passes too, and writes a repro that applies them."""
+    """A diagnosis that looks among the test's passes too, and writes a repro that applies them."""
 
     def __init__(self, harness: Harness, history: History) -> None:
         super().__init__(harness)
@@ -70,15 +70,18 @@ class PassDiagnosis(Diagnosis):
         before = history.before
         if called:
             before = self._harness.oracle.observed(called.transformed(before.module))
-        applications = [each for step in history.changes for each in step.applications]
+        applications = []
+        for step in history.changes:
+            applications += step.applications
         return replace(script, before=before, applications=applications)
 
 
 def _with_culprit(harness: Harness, history: History, found: Counterexample) -> Failure:
-    """Give the failure with its culprit, or another in its place if TVM may be right."""
+    """Return the failure with its culprit, or another in its place if TVM may be right."""
     failure, subject = found.failure, harness.subject
     called = subject.frontend.program
-    if failure.kind is ConversionError and (fault := _fault_of_the_input(history)):
+    fault = _fault_of_the_input(history) if failure.kind is ConversionError else None
+    if fault:
         return fault
     if failure.stage is Stage.PASS:
         return replace(failure, culprit=Culprit(Blame.PASS, failure.step_name))
@@ -89,27 +92,29 @@ def _with_culprit(harness: Harness, history: History, found: Counterexample) -> 
     if history.has_a_schedule and failure.stage in (Stage.BUILD, Stage.LOAD):
         failure = replace(failure, caveat=_UNFINISHED)
     if failure.kind is ConversionError:
-        return _Search(harness, history, called, failure).of_ill_formed_ir()
-    if not failure.finding and (excuse := _excuse(harness, history, found)):
-        return excuse
+        return _StepSearch(harness, history, called, failure).of_ill_formed_ir()
     if not failure.finding:
+        if excuse := _excuse(harness, history, found):
+            return excuse
         are_made = harness.inputs.are_made
         failure = allowing_for_dropped_inputs(failure, called, subject.program, are_made)
     if failure.kind is SourceError:
         return failure
-    return _Search(harness, history, called, failure).of_a_wrong_result(found)
+    return _StepSearch(harness, history, called, failure).of_a_wrong_result(found)
 
 
 def _script_of_a_failed_pass(history: History, called: Program) -> ModuleScript:
-    failed, path = history.latest_recorder.applications[-1:], history.latest_recorder.failed_in
-    if failed and path and passes.is_wrapper(failed[0].name):
-        failed = [passes.member(failed[0], path[0])]
-    before = called.transformed(failed[0].before) if failed else None
-    return ModuleScript(called, before=before, applications=failed)
+    recorder = history.latest_recorder
+    if not recorder.applications:
+        return ModuleScript(called)
+    failed = recorder.applications[-1]
+    if recorder.failed_in and passes.is_wrapper(failed.name):
+        failed = passes.member(failed, recorder.failed_in[0])
+    return ModuleScript(called, before=called.transformed(failed.before), applications=[failed])
 
 
 def _is_only_slow(harness: Harness, found: Counterexample) -> bool:
-    """A small module that runs out of time hangs. A large one may just need longer."""
+    """Say whether a module has run out of time because it is large. A small one hangs."""
     cause = found.failure.cause
     if not (isinstance(cause, Death) and cause.exit_code is None and found.failure.target):
         return False
@@ -120,7 +125,7 @@ def _is_only_slow(harness: Harness, found: Counterexample) -> bool:
 
 
 def _fault_of_the_input(history: History) -> Failure | None:
-    """Some passes exist to mend ill-formed IR, so the input is checked only after a failure."""
+    """Check the module before. Some passes mend ill-formed IR, so this waits for a failure."""
     with Attempt() as check:
         history.before.check()
     if check.error is None:
@@ -133,7 +138,7 @@ def _fault_of_the_input(history: History) -> Failure | None:
 
 
 def _excuse(harness: Harness, history: History, found: Counterexample) -> Failure | None:
-    """These are for a module that could not be interpreted, or that was meant to change."""
+    """Excuse a module that need not build or run, or that was meant to change."""
     failure = found.failure
     # A test that an audit watches may also leave a module that builds, and cannot run here.
     cannot_run = failure.stage is Stage.LOAD or isinstance(failure.cause, BadKernel)
@@ -153,14 +158,17 @@ def _excuse(harness: Harness, history: History, found: Counterexample) -> Failur
     return harness.oracle.excuse(failure, found.sample) if failure.target else None
 
 
-class _Search:
-    """Goes through the module as each step left it, to find the first that is wrong."""
+class _StepSearch:
+    """The search, among the modules that the steps have left, for the first that is wrong."""
 
     def __init__(
         self, harness: Harness, history: History, called: Program, failure: Failure
     ) -> None:
-        self._harness, self._history, self._called = harness, history, called
-        self._failure, self._supervisor = failure, harness.supervisor
+        self._harness = harness
+        self._supervisor = harness.supervisor
+        self._history = history
+        self._called = called
+        self._failure = failure
 
     def of_ill_formed_ir(self) -> Failure:
         def is_well_formed(module: Any) -> bool:
@@ -173,6 +181,7 @@ class _Search:
         return self._among_the_steps(is_well_formed)
 
     def of_a_wrong_result(self, found: Counterexample) -> Failure:
+        """Blame a step if the interpreter finds the module after wrong, and else try its build."""
         harness, history, failure = self._harness, self._history, self._failure
         referee = Referee(harness, found)
 
@@ -187,7 +196,9 @@ class _Search:
 
         def either(program: Program) -> bool | None:
             verdict = interpreted(program)
-            return built(program) if verdict is None and not failure.is_interpreted else verdict
+            if verdict is None and not failure.is_interpreted:
+                return built(program)
+            return verdict
 
         is_right = False if failure.finding else referee.interpreted(harness.subject.program)
         if is_right is False:
@@ -225,6 +236,8 @@ class _Search:
         )
 
     def _of_modules(self, is_right: Callable[[Program], bool | None]) -> IsRight:
+        """Turn a test of the called function into a test of a whole module."""
+
         def judge(module: Any) -> bool | None:
             program = self._called.transformed(module)
             if not program.has_entry():
@@ -238,6 +251,7 @@ class _Search:
         return judge
 
     def _among_the_steps(self, is_right: IsRight) -> Failure:
+        """Bisect the steps, and then look inside the wrong one."""
         history, failure = self._history, self._failure
         if not history.changes:
             return replace(failure, culprit=Culprit(Blame.NO_STEP, remark=_NO_CHANGE))
@@ -261,7 +275,7 @@ class _Search:
 
 
 def _within(applied: Applied, failure: Failure, is_right: IsRight) -> Failure:
-    """A step may be a pipeline, a schedule, or a callable that applies several passes."""
+    """Name the pass or the primitive inside a step that is a pipeline, a schedule or a callable."""
     assert failure.culprit is not None
     name = applied.label
     if applied.recorder.names - {applied.step.name} and not applied.step.is_a_dlight_rule:
@@ -276,7 +290,7 @@ def _within(applied: Applied, failure: Failure, is_right: IsRight) -> Failure:
 
 
 def _wrong_inner_pass(applied: Applied, is_right: IsRight) -> list[str]:
-    """Give the path of a pass inside a step. It is empty for the work of a callable itself."""
+    """Return the path of a pass inside a step. It is empty for the work of a callable itself."""
     states: list[tuple[list[str], Any]] = [([], applied.before)]
     for application in applied.recorder.applications:
         with Attempt(), passes.following() as inner:
@@ -290,6 +304,7 @@ def _wrong_inner_pass(applied: Applied, is_right: IsRight) -> list[str]:
 
 
 def _wrong_primitive(applied: Applied, is_right: IsRight) -> str | None:
+    """Describe the primitive of a schedule after which the module is first wrong."""
     inputs = [applied.before, *(each.before for each in applied.recorder.applications)]
     for scheduling in applied.recorder.schedules:
         primitives = scheduling.primitives()

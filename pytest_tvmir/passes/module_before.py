@@ -27,8 +27,8 @@ from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.targets.junk_memory import JUNK
 from pytest_tvmir.tensors.comparison import compare, differ_in_type
 
-_OTHER_JUNK = 0x3C
-_MOST_BUILDS = 6
+_OTHER_JUNK = 0x3C  # A second run fills new memory with this byte in place of JUNK.
+_MOST_BUILDS = 6  # After this many, the samples behind one that fails are given up.
 _CANNOT_RUN = "the module before the passes cannot run, which is the input's fault"
 _OUT_OF_TIME = "the module before the passes ran past the time limit (--tvm-timeout)"
 _MEND_IT = 'Mend the module or its inputs, or pass unverified="reason".'
@@ -42,16 +42,20 @@ class ModuleBefore(Oracle):
         self, frontend: Frontend, under_test: Collection[str], supervisor: Supervisor
     ) -> None:
         super().__init__(frontend)
-        self._under_test, self._supervisor = under_test, supervisor
-        self._budget, self._can_build = QUICK, True
+        self._under_test = under_test
+        self._supervisor = supervisor
+        self._budget = QUICK
+        self._can_build = True
         self._is_built = False
         """Whether even the first inputs could not be interpreted."""
         self._built: list[Sample] = []
+        """The further samples that could not be interpreted."""
 
     def observed(self, program: Program) -> Program:
         return program.with_all_buffers()
 
     def outputs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
+        """Interpret the module, or else build it, or else interpret it with a larger budget."""
         outputs, obstacle = self._interpreted_or_undefined(samples)
         if obstacle is None:
             return outputs
@@ -60,9 +64,11 @@ class ModuleBefore(Oracle):
         if execution.outputs:
             self._is_built = FIRST in left
             self._note_the_build(obstacle)
-            return {key: {**outputs, **execution.outputs}[key] for key in samples}
+            outputs.update(execution.outputs)
+            return {key: outputs[key] for key in samples}
         if isinstance(obstacle, TooLarge):
-            self._budget, self._can_build = THOROUGH, False
+            self._budget = THOROUGH
+            self._can_build = False
             outputs, obstacle = self._interpreted_or_undefined(samples)
             if obstacle is None:
                 return outputs
@@ -114,19 +120,20 @@ class ModuleBefore(Oracle):
         return Interpretation(self._program, self._supervisor, self._budget, self._under_test)
 
     def _interpret(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Answer]:
-        """A second call can give nothing new, so a sample that comes twice runs once."""
-        keys = {id(sample): key for key, sample in reversed(list(samples.items()))}
-        arguments = {
-            key: self.frontend.arguments(samples[key]) for key in samples if key in keys.values()
-        }
+        """Interpret each sample. One that comes twice runs once, since it can give nothing new."""
+        first_keys: dict[int, SampleId] = {}
+        for key, sample in samples.items():
+            first_keys.setdefault(id(sample), key)
+        arguments = {key: self.frontend.arguments(samples[key]) for key in first_keys.values()}
         answers = self._interpretation.answers(arguments)
-        return {key: answers[keys[id(sample)]] for key, sample in samples.items()}
+        return {key: answers[first_keys[id(sample)]] for key, sample in samples.items()}
 
     def _interpreted_or_undefined(
         self, samples: Mapping[SampleId, Sample]
     ) -> tuple[dict[SampleId, Outputs], CannotInterpret | None]:
-        """Give the outputs that there are, and why any are missing."""
-        outputs, obstacle = {}, None
+        """Return the outputs that there are, and why any are missing."""
+        outputs = {}
+        obstacle = None
         for key, answer in self._interpret(samples).items():
             if isinstance(answer, Finding):
                 raise _undefined(answer)
@@ -144,18 +151,22 @@ class ModuleBefore(Oracle):
 
     def _built_where_it_runs(self, samples: Mapping[SampleId, Sample]) -> dict[SampleId, Outputs]:
         """Use one build, and one more after each sample that fails."""
-        left, execution, builds = dict(samples), Execution(LLVM), 0
+        left = dict(samples)
+        execution = Execution(LLVM)
+        builds = 0
         while left:
-            execution, builds = self._execute(left), builds + 1
-            if execution.failure is None or left.pop(execution.failure.sample, None) is None:
+            execution = self._execute(left)
+            builds += 1
+            if execution.failure is None or execution.failure.sample not in left:
                 break
+            del left[execution.failure.sample]
             if builds >= _MOST_BUILDS:
                 last = execution.failure.sample.number
                 left = {key: sample for key, sample in left.items() if key.number < last}
         return dict(execution.outputs)
 
     def _use_of_junk(self, sample: Sample, expected: Outputs) -> Failure | None:
-        """Other junk in new memory shows a read of memory that nothing has written."""
+        """Run with other junk in new memory, which shows a read of what nothing has written."""
         again = self._execute({FIRST: sample}, junk=_OTHER_JUNK).outputs
         if again and not compare(again[FIRST], expected, self.tolerance):
             return None
@@ -173,9 +184,11 @@ class ModuleBefore(Oracle):
     ) -> Exception:
         if self._supervisor.is_overdue:
             return CannotJudge(Reason.TOO_LARGE, _OUT_OF_TIME)
-        if (failure := execution.failure) is None:
+        failure = execution.failure
+        if failure is None:
             return Unavailable(f"the module before has no reference. {execution.not_run}")
-        if (limit := limit_that_explains(failure, self._program)) and limit.reason:
+        limit = limit_that_explains(failure, self._program)
+        if limit and limit.reason:
             return CannotJudge(limit.reason, _CANNOT_RUN, because=limit)
         if self._under_test:
             failure = self._execute(samples, leaves_out=False).failure
@@ -192,7 +205,7 @@ class ModuleBefore(Oracle):
     def _execute(
         self, samples: Mapping[SampleId, Sample], leaves_out: bool = True, junk: int = JUNK
     ) -> Execution:
-        """A build runs passes too, and a broken one would agree with itself."""
+        """Build without the passes under test, since a broken one would agree with itself."""
         arguments = {key: self.frontend.arguments(sample) for key, sample in samples.items()}
         (target,) = targets_for(self._program, [LLVM])
         with passes.context_without(self._under_test if leaves_out else ()):

@@ -16,8 +16,8 @@ from pytest_tvmir.ir import arrays, passes
 from pytest_tvmir.ir.passes import Application
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.calling import have_one_form, narrowed, no_way
-from pytest_tvmir.ir.releases import Node, identity, kind_of, name_of
-from pytest_tvmir.ir.walking import is_variable, walk
+from pytest_tvmir.ir.releases import Node, functions_of, identity, kind_of, name_of
+from pytest_tvmir.ir.walking import walk
 from pytest_tvmir.passes.steps import Applied
 
 # These are meant to leave a function that takes fewer inputs. Any other pass must not.
@@ -32,16 +32,16 @@ def with_bound_values(
         return before
     name, parameters = before.entry_name(), before.parameters()
     bound: dict[str, Any] = {}
-    for application in (a for stage in applied for a in stage.recorder.applications):
-        bound |= bound_values(application, name)
+    is_meant = False
+    for step in applied:
+        for application in step.recorder.applications:
+            bound |= _bound_values(application, name)
+        is_meant |= any(n.removeprefix("relax.") in _SPECIALIZING for n in step.recorder.names)
     before = before.with_parameters([replace(p, value=bound.get(p.name)) for p in parameters])
     calling = before.transformed(after).calling()
     if calling is None:
         return before
     fewer = narrowed(before.parameters(), calling)
-    is_meant = any(
-        n.removeprefix("relax.") in _SPECIALIZING for a in applied for n in a.recorder.names
-    )
     if not (is_meant or has_inputs or have_one_form(parameters, fewer)):
         raise no_way(calling.old, calling.new, "Pass inputs that fit both")
     return before.with_parameters(fewer)
@@ -50,11 +50,11 @@ def with_bound_values(
 def allowing_for_dropped_inputs(
     failure: Failure, before: Program, after: Program, inputs_are_made: bool
 ) -> Failure:
-    """A mismatch is no surprise if the passes have bound an input to another value."""
+    """Excuse a failure, or add a caveat, if the passes may have bound an input to another value."""
     calling = after.calling()
     if failure.kind not in (NumericsError, ExecutionError) or calling is None:
         return failure
-    used = used_parameters(before.module[before.entry_name()])
+    used = _used_parameters(before.module[before.entry_name()])
     dropped = [leaf for leaf in calling.dropped() if leaf.name.partition("[")[0] in used]
     unknown = ", ".join(leaf.name for leaf in dropped if leaf.value is None)
     if unknown and inputs_are_made:
@@ -71,10 +71,13 @@ def allowing_for_dropped_inputs(
     return failure
 
 
-def bound_values(application: Application, name: str) -> dict[str, Any]:
-    """What BindParams has bound, by name. It hides that, so it gets a function that returns all."""
+def _bound_values(application: Application, name: str) -> dict[str, Any]:
+    """Return what BindParams has bound, by name.
+
+    The pass hides that, so it is applied to a function that returns all its parameters.
+    """
     steps = [step for step in passes.steps_of(application.apply) if step.name == "BindParams"]
-    if not steps or name not in (str(var.name_hint) for var in application.before.functions):
+    if not steps or name not in functions_of(application.before):
         return {}
     variables = list(application.before[name].params)
     builder = relax.BlockBuilder()
@@ -92,22 +95,7 @@ def bound_values(application: Application, name: str) -> dict[str, Any]:
     }
 
 
-def used_parameters(function: Any) -> set[str]:
-    used = set(
-        map(identity, relax.analysis.free_vars(relax.analysis.remove_all_unused(function).body))
-    )
+def _used_parameters(function: Any) -> set[str]:
+    body = relax.analysis.remove_all_unused(function).body
+    used = set(map(identity, relax.analysis.free_vars(body)))
     return {name_of(var) for var in function.params if identity(var) in used}
-
-
-def gradients_of(adjoint: Any) -> list[str]:
-    """The parameters whose gradients it returns, by the names that Gradient gives those."""
-    values = {identity(n["var"]): n["value"] for n in walk(adjoint.body) if n.kind == "VarBinding"}
-
-    def fields(expr: Any) -> list[Any]:
-        while identity(expr) in values:
-            expr = values[identity(expr)]
-        return list(getattr(expr, "fields", ()))
-
-    results = fields(adjoint.body.body)
-    variables = [v for v in (fields(results[1]) if results[1:] else ()) if is_variable(v)]
-    return [name_of(var).rpartition("_adjoint")[0] for var in variables]

@@ -36,7 +36,7 @@ class Applied:
 
     @property
     def applications(self) -> list[Application]:
-        """Give what a script must apply: the passes that ran, or else the schedules."""
+        """Return what a script must apply: the passes that ran, or else the schedules."""
         return self.recorder.applications or [
             Application(self.step.name, scheduling, self.before, self.after)
             for scheduling in self.recorder.schedules
@@ -51,11 +51,135 @@ class Applied:
         return self.step.title + self.step.place
 
 
-def apply(
+class History:
+    """The steps of one check, and what each has made of the module."""
+
+    def __init__(self, case: Case, supervisor: Supervisor) -> None:
+        self._case = case
+        self._supervisor = supervisor
+        # An audit has watched the test apply one step itself.
+        self._watched = case.passes if isinstance(case.passes, Applied) else None
+        self._steps = [self._watched.step] if self._watched else passes.numbered_steps(case.passes)
+        if not self._steps:
+            raise UsageError("check_pass needs at least one pass")
+        self.changes: list[Applied] = []
+        """The steps that changed the module."""
+        self.under_test: set[str] = set()
+        """The names of the passes that ran in those steps."""
+        self.latest_recorder = Recorder()
+        self.is_whole_pipeline = False
+        self.before: Program
+        self.after: Any
+        self.printed_before: NormalForm
+        self.printed_after: NormalForm
+
+    def apply_to(self, before: Program) -> str:
+        """Apply all steps, and give the lines that a snapshot shows above the module after."""
+        self.before = before
+        self.printed_before = normal_form(before.module)
+        program, module, printed = before, before.module, self.printed_before
+        notes = []
+        ran: set[str] = set()
+        has_changed: dict[str, bool] = {}
+        for step in self._steps:
+            if step.skipped:
+                notes.append(f"skipped: {step.title} ({step.skipped})")
+                continue
+            applied = self._apply(step, program.module if step.needs_types else module)
+            module = applied.after
+            program = before.transformed(module)
+            earlier_text = printed.text
+            printed = normal_form(program.module)
+            is_a_change = printed.text != earlier_text
+            ran |= applied.recorder.names
+            if not self._watched and (self.changes or not is_a_change):
+                _require_its_own_input(applied)
+            if is_a_change:
+                self._require_no_damage(applied.label, program)
+                self.changes.append(applied)
+                self.under_test |= applied.recorder.names
+            name = applied.step.group or applied.step.name
+            has_changed[name] = has_changed.get(name, False) or is_a_change
+        self.after = program.module
+        self.printed_after = printed
+        self.is_whole_pipeline = passes.is_a_whole_pipeline(ran)
+
+        notes += [f"{name} changed nothing" for name, changed in has_changed.items() if not changed]
+        head = "".join(map(_comment, notes))
+        names = ", ".join(has_changed) or "no pass"
+        if printed.text == self.printed_before.text:
+            return head + _comment(f"before and after {names}")
+        return f"{head}# before\n{self.printed_before.text}\n{_comment(f'after {names}')}"
+
+    @property
+    def is_lowering_tir(self) -> bool:
+        """Say whether only TVM's TIR passes changed it, whose results its verifier may reject."""
+        names = map(releases.tir_name, self.under_test)
+        return bool(self.under_test) and all(name.startswith("tir.") for name in names)
+
+    @property
+    def stops_in_the_middle_of_lowering(self) -> bool:
+        """Say whether a build, which lowers from the start, need not accept the module."""
+        return self.is_lowering_tir and not self.is_whole_pipeline
+
+    @property
+    def has_a_schedule(self) -> bool:
+        return any(applied.result for applied in self.changes)
+
+    def function_after(self, before: Program) -> Program:
+        """Return the same function after the passes, to be called with the same inputs."""
+        after = before.transformed(self.after)
+        after.is_lowered = self.is_whole_pipeline
+        gpus = (schedules.other_gpu(applied.recorder.target) for applied in self.changes)
+        after.other_gpu = next((kind for kind in gpus if kind), None)
+        return after
+
+    def has_changed(self, name: str) -> bool:
+        """Say whether a function is new, or differs in its own text or in one that it calls."""
+        before, after = self.printed_before.functions, self.printed_after
+        return any(before.get(n) != after.functions[n] for n in after.reached_from(name))
+
+    def _apply(self, step: passes.PassStep, module: Any) -> Applied:
+        if self._watched:
+            return self._watched
+        self.latest_recorder = Recorder()
+        is_bare = releases.kind_of(self._case.model) == "PrimFunc"
+        return _apply_step(step, module, self.latest_recorder, self._supervisor, is_bare)
+
+    def _require_no_damage(self, label: str, program: Program) -> None:
+        function = self._case.function
+        if function in self.printed_before.functions and not program.has_entry():
+            cause = f"{label} removed the function {function}"
+        # Relay's passes write types into their input, which does no harm.
+        elif (
+            program.function_kind != "relay.Function"
+            and normal_form(self.before.module).text != self.printed_before.text
+        ):
+            cause = f"{label} wrote to a constant of the module that it was given"
+        else:
+            return
+        raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))
+
+
+def _require_its_own_input(applied: Applied) -> None:
+    """Refuse a Schedule that would be compared with itself, or would undo the steps before it."""
+    if applied.result and not applied.result.is_from_its_start():
+        raise UsageError(
+            f"{applied.label} was not made of the module that it is applied to. Give check_pass "
+            "the module from before the schedule. In a list, use a Trace or a function"
+        )
+
+
+def _comment(text: str) -> str:
+    return f"# {' '.join(text.split())}\n"
+
+
+def _apply_step(
     step: PassStep, module: Any, recorder: Recorder, supervisor: Supervisor, is_bare: bool
 ) -> Applied:
     """Run a step in this process, so that a test sees what its own callables record."""
-    label, crashes = step.title + step.place, list[Failed]()
+    label = step.title + step.place
+    crashes: list[Failed] = []
     under_way = supervisor.checkpoint(list[str]())
 
     def beforehand(the_pass: Any, module: Any) -> None:
@@ -103,8 +227,11 @@ def apply(
 
 
 def scheduled(step: PassStep, module: Any, scheduling: Scheduling, recorder: Recorder) -> Applied:
-    recorder.schedules, recorder.names = [scheduling], recorder.names | scheduling.kinds()
-    step = replace(step, name=passes.SCHEDULE) if step.name == "<lambda>" else step
+    """Record a step that has given a Schedule."""
+    recorder.schedules = [scheduling]
+    recorder.names = recorder.names | scheduling.kinds()
+    if step.name == "<lambda>":
+        step = replace(step, name=passes.SCHEDULE)
     after = scheduling.put_into(module, scheduling.schedule.mod)
     return Applied(step, module, after, recorder, scheduling)
 
@@ -128,15 +255,13 @@ def rehearse(
 def inner_label(step: PassStep, path: Sequence[str]) -> str:
     """Name a pass inside a step. `path` has the passes under way, the outermost first."""
     names = [name for name in dict.fromkeys([*reversed(path), step.name, step.group]) if name]
-    return (
-        " in ".join([name for name in names if not passes.is_wrapper(name)] or names) + step.place
-    )
+    without_wrappers = [name for name in names if not passes.is_wrapper(name)]
+    return " in ".join(without_wrappers or names) + step.place
 
 
 def _as_main(step: PassStep, module: Any, recorder: Recorder) -> Any:
-    """A Schedule calls a bare PrimFunc main. The snapshot keeps the function's own name."""
-    (var, function), *others = module.functions.items()
-    name = str(var.name_hint)
+    """Apply a step to a bare PrimFunc under the name main, as a Schedule expects it."""
+    (name, function), *others = releases.functions_of(module).items()
     if others or name == "main" or isinstance(step.apply, tvm.transform.Pass):
         return step.apply(module.clone())
     with Attempt() as attempt:
@@ -144,14 +269,15 @@ def _as_main(step: PassStep, module: Any, recorder: Recorder) -> Any:
     if isinstance(attempt.error, Failed):
         raise attempt.error
     if attempt.error:  # The callable may have looked the function up by its own name.
-        first, recorder.schedules[:] = _primitives_applied(recorder), []
+        applied_at_first = _primitives_applied(recorder)
+        recorder.schedules.clear()
         with Attempt() as again:
             return step.apply(module.clone())
         assert again.error is not None
-        raise attempt.error if first > _primitives_applied(recorder) else again.error
-    if isinstance(result, tvm.IRModule) and [str(v.name_hint) for v in result.functions] == [
-        "main"
-    ]:
+        # The attempt that got further has the more telling error.
+        raise attempt.error if applied_at_first > _primitives_applied(recorder) else again.error
+    # The snapshot keeps the function's own name.
+    if isinstance(result, tvm.IRModule) and list(releases.functions_of(result)) == ["main"]:
         return tvm.IRModule(
             {name: result["main"]}, attrs=result.attrs, global_infos=result.global_infos
         )
@@ -160,116 +286,3 @@ def _as_main(step: PassStep, module: Any, recorder: Recorder) -> Any:
 
 def _primitives_applied(recorder: Recorder) -> int:
     return sum(len(each.schedule.trace.insts) for each in recorder.schedules)
-
-
-class History:
-    def __init__(self, case: Case, supervisor: Supervisor) -> None:
-        self._case, self._supervisor = case, supervisor
-        # An audit has watched the test apply one step itself.
-        self._watched = case.passes if isinstance(case.passes, Applied) else None
-        self._steps = [self._watched.step] if self._watched else passes.numbered_steps(case.passes)
-        if not self._steps:
-            raise UsageError("check_pass needs at least one pass")
-        self.changes: list[Applied] = []
-        """The steps that changed the module."""
-        self.under_test: set[str] = set()
-        """The names of the passes that ran in those steps."""
-        self.latest_recorder = Recorder()
-        self.is_whole_pipeline = False
-        self.before: Program
-        self.after: Any
-        self.printed_before: NormalForm
-        self.printed_after: NormalForm
-
-    def apply_to(self, before: Program) -> str:
-        """Apply all steps, and give the lines that a snapshot shows above the module after."""
-        self.before, self.printed_before = before, normal_form(before.module)
-        program, module, printed = before, before.module, self.printed_before
-        notes, ran, has_changed = [], set[str](), dict[str, bool]()
-        for step in self._steps:
-            if step.skipped:
-                notes.append(f"skipped: {step.title} ({step.skipped})")
-                continue
-            applied = self._apply(step, program.module if step.needs_types else module)
-            step, module = applied.step, applied.after
-            program = before.transformed(module)
-            earlier, printed = printed.text, normal_form(program.module)
-            ran |= applied.recorder.names
-            if not self._watched and (self.changes or printed.text == earlier):
-                _require_its_own_input(applied)
-            if printed.text != earlier:
-                self._require_no_damage(applied.label, program)
-                self.changes.append(applied)
-                self.under_test |= applied.recorder.names
-            name = step.group or step.name
-            has_changed[name] = has_changed.get(name, False) or printed.text != earlier
-        self.after, self.printed_after = program.module, printed
-        self.is_whole_pipeline = passes.is_a_whole_pipeline(ran)
-
-        notes += [f"{name} changed nothing" for name, changed in has_changed.items() if not changed]
-        head, names = "".join(map(_comment, notes)), ", ".join(has_changed) or "no pass"
-        if printed.text == self.printed_before.text:
-            return head + _comment(f"before and after {names}")
-        return f"{head}# before\n{self.printed_before.text}\n{_comment(f'after {names}')}"
-
-    @property
-    def is_lowering_tir(self) -> bool:
-        """Whether only TVM's own TIR passes changed it. Its verifier may reject what they leave."""
-        names = map(releases.tir_name, self.under_test)
-        return bool(self.under_test) and all(name.startswith("tir.") for name in names)
-
-    @property
-    def stops_in_the_middle_of_lowering(self) -> bool:
-        """A build starts from the beginning, so it need not accept such a module."""
-        return self.is_lowering_tir and not self.is_whole_pipeline
-
-    @property
-    def has_a_schedule(self) -> bool:
-        return any(applied.result for applied in self.changes)
-
-    def function_after(self, before: Program) -> Program:
-        """Give the same function after the passes, to be called with the same inputs."""
-        after = before.transformed(self.after)
-        after.is_lowered = self.is_whole_pipeline
-        kinds = (schedules.other_gpu(applied.recorder.target) for applied in self.changes)
-        after.other_gpu = next(filter(None, kinds), None)
-        return after
-
-    def has_changed(self, name: str) -> bool:
-        """Say whether a function is new, or differs in its own text or in one that it calls."""
-        before, after = self.printed_before.functions, self.printed_after
-        return any(before.get(n) != after.functions[n] for n in after.reached_from(name))
-
-    def _apply(self, step: passes.PassStep, module: Any) -> Applied:
-        if self._watched:
-            return self._watched
-        self.latest_recorder = Recorder()
-        is_bare = releases.kind_of(self._case.model) == "PrimFunc"
-        return apply(step, module, self.latest_recorder, self._supervisor, is_bare)
-
-    def _require_no_damage(self, label: str, program: Program) -> None:
-        function = self._case.function
-        if function in self.printed_before.functions and not program.has_entry():
-            cause = f"{label} removed the function {function}"
-        # Relay's passes write types into their input, which does no harm.
-        elif (
-            program.function_kind != "relay.Function"
-            and normal_form(self.before.module).text != self.printed_before.text
-        ):
-            cause = f"{label} wrote to a constant of the module that it was given"
-        else:
-            return
-        raise Failed(Failure(ConversionError, Stage.PASS, label, cause=cause))
-
-
-def _require_its_own_input(applied: Applied) -> None:
-    """Otherwise a Schedule would be compared with itself, or would undo the steps before it."""
-    if applied.result and not applied.result.is_from_its_start():
-        raise UsageError(
-            f"{applied.label} was not made of the module that it is applied to. Give check_pass "
-            "the module from before the schedule. In a list, use a Trace or a function"
-        )
-
-
-def _comment(text: str) -> str:
-    return f"# {' '.join(text.split())}\n"

@@ -1,7 +1,4 @@
-"""One function of a module after some passes, and the same with a narrow float widened again.
-
-Rounding in the narrow type cannot explain an error that is left in it.
-"""
+"""The subjects of `check_pass`: a function after some passes, and the same in wider floats."""
 
 from __future__ import annotations
 
@@ -40,9 +37,9 @@ from pytest_tvmir.ir.contents import Contents, numbers_in
 from pytest_tvmir.ir.programs.base import Program
 from pytest_tvmir.ir.programs.modules import program_for
 from pytest_tvmir.ir.programs.relax import RelaxProgram
-from pytest_tvmir.ir.releases import kind_of, scalar_dtype
+from pytest_tvmir.ir.releases import functions_of, kind_of, scalar_dtype
 from pytest_tvmir.ir.walking import walk
-from pytest_tvmir.passes import gradients, pairing
+from pytest_tvmir.passes import gradients
 from pytest_tvmir.passes.module_before import ModuleBefore
 from pytest_tvmir.passes.pairing import with_bound_values
 from pytest_tvmir.passes.steps import History
@@ -51,8 +48,7 @@ from pytest_tvmir.tensors.comparison import compare
 from pytest_tvmir.tensors.portable import seeded
 from pytest_tvmir.tensors.signatures import leaves
 
-_ADJOINT = "_adjoint"
-_MOST_AUDITED_ELEMENTS = 2**25
+_MOST_AUDITED_ELEMENTS = 2**25  # An audit skips larger inputs, to spare time and memory.
 # A snapshot may give these as the reason why a function did not run. Any other is DOES_NOT_RUN.
 _REASONS_IN_SNAPSHOTS = (Reason.OTHER_PARAMETERS, Reason.NO_INPUTS, Reason.NEEDS_THE_PASSES)
 
@@ -61,7 +57,7 @@ _DEPENDS_ON_WIDTH = re.compile(r"reinterpret|alloc_storage|\.view\(|packed|exter
 
 
 class PassResult(Subject):
-    """Its samples are for the function before the passes, which is hand-built IR."""
+    """One function of the module after. Its samples are for the function before the passes."""
 
     starts_from_ir = True
     oracle_can_run_first = False  # The passes may add the function, or bind its parameters.
@@ -69,7 +65,7 @@ class PassResult(Subject):
     is_made_by_passes = True
 
     def __init__(self, case: Case, supervisor: Supervisor, history: History | None = None) -> None:
-        """Give `history` for one more function of a module that the passes have made already."""
+        """Pass `history` for one more function of a module that the passes have made already."""
         super().__init__(HandBuilt(case), supervisor)
         self.history = history or History(case, supervisor)
         self._is_converted = self._is_prepared = False
@@ -119,9 +115,10 @@ class PassResult(Subject):
         self.frontend.adopt(before)
         self._set_program(self._before)
         calling = self.program.calling() if self.program.has_entry() else None
+        pairs = calling.pairs() if calling else ()
         self.precision = Precision(
             narrowest(history.before.module, history.after),
-            casts_outputs=any(a.dtype != b.dtype for a, b in calling.pairs()) if calling else False,
+            casts_outputs=any(old.dtype != new.dtype for old, new in pairs),
         )
         self._is_prepared = True
 
@@ -133,27 +130,28 @@ class PassResult(Subject):
         return super().hidden_fault(inputs, matched) if self.precision.narrowed_to is None else None
 
     def second_opinion(self, inputs: Inputs, outputs: Outputs) -> ExtraCheck | None:
-        """`reference=` says nothing of what a PrimFunc reads from its outputs, or writes elsewhere.
-
-        The module before does, if it agrees with the reference. After passes that narrow the
-        floats, the second opinion is on the module with its floats widened again.
-        """
-        is_new = self._before.module is self.history.after
-        if (narrow := self.precision.narrowed_to) is not None and not is_new:
-            widened = Widened.of(self, narrow.name)
-            return ExtraCheck(widened, Inputs(inputs.oracle)) if widened else None
-        if self.case.reference is None or is_new or not self.program.buffer_names():
+        """Check the function with its floats widened again, or else against the module before."""
+        if self._before.module is self.history.after:  # The function is new.
+            return None
+        narrow = self.precision.narrowed_to
+        if narrow is not None:
+            module = _widened(self.program.module, narrow.name, self._before.module)
+            if module is None:
+                return None
+            widened = Widened(self, self.program.transformed(module), narrow.name)
+            return ExtraCheck(widened, Inputs(inputs.oracle))
+        # `reference=` says nothing of what a PrimFunc reads from its outputs, or writes elsewhere.
+        # The module before does, if it agrees with the reference.
+        if self.case.reference is None or not self.program.buffer_names():
             return None
         first = inputs.samples[FIRST]
-        subject = self._sibling(
-            replace(self.case, reference=None, inputs=first.args, kwargs=first.kwargs)
-        )
+        case = replace(self.case, reference=None, inputs=first.args, kwargs=first.kwargs)
+        subject = self._sibling(case)
         # The reference has vouched for the passes, so the build may use them.
         before = Inputs(ModuleBefore(subject.frontend, (), self.supervisor))
         try:
-            differs = compare(
-                outputs, before.expected[FIRST][: len(outputs)], inputs.oracle.tolerance
-            )
+            expected = before.expected[FIRST][: len(outputs)]
+            differs = compare(outputs, expected, inputs.oracle.tolerance)
         except (Failed, SourceError, Unavailable):
             return None
         return None if differs else ExtraCheck(subject, before)
@@ -166,10 +164,10 @@ class PassResult(Subject):
 
     def other_function(self, name: str) -> ExtraCheck | Reason:
         old = self.history.printed_before.functions
-        primal = name if name in old else name.removesuffix(_ADJOINT)
-        if primal not in old or (
-            primal != name and kind_of(self.history.after[name]) != "Function"
-        ):
+        primal = name if name in old else name.removesuffix(gradients.ADJOINT)
+        if primal not in old:
+            return Reason.NEW_FUNCTION
+        if primal != name and kind_of(self.history.after[name]) != "Function":
             return Reason.NEW_FUNCTION
         case = replace(self.case, more_inputs=(), reference=None, function=primal)
         if self._before.entry_name() != primal:
@@ -183,8 +181,10 @@ class PassResult(Subject):
         except (Failed, SourceError, Unavailable) as error:
             reason = failure_of(error).reason
             return reason if reason in _REASONS_IN_SNAPSHOTS else Reason.DOES_NOT_RUN
+        if primal == name:
+            return ExtraCheck(subject, inputs)
         try:
-            return ExtraCheck(subject, inputs) if primal == name else self._adjoint(name, inputs)
+            return self._adjoint(name, inputs)
         except CannotJudge as obstacle:
             return obstacle.reason
 
@@ -194,8 +194,10 @@ class PassResult(Subject):
         return self.frontend.program
 
     def _set_program(self, before: Program) -> None:
-        self.frontend.program, self.program = before, self.history.function_after(before)
-        self.printed, self._is_converted = self.history.printed_after, True
+        self.frontend.program = before
+        self.program = self.history.function_after(before)
+        self.printed = self.history.printed_after
+        self._is_converted = True
 
     def _sibling(self, case: Case, program: Program | None = None) -> PassResult:
         """Make a subject of another function, or of other inputs, with no pass applied again."""
@@ -206,14 +208,15 @@ class PassResult(Subject):
         return subject
 
     def _adjoint(self, name: str, primal: Inputs) -> ExtraCheck:
+        """Check a function that Gradient has made against central differences of its primal."""
         adjoint = RelaxProgram(self.history.after)
         adjoint.entry = name
         # Later passes may rename the variables from which it can be told whose gradients they are.
         modules = (applied.after for applied in self.history.changes)
-        first_made = next(m for m in modules if name in (str(v.name_hint) for v in m.functions))
+        first_made = next(m for m in modules if name in functions_of(m))
         sample, outputs = gradients.telling_sample(primal)
         arrays = gradients.differentiated_arrays(
-            primal.frontend.parameters() or [], adjoint, pairing.gradients_of(first_made[name])
+            primal.frontend.parameters() or [], adjoint, gradients.gradients_of(first_made[name])
         )
         case = replace(primal.frontend.case, inputs=sample.args, kwargs=sample.kwargs)
         subject = self._sibling(case, adjoint)
@@ -232,20 +235,20 @@ class PassResult(Subject):
         if case.function is not None and case.function not in before:
             if case.reference is not None or case.unverified or case.function not in after:
                 return program_for(history.after, function=case.function)
-            if (primal := case.function.removesuffix(_ADJOINT)) not in before:
+            primal = case.function.removesuffix(gradients.ADJOINT)
+            if primal not in before:
                 raise UsageError(f"{case.function} is new, so it needs reference= to be checked")
             given.entry = primal
         elif case.function is None and case.reference is None and case.needs_made_inputs:
-            names = [
-                name for name in public_functions(given, history.printed_before) if name in after
-            ]
+            public = public_functions(given, history.printed_before)
+            names = [name for name in public if name in after]
             if len(names) > 1 and not given.has_entry():
                 changed = filter(history.has_changed, names)
                 return program_for(case.model, function=next(changed, names[0]))
         return given
 
     def _require_worth_running(self) -> None:
-        """An audit sees IR that was never meant to run."""
+        """Raise CannotJudge for IR that was never meant to run, as an audit may see."""
         before = self._before
         with Attempt() as check:
             if before.function_kind != "PrimFunc":  # TVM's own lowering leaves ill-formed TIR.
@@ -261,20 +264,19 @@ class PassResult(Subject):
 
 
 class Widened(Subject):
+    """The module after passes that narrow the floats, with those widened again.
+
+    Rounding in the narrow type cannot explain an error that is left in it.
+    """
+
     starts_from_ir = True
 
     def __init__(self, narrowed: PassResult, program: Program, narrow: str) -> None:
         super().__init__(narrowed.frontend, narrowed.supervisor)
-        self._narrowed, self._narrow, self.program = narrowed, narrow, program
+        self._narrowed = narrowed
+        self._narrow = narrow
+        self.program = program
         self.precision = Precision(casts_outputs=narrowed.precision.casts_outputs)
-
-    @classmethod
-    def of(cls, narrowed: PassResult, narrow: str) -> Widened | None:
-        before = narrowed.frontend.program
-        module = before and widened(narrowed.program.module, narrow, before.module)
-        return (
-            None if module is None else cls(narrowed, narrowed.program.transformed(module), narrow)
-        )
 
     @property
     def is_worth_interpreting(self) -> bool:
@@ -287,7 +289,7 @@ class Widened(Subject):
         self.printed = normal_form(self.program.module)
 
     def counts(self, failure: Failure) -> Failure | None:
-        """No pass made this module, so it is no fault if it does not build or run."""
+        """Count only a mismatch. No pass made this module, so it need not build or run."""
         if failure.mismatch is None or failure.reason or failure.is_blamed_on(Blame.DRIFT):
             return None
         changes = self._narrowed.history.changes
@@ -296,8 +298,8 @@ class Widened(Subject):
         return replace(failure, advice=advice, culprit=failure.culprit or culprit)
 
 
-def widened(module: Any, narrow: str, before: Any) -> Any:
-    """Give None unless that undoes all the rounding to `narrow` that the module before lacks."""
+def _widened(module: Any, narrow: str, before: Any) -> Any:
+    """Replace a narrow float by a wide one. Return None unless that undoes all its rounding."""
     source = Contents(before)
     if narrow in source.dtypes or _has_rounded_constants(module, narrow, source.operands):
         return None
@@ -313,11 +315,16 @@ def widened(module: Any, narrow: str, before: Any) -> Any:
 
 
 def _has_rounded_constants(module: Any, narrow: str, exact: set[float]) -> bool:
-    for node in walk(list(module.functions.values())):
+    """Say whether a constant of the narrow dtype may differ from those of the module before."""
+    for node in walk(list(functions_of(module).values())):
         if node.kind == "FloatImm":
             dtype = scalar_dtype(node.obj)
+        elif node.kind == "Constant":
+            dtype = str(getattr(node["value"], "dtype", ""))
         else:
-            dtype = str(getattr(node["value"], "dtype", "")) if node.kind == "Constant" else None
-        if dtype == narrow and not set(numbers_in(node.obj) or [None]) <= {0, *exact}:
-            return True
+            continue
+        if dtype == narrow:
+            numbers = numbers_in(node.obj)
+            if not numbers or not set(numbers) <= {0, *exact}:
+                return True
     return False
