@@ -199,7 +199,8 @@ def _short_comparison(
     wanted += start.plain.to_numpy
     lines = []
     if start.plain.may_give_sizes:
-        lines.append(f'{got} = {got}.numpy() if hasattr({got}, "numpy") else np.array({got})')
+        sizes = f"np.array({got}, {wanted}.dtype)"  # An empty shape would become floats.
+        lines.append(f'{got} = {got}.numpy() if hasattr({got}, "numpy") else {sizes}')
     else:
         got += ".numpy()"
     if failure.mismatch and not failure.is_in_values:
