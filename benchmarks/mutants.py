@@ -39,7 +39,7 @@ def changes_the_function(subject, mutant, inputs):
     numbers = sorted(Contents(subject.program.module).operands)
     samples = many_inputs(subject.program, inputs.arguments()[FIRST], numbers)
     with np.errstate(all="ignore"):
-        arguments = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
+        arguments = {SampleId(Origin.GENERATED, n): sample for n, sample in enumerate(samples)}
     ours, theirs = (
         execute(program, LLVM, arguments, Supervisor(SETTINGS))
         for program in (subject.program, subject.program.transformed(mutant))

@@ -44,7 +44,7 @@ timed("reference", Function, "outputs")
 timed("decompose and import", TorchExport, "convert")
 timed("print", subjects, "normal_form")
 timed("fork, build and run", harness, "execute")
-timed("snapshot", SnapshotCheck, "conclude")
+timed("snapshot", SnapshotCheck, "act_on")
 def pytest_terminal_summary():
     for stage in spent:
         print(f"stage {stage}: {1000 * spent[stage] / (calls[stage] - 1):.1f} ms a check")

@@ -50,13 +50,13 @@ def evaluate(case: Case, settings: Settings) -> Outcome:
 
 def _evaluate_once(case: Case, settings: Settings) -> Outcome:
     with _checking(case, settings), as_plugin_error():
-        return _outcome(case, settings)
+        return _catching_failures(case, settings)
 
 
-def _outcome(case: Case, settings: Settings) -> Outcome:
+def _catching_failures(case: Case, settings: Settings) -> Outcome:
     supervisor = Supervisor(settings)
     try:
-        outcome = _if_in_time(_evaluate(case, supervisor), case, supervisor)
+        outcome = _if_in_time(_capture_and_verify(case, supervisor), case, supervisor)
     except (Failed, CheckError) as error:
         outcome = Outcome(status_of(case, [failure_of(error)]))
     except Unavailable as lack:
@@ -93,7 +93,7 @@ def _checking(case: Case, settings: Settings) -> Iterator[None]:
         yield
 
 
-def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
+def _capture_and_verify(case: Case, supervisor: Supervisor) -> Outcome:
     """Let the source framework capture the model, and then verify it."""
     for inputs in (case.inputs, case.kwargs, *case.more_inputs):
         values.require_shallow("the inputs", inputs)
@@ -105,7 +105,7 @@ def _evaluate(case: Case, supervisor: Supervisor) -> Outcome:
                 subject.capture()
         if supervisor.settings.isolate == "all" and not unspecified:
             subject.frontend.warm_up()
-    outcome = Outcome(Inconclusive(unspecified)) if unspecified else _verified(subject)
+    outcome = Outcome(Inconclusive(unspecified)) if unspecified else _verify_captured(subject)
     return replace(outcome, framework_version=subject.frontend.framework_version)
 
 
@@ -119,7 +119,7 @@ def _subject_of(case: Case, supervisor: Supervisor) -> Subject:
     return Model(frontend, supervisor)
 
 
-def _verified(subject: Subject) -> Outcome:
+def _verify_captured(subject: Subject) -> Outcome:
     """Run the reference where that can come first, and then all that calls TVM."""
     case, supervisor, settings = subject.case, subject.supervisor, subject.supervisor.settings
     if any(map(supervisor.needs_worker, settings.targets)):
@@ -133,7 +133,7 @@ def _verified(subject: Subject) -> Outcome:
 
     def work() -> Outcome:
         outcome = _verify_module(subject, inputs, settings.targets)
-        outcome = with_other_wrong_ops(outcome, subject, inputs, _outcome)
+        outcome = with_other_wrong_ops(outcome, subject, inputs, _catching_failures)
         is_buildable = outcome.ir is not None and subject.program.has_entry()
         if settings.lowering is Lowering.NONE or not is_buildable:
             return outcome
@@ -149,7 +149,7 @@ def _verified(subject: Subject) -> Outcome:
 
 
 def _verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) -> Outcome:
-    def verified(extra: ExtraCheck) -> Status:
+    def verify_extra(extra: ExtraCheck) -> Status:
         return _verify_function(extra.subject, extra.inputs, targets)
 
     status = _verify_function(subject, inputs, targets)
@@ -160,7 +160,7 @@ def _verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) 
     is_right = not status.failures and status.outputs
     opinion = subject.second_opinion(inputs, status.outputs or []) if is_right else None
     if opinion:
-        failures = list(filter(None, map(opinion.subject.counts, verified(opinion).failures)))
+        failures = list(filter(None, map(opinion.subject.counts, verify_extra(opinion).failures)))
         status = _joined(subject, status, failures, {})
 
     ran, reasons = _functions_that_ran(subject), {}
@@ -169,7 +169,7 @@ def _verify_module(subject: Subject, inputs: Inputs, targets: Sequence[Target]) 
         if isinstance(other, Reason):
             reasons[name] = other
             continue
-        found = verified(other)
+        found = verify_extra(other)
         if any(failure.kind is SourceError for failure in found.failures):
             own = (reason for reason in other.own_reasons if reason is found.reason)
             reasons[name] = next(own, Reason.NO_VERDICT)

@@ -34,7 +34,7 @@ from pytest_tvmir.tensors.dtypes import is_inexact
 
 
 def verify(harness: Harness, diagnosis: Diagnosis) -> Status:
-    """Convert the subject, run it unless there is no need to, and return the verdict."""
+    """Convert the subject, run it unless there is no need to, and return its status."""
     subject, case = harness.subject, harness.subject.case
     try:
         subject.convert()
@@ -65,7 +65,7 @@ class _Verification:
         self._may_have_ties = orders_elements(self._subject.program, self._subject.printed)
 
     def status(self) -> Status:
-        """Choose the inputs, interpret the IR, run it on each target, and return the verdict."""
+        """Choose the inputs, interpret the IR, run it on each target, and return the status."""
         harness = self._harness
         self._add_samples()
 

@@ -15,7 +15,7 @@ class Origin(Enum):
     """The test's inputs, or the made ones that stand for them, and then its `more_inputs`."""
     AGAIN = auto()
     """The first inputs in a second call, which shows what the first call has left behind."""
-    MADE = auto()
+    GENERATED = auto()
     """The further inputs that every check runs."""
     PROBE = auto()
 
@@ -27,7 +27,7 @@ class SampleId(NamedTuple):
     @property
     def is_further(self) -> bool:
         """Whether the plugin chose the values. They count only where TVM is surely wrong."""
-        return self.origin in (Origin.MADE, Origin.PROBE)
+        return self.origin in (Origin.GENERATED, Origin.PROBE)
 
 
 FIRST = SampleId()

@@ -1,8 +1,12 @@
 """The intrinsics of TIR. To add one, add a row to a table at the end of this file.
 
-The key is the op's name without `tir.`. A function of floats goes in `REAL_FUNCTIONS`, and any
-other in `INTRINSICS`, as in `"isnan": _numpy(np.isnan)`. A row that needs more than the values of
-its operands is a function of the call's node and the lanes.
+The key is the op's name without `tir.` or `tirx.`. A function of floats goes in `REAL_FUNCTIONS`,
+and any other in `INTRINSICS`, as in `"isnan": _numpy(np.isnan)`. A row that needs more than the
+values of its operands is a function of the call's node and the lanes.
+
+An operand has the axes (loops..., samples, elements of a vector), and any of them may have length
+1. A row must keep them all, so a sum over a vector needs `keepdims=True`. `evaluate_vector` gives
+an operand with all its elements. `lanes` explains that layout.
 """
 
 from __future__ import annotations
@@ -165,7 +169,7 @@ _SAME_IN_NUMPY = (
     *("exp", "exp2", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
     *("sqrt", "floor", "ceil", "trunc", "fabs", "fmod", "hypot", "copysign"),
 )
-# These intrinsics take only floats. Relax's operators of the same names use them too.
+# These intrinsics take only floats. `operators` lists the operators of Relax that use them too.
 REAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY},
     "asin": np.arcsin,

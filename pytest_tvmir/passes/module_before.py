@@ -75,7 +75,7 @@ class ModuleBefore(Oracle):
         raise self._why_it_fails(left, execution, obstacle)
 
     def try_outputs(self, samples: Sequence[Sample]) -> list[Outputs | None]:
-        numbered = {SampleId(Origin.MADE, n): sample for n, sample in enumerate(samples)}
+        numbered = {SampleId(Origin.GENERATED, n): sample for n, sample in enumerate(samples)}
         # llvm may round in other places, so a sample keeps the reference that it had.
         if self._is_built or not samples or any(samples[0] is each for each in self._built):
             outputs = self._built_where_it_runs(numbered)

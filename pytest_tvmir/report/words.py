@@ -232,7 +232,7 @@ def _for_sample(sample: SampleId) -> str:
         return " for a probe"
     if sample.origin is Origin.AGAIN:
         return " in a second call"
-    if sample.origin is Origin.MADE:
+    if sample.origin is Origin.GENERATED:
         return " for a generated input"
     return f" for more_inputs[{sample.number - 1}]" if sample.number else ""
 

@@ -93,7 +93,7 @@ class Checker:
             frontend: The importer to use. By default it follows from the model's type.
             options: Keyword arguments for TVM's importer.
             dynamic_shapes: As for `torch.export.export`.
-            more_inputs: Further tuples of inputs for the same built module.
+            more_inputs: More tuples of your own inputs for the same built module.
             further_inputs: A callable that says whether the model is meant for some inputs that
                 the plugin has made, or False to run none of those.
             reference: A callable, or the expected outputs, in place of the source framework.
@@ -182,21 +182,21 @@ class Checker:
 
     def _run(self, case: Case, name: str | None) -> Result:
         try:
-            return self._evaluate(case, name)
+            return self._check_with_its_kernels(case, name)
         except UsageError as error:
             # The traceback would show only the plugin's own frames.
             raise error.with_traceback(None) from None
 
-    def _evaluate(self, case: Case, name: str | None) -> Result:
+    def _check_with_its_kernels(self, case: Case, name: str | None) -> Result:
         _validate(case)
         keys = {self._free_name(name)}
         kernels_name = None
         if case.kernels:
             kernels_name = f"{name}.{case.kernels}-kernels" if name else f"{case.kernels}-kernels"
             keys.add(self._free_name(kernels_name))
-        outcome = self._outcome(replace(case, kernels=None), name, name)
+        outcome = self._check_against_snapshot(replace(case, kernels=None), name, name)
         if case.kernels:
-            self._outcome(case, kernels_name, name)
+            self._check_against_snapshot(case, kernels_name, name)
         self._names |= keys
         status = outcome.status
         if isinstance(status, Inconclusive) and status.reason is Reason.WEAK:
@@ -204,7 +204,7 @@ class Checker:
             warnings.warn(warning, WeakCheckWarning, stacklevel=4)
         return Result(outcome.ir or "", list(outcome.ops), status.outputs)
 
-    def _outcome(self, case: Case, name: str | None, seed: str | None) -> Outcome:
+    def _check_against_snapshot(self, case: Case, name: str | None, seed: str | None) -> Outcome:
         """Raise unless the check passes."""
         test = self._test
         if not case.unverified:
@@ -229,7 +229,7 @@ class Checker:
             test.skip_check(why_not_judged(outcome.status))
         check.record = with_findings(check.record, outcome)
         check.note_effect({effect_on_a_snapshot(verdict, stored): [(stored, outcome)]})
-        check.conclude(verdict, outcome.framework_version)
+        check.act_on(verdict, outcome.framework_version)
         return outcome
 
     def _free_name(self, name: str | None) -> str | None:
@@ -329,7 +329,7 @@ class SnapshotCheck(PendingCheck):
             )
         )
 
-    def conclude(self, verdict: Verdict, framework_version: str | None) -> None:
+    def act_on(self, verdict: Verdict, framework_version: str | None) -> None:
         """Raise if the check fails, and end the test if it shows a known bug."""
         self._test.checks.append(self)
         self.other_framework = other_framework(self.slot.stored, framework_version)

@@ -1,8 +1,8 @@
 """The kinds of further inputs that keep the shapes of the first ones.
 
-To add a kind, add a line to `other_values`. Its values come from a source, which `slots` keeps
-within what is valid. All kinds draw from one seeded generator, so a new one changes the values of
-those after it.
+To add a kind, add a line to `other_values`. Its values come from a function in `sources`, and
+`slots` keeps them within what is valid. All kinds draw from one seeded generator, so put a new one
+last, unless it is so telling that large programs should run it too.
 """
 
 from __future__ import annotations

@@ -87,18 +87,18 @@ class Inputs:
         return {key: self.frontend.arguments(sample) for key, sample in self.samples.items()}
 
     def add(self, sample: Sample, expected: Outputs) -> None:
-        key = SampleId(Origin.MADE, max(key.number for key in self.samples) + 1)
+        key = SampleId(Origin.GENERATED, max(key.number for key in self.samples) + 1)
         self.expected[key] = expected  # This may run the oracle, on the samples so far.
         self.samples[key] = sample
 
     def keep(self, is_wanted: Callable[[SampleId], bool]) -> None:
         """Forget the generated samples that are not wanted."""
-        for key in [k for k in self.samples if k.origin is Origin.MADE and not is_wanted(k)]:
+        for key in [k for k in self.samples if k.origin is Origin.GENERATED and not is_wanted(k)]:
             del self.samples[key], self.expected[key]
 
     def is_valid(self, key: SampleId) -> bool:
         """Say whether what TVM was given stands for the model on a generated sample."""
-        is_made = key.origin is Origin.MADE
+        is_made = key.origin is Origin.GENERATED
         return not is_made or self.frontend.was_captured_for(self.samples[key], self.expected[key])
 
     @cached_property

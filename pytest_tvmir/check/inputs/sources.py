@@ -2,7 +2,7 @@
 
 A source makes one array, given the first one of that input. Nothing here knows what is valid.
 
-An overflow in the source leaves the result open. So where the source can overflow, large values
+An overflow in the model leaves the result open. So where the model can overflow, large values
 are tried only if something points at them, such as a threshold that only one side has.
 """
 

@@ -65,7 +65,7 @@ def check_operator(
     check.update(sweep=suite, samples=list(map(sweep_row, verdicts.values())))
     check.note_effect(by_effect)
     text = text_of_samples({label: verdict.entry for label, verdict in verdicts.items()})
-    check.conclude(decide_samples(verdicts, text, file, entries, test.options.update), version)
+    check.act_on(decide_samples(verdicts, text, file, entries, test.options.update), version)
 
 
 def check_variants(test: PendingTest, suite: str, variants: Variants[Any], most: int) -> None:
