@@ -2,9 +2,9 @@
 
 Memory that is new to the process holds zeros, which is often the right answer by chance.
 
-New memory often holds zeros, which is the right answer by chance for many an unwritten output.
-All VMs of a device share one pool of memory, which hands out the blocks that were freed last. A VM
-takes such a block for each tensor that `set_input` has to copy.
+On the host, glibc can fill what it allocates. On a device or a server we fill the pool that all VMs
+of a device share, which hands out the blocks that were freed last. A VM takes such a block for each
+tensor that `set_input` has to copy.
 """
 
 from __future__ import annotations
