@@ -111,6 +111,8 @@ class OnnxVariants(Variants[OnnxNode]):
         }
         if self.is_searched:
             kinds["zero"] = vary.zero_attributes(draft)
+            # As a kind of their own, these few get their turn long before the other values.
+            kinds["own shape"] = vary.shapes_as_values(draft, also_from_shapes=True)
         for kind, pairs in kinds.items():
             for name, varied in pairs:
                 yield Variation(kind, name, varied)

@@ -90,14 +90,15 @@ def values(node: OnnxNode) -> Varied:
             yield f"{words} in {operand.name}", node.with_arrays({place: array})
 
 
-def shapes_as_values(node: OnnxNode) -> Varied:
+def shapes_as_values(node: OnnxNode, also_from_shapes: bool = False) -> Varied:
     """Pass the first input's own shape as an operand. Importers often have a shortcut for that."""
     tensors = _tensors(node)
     if 0 not in tensors:
         return
-    first = tensors.pop(0)
-    for place, operand in tensors.items():
-        if operand.array.dtype == "int64" and operand.array.ndim == 1:
+    first = tensors[0]
+    operands = node.given if also_from_shapes else tensors
+    for place, operand in operands.items():
+        if place and operand.array.dtype == "int64" and operand.array.ndim == 1:
             for words, more in (("", ()), (", after a 1", (1,))):
                 varied = node.with_arrays({place: np.array([*more, *first.array.shape], "int64")})
                 yield f"{operand.name} is the shape of {first.name}{words}", varied

@@ -48,6 +48,14 @@ def test_labels_are_unique_and_name_the_same_case_every_time(suite, operators):
         assert [repr(first.case(v).inputs) for v in valid] == [repr(second.case(v).inputs) for v in valid]  # fmt: skip
 
 
+def test_only_a_search_gives_an_operand_from_a_shape_the_shape_of_the_input():
+    label = "expand_dim_unchanged; shape from a static shape; shape is the shape of input"
+    swept, searched = (variants_of("onnx-variants", "Expand") for _ in range(2))
+    searched.is_searched = True
+    assert searched.exists(Variant.labelled(label))
+    assert not swept.exists(Variant.labelled(label))
+
+
 def test_the_variations_of_every_onnx_operator_can_be_listed():
     operators = load_suite("onnx-variants").operators("onnx-variants").values()
     origins = (
