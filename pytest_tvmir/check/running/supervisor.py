@@ -21,6 +21,7 @@ from pytest_tvmir.core.targets import Target
 from pytest_tvmir.core.tracebacks import Attempt, Raised, frames_of
 from pytest_tvmir.frontends.torch.internals import hide_cuda_for_good
 from pytest_tvmir.ir import overlay, releases
+from pytest_tvmir.ir.targets import junk_memory
 from pytest_tvmir.process import clock
 from pytest_tvmir.process.clock import Overdue, alarm
 from pytest_tvmir.process.fork import (
@@ -133,6 +134,7 @@ class Supervisor:
     def run(self, work: Callable[[], T], where: Where, grace: float = 0, quiet: bool = False) -> T:
         """Give the result of `work`. A crash or a timeout raises Failed."""
         deadline = None if self.deadline is None else self.deadline + grace
+        junk_memory.empty_the_pools()  # This comes before the fork, which cannot free a GPU's.
         try:
             if where is Where.WORKER:
                 return self._in_worker(work, deadline)

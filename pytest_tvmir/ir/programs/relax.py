@@ -207,7 +207,6 @@ def _load(
         machine = built.relax_machine()
     else:
         machine = relax.VirtualMachine(built, device)
-        junk_memory.soil_on(device, ())  # A fork inherits what its parent has left in the pool.
     function = machine[entry]
     on_device = [arrays.to_runtime(weight, device) for weight in weights]
 

@@ -2,9 +2,9 @@
 
 Memory that is new to the process holds zeros, which is often the right answer by chance.
 
-On the host, glibc can fill what it allocates. On a device or a server we fill the pool that all VMs
-of a device share, which hands out the blocks that were freed last. A VM takes such a block for each
-tensor that `set_input` has to copy.
+All VMs of a device share a pool, which hands out the blocks that were freed last. On the host we
+empty that pool, and glibc fills what it allocates. On a device or a server we fill the pool itself:
+a VM takes one of its blocks for each tensor that `set_input` has to copy.
 """
 
 from __future__ import annotations
@@ -44,6 +44,11 @@ def junk_in_new_memory(junk: int = JUNK) -> Iterator[None]:
         yield
     finally:
         libc().mallopt(_M_PERTURB, 0)
+
+
+def empty_the_pools() -> None:
+    """Free the blocks that earlier runs have left, which may hold the right answer."""
+    tvm.get_global_func("vm.builtin.memory_manager.clear")()
 
 
 def soil_on(device: Any, sizes: Sequence[int]) -> None:

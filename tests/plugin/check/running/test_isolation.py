@@ -98,6 +98,8 @@ def test_an_unwritten_output_does_not_pass_as_zeros(check, monkeypatch, isolate,
     def unwritten(a):
         return relax.op.builtin.alloc_tensor(a.ty.shape, "float32", 0)
 
+    # This run leaves the right answer in the pool of this process.
+    check(torch.relu, -torch.ones(size), frontend="fx", further_inputs=False, tvm_isolate="none")
     build = relax.build
     legalize = relax.transform.LegalizeOps(
         {"relax.nn.relu": lambda _, call: unwritten(call.args[0])}
