@@ -13,8 +13,8 @@ A100 = tvm.target.Target("nvidia/nvidia-a100")
 UNPREDICATED = "split(k, [None, 5], disable_predication=True)"
 
 
-def matmul(rows=8, name="matmul"):
-    a, b = te.placeholder((rows, 12), name="A"), te.placeholder((12, 16), name="B")
+def matmul(rows=8, name="matmul", stored=12):
+    a, b = te.placeholder((rows, stored), name="A"), te.placeholder((stored, 16), name="B")
     k = te.reduce_axis((0, 12), name="k")
     c = te.compute((rows, 16), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k), name="C")
     return te.create_prim_func([a, b, c]).with_attr("global_symbol", name)
@@ -77,7 +77,8 @@ def test_the_repro_applies_the_trace(check):
         schedule.split(schedule.get_loops("C_update")[2], [None, 5], disable_predication=True)
         return schedule
 
-    record = check.failure(matmul(), passes=without_its_start)
+    # The extra steps stay inside the buffers. Outside them, zeros would give the right sum.
+    record = check.failure(matmul(stored=15), passes=without_its_start)
     assert "disable_predication=True" in check.repro
     assert run_script(record.repro).returncode != 0
 
