@@ -70,6 +70,10 @@ class Piece:
         return _names_in(getattr(definition, "decorator_list", ()))
 
     @property
+    def is_import(self) -> bool:
+        return isinstance(self.code, ast.Import | ast.ImportFrom)
+
+    @property
     def is_registered(self) -> bool:
         """Say whether a decorator may hand it to code that never names it."""
         return bool(self.decorators - _PLAIN_DECORATORS)

@@ -62,8 +62,11 @@ class Sources:
             return None
         found = []
         for file in files:
-            found += [piece for piece in self._of(file) if name in piece.names]
+            found += self.mentioning_in(file, name)
         return found
+
+    def mentioning_in(self, file: str, name: str) -> list[Piece]:
+        return [piece for piece in self._of(file) if name in piece.names]
 
     def public_names(self, file: str) -> set[str]:
         """Name the classes and functions that a changed file defines for others."""
@@ -128,6 +131,11 @@ class _UserSearch:
 
     def _mentioning(self, name: str, piece: Piece) -> list[Piece]:
         found = self._sources.mentioning(name, piece.file)
+        if found is None and piece.is_import:
+            # Each file imports a name such as `np` for itself. If this one makes no use of it, the
+            # import is there for other files or for its side effects.
+            in_its_file = self._sources.mentioning_in(piece.file, name)
+            found = [each for each in in_its_file if not each.is_import] or None
         if found is None:
             self.users.may_be_anyone = True
             return []

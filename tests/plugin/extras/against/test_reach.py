@@ -49,10 +49,10 @@ CASES = {
 ALL_OF_ONNX = "used sub made refused"
 
 
-def reach_of(old, new, file=FILE):
+def reach_of(old, new, file=FILE, package=Path("nowhere")):
     assert old in SOURCE
     python = {file: (SOURCE.encode(), SOURCE.replace(old, new).encode())}
-    reach = Reach(Patch(Base("main", Path()), "", None, Path("nowhere"), [file], python, {}))
+    reach = Reach(Patch(Base("main", Path()), "", None, package, [file], python, {}))
     reach.add_at_import(Trace(AT_IMPORT))
     return reach
 
@@ -90,6 +90,16 @@ def test_each_kind_of_edit_selects_its_users(old, new, title, selected):
 def test_a_statement_with_unknown_users_outside_the_frontends_selects_every_case():
     reach = reach_of("EPSILON = 1e-5", "configure(1e-1)", "topi/math.py")
     assert all(map(reach.may_affect, CASES.values()))
+
+
+@pytest.mark.parametrize(("name", "selected"), [("x", ["used"]), ("y", ["used", "other"])])
+def test_an_import_that_many_files_have_selects_the_users_in_its_own(tmp_path, name, selected):
+    for number in range(30):
+        (tmp_path / f"module_{number}.py").write_text(f"import {name}")
+    file = "topi/math.py"
+    reach = reach_of("import functools", f"import functools\nimport {name}", file, tmp_path)
+    traces = {"used": Trace({USED._replace(file=file)}), "other": Trace()}
+    assert [case for case, trace in traces.items() if reach.may_affect(trace)] == selected
 
 
 @pytest.mark.parametrize("differs", [True, False])
