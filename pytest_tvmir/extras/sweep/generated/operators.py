@@ -78,6 +78,8 @@ def _matmul(d: Draft, x: Any) -> Any:
     batch = d.pick([], [], [], [], shape[:-2], [2, *shape[:-2]], [1])
     other = d.weight([inner] if d.chance(0.12) else [*batch, *matrix], dtype)
     operands = (x, other) if is_left else (other, x)
+    if dtype == "int8":  # Quantized models always accumulate in a wider type.
+        return op.matmul(*operands, "int32")
     wider = {"float16": "float32", "int32": "int64"}.get(dtype, "float64")
     return op.matmul(*operands, wider if d.chance(0.15) else None)
 
@@ -363,7 +365,7 @@ _RECIPES: dict[str, Recipe] = {
     **{name: Recipe(_scan(_function_of(name))) for name in ("cumsum", "cumprod")},
     **{name: Recipe(_joined(_function_of(name))) for name in ("concat", "stack")},
     "flip": Recipe(_along_an_axis(op.flip)),
-    "matmul": Recipe(_matmul),
+    "matmul": Recipe(_matmul, dtypes=(*_NUMBERS, "int8", "int8")),
     "permute_dims": Recipe(_permute_dims),
     "reshape": Recipe(_reshape),
     "split": Recipe(_split),
