@@ -73,6 +73,7 @@ PROGRAMS = {
     "take_gradient": (GRADIENT, lambda x: op.sum(op.take(x, relax.const([0, 2], "int64"), -1) * ramp(3, 2)), [[3, 4]]),
     "reordered_vector": (X.AdjustMatmulOrder(), lambda a, v, b: op.matmul(op.matmul(a, v), b), [[4, 2], [2], [4, 3]]),
     "reordered_dtype": (X.AdjustMatmulOrder(), lambda a, b, c: op.matmul(op.matmul(a, b, "float64"), c), [[4, 1], [1, 3], relax.TensorType([3, 2], "float64")]),
+    "reordered_alias": (X.AdjustMatmulOrder(), lambda a, b, c: emit(op.matmul(op.matmul(a, b), c)), [[N, 3], [3, 4], [4, 4]]),
     "expanded_broadcast": (X.ExpandMatmulOfSum(), lambda x, a, b: op.matmul(x, a + b), [[4, 2], [2, 5], [5]]),
     "combined_constant": (X.CombineParallelMatmul(), lambda x: op.matmul(ramp(1, 2), x), [[2, 2]]),
     "stack_layout": (X.ConvertLayout({"relax.nn.conv2d": ["NHWC", "OHWI"]}), lambda x: op.stack([x, x], -1), [[2, 3]]),
