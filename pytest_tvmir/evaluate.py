@@ -16,6 +16,7 @@ from pytest_tvmir.check.diagnose.shrinking import with_a_shrunk_repro
 from pytest_tvmir.check.harness import Harness
 from pytest_tvmir.check.inputs.samples import Inputs
 from pytest_tvmir.check.running import in_worker
+from pytest_tvmir.check.running.execution import too_slow_to_emulate
 from pytest_tvmir.check.running.lowering import lowered
 from pytest_tvmir.check.running.supervisor import Supervisor, Where
 from pytest_tvmir.check.subjects import ExtraCheck, HandBuiltIR, Model, Subject, imported
@@ -58,7 +59,9 @@ def _catching_failures(case: Case, settings: Settings) -> Outcome:
     try:
         outcome = _if_in_time(_capture_and_verify(case, supervisor), case, supervisor)
     except (Failed, CheckError) as error:
-        outcome = Outcome(status_of(case, [failure_of(error)]))
+        # The time limit can end the check before the run has explained its own failure.
+        failure = failure_of(error)
+        outcome = Outcome(status_of(case, [too_slow_to_emulate(failure, supervisor) or failure]))
     except Unavailable as lack:
         outcome = Outcome(Inconclusive(Reason.UNAVAILABLE, detail=str(lack)))
     return replace(outcome, unverified=case.unverified, notes=supervisor.notes)

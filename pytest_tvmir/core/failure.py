@@ -280,6 +280,10 @@ class Failure:
     def is_from_probe(self) -> bool:
         return self.sample.origin is Origin.PROBE
 
+    @property
+    def is_a_timeout(self) -> bool:
+        return isinstance(self.cause, Death) and self.cause.exit_code is None
+
     def is_blamed_on(self, blame: Blame) -> bool:
         return self.culprit is not None and self.culprit.blame is blame
 

@@ -19,7 +19,6 @@ from pytest_tvmir.core.failure import (
     Blame,
     CannotJudge,
     Culprit,
-    Death,
     Failed,
     Failure,
     Reason,
@@ -115,11 +114,8 @@ def _script_of_a_failed_pass(history: History, called: Program) -> ModuleScript:
 
 def _is_only_slow(harness: Harness, found: Counterexample) -> bool:
     """Say whether a module has run out of time because it is large. A small one hangs."""
-    cause = found.failure.cause
-    if not (isinstance(cause, Death) and cause.exit_code is None and found.failure.target):
+    if not (found.failure.is_a_timeout and found.failure.target):
         return False
-    if isinstance(harness.subject.case.passes, Applied):  # An audit's limit is short.
-        return True
     arguments = harness.subject.frontend.arguments(found.sample)
     return harness.dictionary.work(arguments) > _LARGE
 

@@ -91,9 +91,8 @@ def execute(
         return Execution(target, not_run=f"{target.name}: not run: {limit}")
     except (Failed, CheckError) as error:
         failure = replace(failure_of(error), target=target)
-    if target.is_emulated and failure.stage is Stage.RUN and supervisor.is_overdue:
-        text = "the input is too large to emulate within the time limit (--tvm-timeout)"
-        return Execution(target, failure=CannotJudge(Reason.TOO_LARGE, text).failure)
+    if too_slow := too_slow_to_emulate(failure, supervisor):
+        return Execution(target, failure=too_slow)
     if target.server and _is_of_another_cpu(failure, target):
         reason = f"the CPU of the RPC server {target.server} lacks an instruction that it uses"
         return Execution(target, not_run=f"{target.name}: built; not run: {reason}")
@@ -101,6 +100,15 @@ def execute(
         reason = f"it is scheduled for {program.other_gpu}, in a way that CUDA does not allow"
         return Execution(target, not_run=f"{target.name}: not run: {reason}")
     return Execution(target, failure=failure)
+
+
+def too_slow_to_emulate(failure: Failure, supervisor: Supervisor) -> Failure | None:
+    """Give the failure to report in place of one where the emulator has used up the time."""
+    is_emulated = failure.target is not None and failure.target.is_emulated
+    if not (is_emulated and failure.stage is Stage.RUN and supervisor.is_overdue):
+        return None
+    text = "the input is too large to emulate within the time limit (--tvm-timeout)"
+    return CannotJudge(Reason.TOO_LARGE, text).failure
 
 
 def _is_of_another_cpu(failure: Failure, target: Target) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pytest
@@ -14,7 +15,7 @@ from pytest_tvmir.check.running.supervisor import Supervisor
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import CrashError
 from pytest_tvmir.core.failure import Failed, Failure, Reason, Stage, Step
-from pytest_tvmir.core.outcome import Outcome, Right
+from pytest_tvmir.core.outcome import Inconclusive, Outcome, Right
 from pytest_tvmir.core.tracebacks import Attempt, Raised
 from pytest_tvmir.evaluate import evaluate, is_under_way
 from pytest_tvmir.extras.audit.base import Audit
@@ -138,7 +139,12 @@ def _evaluate_step(case: Case, settings: Settings) -> Outcome:
             return Outcome(Right(), text)
     # The test's PassContext is meant for its passes, and not for our builds.
     with tvm.transform.PassContext():
-        return evaluate(case, settings)
+        outcome = evaluate(case, settings)
+    failures = outcome.status.failures
+    # The audit's time limit is short, so running out of it does not show that TVM hangs.
+    if failures and all(failure.is_a_timeout for failure in failures):
+        return replace(outcome, status=Inconclusive(Reason.TOO_LARGE))
+    return outcome
 
 
 def _dialect(module: Any) -> str:
