@@ -23,7 +23,7 @@ import pytest
 
 from pytest_tvmir.core.case import Case, Settings
 from pytest_tvmir.core.errors import Misfit, PluginError, UsageError
-from pytest_tvmir.core.failure import Death
+from pytest_tvmir.core.failure import Death, Reason
 from pytest_tvmir.core.outcome import Outcome
 from pytest_tvmir.extras.against.flags import BASE_PLUGIN
 from pytest_tvmir.extras.against.observing import (
@@ -226,7 +226,8 @@ class _Server:
         self._answer.observations[key] = observation_of(outcome, settings.lowering)
         # A timeout or a kill may be due to a busy machine.
         causes = (failure.cause for failure in outcome.status.failures)
-        if any(isinstance(c, Death) and c.exit_code in (None, -signal.SIGKILL) for c in causes):
+        died = any(isinstance(c, Death) and c.exit_code in (None, -signal.SIGKILL) for c in causes)
+        if died or outcome.status.reason is Reason.TOO_LARGE:
             self._answer.may_be_cached = False
         return outcome
 
