@@ -72,13 +72,14 @@ def test_an_audit_that_saw_no_pass_fails(project):
 
 
 @pytest.mark.parametrize("isolate", ["run", "none"])
-def test_running_out_of_time_is_not_called_wrong(project, isolate):
-    slow_build = """
+@pytest.mark.parametrize("step", ["build", "analysis.well_formed"])
+def test_running_out_of_time_is_not_called_wrong(project, isolate, step):
+    slow_step = f"""
 import time
 def test_slow(monkeypatch):
-    monkeypatch.setattr(relax, "build", lambda *arguments, **keywords: time.sleep(60))
+    monkeypatch.setattr("tvm.relax.{step}", lambda *arguments, **keywords: time.sleep(60))
     test_right()
 """
-    project.write("test_a.py", TESTS + slow_build)
+    project.write("test_a.py", TESTS + slow_step)
     flags = "--tvm-audit-passes", "--tvm-timeout=2", f"--tvm-isolate={isolate}"
     project.run(*flags, "-k", "slow").expect("1 not judged: it is too large or too slow", passed=1)
